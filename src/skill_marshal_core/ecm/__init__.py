@@ -1,0 +1,1 @@
+"""ECMs: the file format, the contract and the batched policy."""

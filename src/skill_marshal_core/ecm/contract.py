@@ -1,0 +1,42 @@
+"""What an ECM says about itself in its file's header."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+import pydantic
+
+FORMAT = 1
+
+Activation = Literal["relu", "tanh", "elu"]
+Output = Literal["tanh", "linear"]
+
+
+class Contract(pydantic.BaseModel):
+    """The `skill_marshal` header entry. A term of control that is left out is the task's.
+
+    Attributes:
+        task: The task that the policy was trained on.
+        features: Observation names, concatenated in this order to form the input.
+        activation: Applied after every layer but the last.
+        output: Applied after the last layer. Actions are then clipped to [-1, 1].
+        controller: The robosuite arm controller that the actions are meant for.
+        action_scale: Metres and radians that an action of 1 asks for.
+        frame: The frame that actions are expressed in.
+        rate: Control steps a second.
+        provenance: How the policy was made. Recorded, never interpreted.
+    """
+
+    model_config = pydantic.ConfigDict(frozen=True, extra="allow", allow_inf_nan=False)
+
+    format: int
+    task: str
+    features: tuple[str, ...] = pydantic.Field(min_length=1)
+    activation: Activation
+    output: Output
+    label: str | None = None
+    controller: str | None = None
+    action_scale: tuple[float, float] | None = None
+    frame: str | None = None
+    rate: float | None = None
+    provenance: Any = None

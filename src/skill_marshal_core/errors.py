@@ -1,0 +1,53 @@
+"""The one exception that users see, and its codes."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+from enum import IntEnum
+
+
+class Code(IntEnum):
+    """Why a request failed. Codes below 100 are the caller's to fix; `msg/Code.msg` mirrors them."""
+
+    OK = 0
+    UNKNOWN_SKILL = 1
+    UNREADABLE_FILE = 2
+    BAD_FILE = 3
+    CONTRACT_MISMATCH = 4
+    BAD_WEIGHTS = 5
+    BAD_CONFIG = 6
+    BAD_PARAMETER = 7
+    UNKNOWN_COMPOSITION = 8
+    UNKNOWN_GENERATION = 9
+    NOT_FOUND = 10
+    EMPTY_LIBRARY = 11
+    ALREADY_EXISTS = 12
+    LIBRARY_LOCKED = 13
+    QUARANTINED = 14
+    WRONG_STATE = 15
+    UNAVAILABLE = 16
+    CANCELLED = 17
+    PROBE_FAILED = 100
+    LIBRARY_DAMAGED = 101
+    INTERNAL = 102
+
+
+class MarshalError(Exception):
+    """A failure with a code and one sentence that names its cause."""
+
+    def __init__(self, code: Code, message: str) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message
+
+    def __str__(self) -> str:
+        return self.message
+
+
+def unknown(kind: str, name: object, valid: Iterable[object]) -> str:
+    """Says that `name` is no known `kind`, and lists the valid choices."""
+    choices = [str(choice) for choice in valid]
+    close = difflib.get_close_matches(str(name), choices, n=1, cutoff=0.75)
+    hint = f" (did you mean '{close[0]}'?)" if close else ""
+    return f"unknown {kind} '{name}'{hint}; valid choices: {', '.join(choices) or 'none'}"

@@ -1,0 +1,119 @@
+"""Typed documents: YAML in, validated models out, with errors that a person can act on."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Hashable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import pydantic
+import yaml
+
+from skill_marshal_core.errors import Code, MarshalError, unknown
+from skill_marshal_core.files import read_file, shipped
+
+MAX_YAML_BYTES = 1 << 20
+
+Name = Annotated[str, pydantic.Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.\-/]*$", max_length=200)]
+Model = TypeVar("Model", bound=pydantic.BaseModel)
+
+
+class Document(pydantic.BaseModel):
+    """An immutable model that refuses unknown keys and is identified by its content."""
+
+    model_config = pydantic.ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _refuse_misread_values(cls, data: Any) -> Any:
+        if isinstance(data, Mapping):
+            for key, value in data.items():
+                if key not in cls.model_fields:
+                    raise ValueError(unknown("key", key, cls.model_fields))
+                if isinstance(value, bool) and cls.model_fields[key].annotation in (int, float):
+                    raise ValueError(f"{key} must be a number, not {value}")
+        return data
+
+    def to_bytes(self) -> bytes:
+        """The stored form: JSON, with every default spelled out."""
+        return self.model_dump_json().encode()
+
+    @property
+    def id(self) -> str:
+        """The SHA-256 of the stored form."""
+        return digest(self.to_bytes())
+
+
+def digest(content: bytes) -> str:
+    """The id of `content`."""
+    return hashlib.sha256(content).hexdigest()
+
+
+def digest_of(value: object) -> str:
+    """The id of plain data, whatever the order of its keys."""
+    return digest(json.dumps(value, sort_keys=True).encode())
+
+
+def validate(model: type[Model], data: object, source: str, code: Code = Code.BAD_CONFIG) -> Model:
+    """Builds `model` from `data`, or raises an error that names `source` and each faulty key."""
+    try:
+        return model.model_validate(data)
+    except pydantic.ValidationError as error:
+        faults = "; ".join(_describe(fault) for fault in error.errors())
+        raise MarshalError(code, f"{source}: {faults}") from None
+
+
+def _describe(fault: Mapping[str, Any]) -> str:
+    where = ".".join(str(part) for part in fault["loc"])
+    if fault["type"] == "missing":
+        return f"'{where}' is missing"
+    if fault["type"] == "value_error":
+        what = str(fault["ctx"]["error"])
+    else:
+        what = f"{fault['msg'][0].lower()}{fault['msg'][1:]}, got {fault['input']!r:.60}"
+    return f"{where}: {what}" if where else what
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses a repeated key, which PyYAML would let overwrite the first."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(problem=f"'{key.value}' is given twice", problem_mark=key.start_mark)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+def parse_yaml(content: bytes | str, source: str) -> dict[str, Any]:
+    """The mapping that a YAML document holds."""
+    try:
+        data = yaml.load(content, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise MarshalError(Code.BAD_CONFIG, f"{source}{line}: not valid YAML: {error.problem}") from None
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        cause = str(error).splitlines()[0]
+        raise MarshalError(Code.BAD_CONFIG, f"{source}: not valid YAML in UTF-8 or UTF-16: {cause}") from None
+    if not isinstance(data, dict):
+        raise MarshalError(Code.BAD_CONFIG, f"{source}: expected YAML lines of the form 'key: value'")
+    return data
+
+
+def read_yaml(path: str | Path) -> dict[str, Any]:
+    """The mapping in a YAML file."""
+    return parse_yaml(read_file(path, MAX_YAML_BYTES), str(path))
+
+
+def is_yaml_path(name: str) -> bool:
+    """Whether `name` is a file's path and not the name of a shipped or deployed document."""
+    return name.lower().endswith((".yaml", ".yml"))
+
+
+def shipped_names(kind: str) -> list[str]:
+    """The names of the shipped `tasks` or `compositions`."""
+    return sorted(path.stem for path in shipped("config", kind).glob("*.yaml"))
