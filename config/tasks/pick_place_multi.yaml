@@ -1,0 +1,36 @@
+# Move four objects into their quarters of the second bin.
+name: pick_place_multi
+environment: PickPlace
+robots: [Panda]
+horizon: 700
+success: any
+action_size: 7
+features:
+  robot0_joint_pos: 7
+  robot0_joint_pos_cos: 7
+  robot0_joint_pos_sin: 7
+  robot0_joint_vel: 7
+  robot0_joint_acc: 7
+  robot0_eef_pos: 3
+  robot0_eef_quat: 4
+  robot0_eef_quat_site: 4
+  robot0_gripper_qpos: 2
+  robot0_gripper_qvel: 2
+  Milk_to_robot0_eef_pos: 3
+  Milk_to_robot0_eef_quat: 4
+  Milk_pos: 3
+  Milk_quat: 4
+  Bread_to_robot0_eef_pos: 3
+  Bread_to_robot0_eef_quat: 4
+  Bread_pos: 3
+  Bread_quat: 4
+  Cereal_to_robot0_eef_pos: 3
+  Cereal_to_robot0_eef_quat: 4
+  Cereal_pos: 3
+  Cereal_quat: 4
+  Can_to_robot0_eef_pos: 3
+  Can_to_robot0_eef_quat: 4
+  Can_pos: 3
+  Can_quat: 4
+  robot0_proprio-state: 50
+  object-state: 56

@@ -1,0 +1,85 @@
+"""The phase machine. Probes run it on a batch, and the scheduler on a batch of one."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from skill_marshal_core.arrays import Array, namespace, place
+from skill_marshal_core.composition.spec import Composition
+from skill_marshal_core.ecm.format import Ecm
+from skill_marshal_core.ecm.policy import Policy
+from skill_marshal_core.errors import Code, MarshalError, unknown
+from skill_marshal_core.tasks.driver import Turn
+from skill_marshal_core.tasks.predicates import compile_predicate, features_read
+
+
+class Program:
+    """A composition bound to one ECM for each of its skills. Threads may share it."""
+
+    def __init__(self, composition: Composition, ecms: Mapping[str, Ecm]) -> None:
+        self.composition = composition
+        self.task = composition.task
+        for skill in composition.skills:
+            if skill not in ecms:
+                cause = unknown("skill", skill, ecms)
+                raise MarshalError(Code.UNKNOWN_SKILL, f"composition '{composition.name}' uses an {cause}")
+            self.task.check_fits(ecms[skill], f"the ECM of '{skill}'")
+        self.ecms = {skill: ecms[skill] for skill in composition.skills}
+        layout = self.task.layout
+        self.policies = {skill: Policy(ecm, layout.columns(ecm.contract.features)) for skill, ecm in self.ecms.items()}
+        self.predicates = [phase.until and compile_predicate(phase.until, layout) for phase in composition.phases]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Program, (self.composition, self.ecms)
+
+    @property
+    def features_read(self) -> set[str]:
+        """The features that a robot must supply."""
+        names = {name for ecm in self.ecms.values() for name in ecm.contract.features}
+        predicates = [phase.until for phase in self.composition.phases if phase.until]
+        return names.union(*(features_read(text, self.task.layout) for text in predicates))
+
+    def start(self, seeds: np.ndarray, like: Array) -> PhaseMachine:
+        """A machine at the first phase for each seed, with its state beside `like`."""
+        return PhaseMachine(self, len(seeds), like)
+
+
+class PhaseMachine:
+    """Where each episode of a batch stands in its composition."""
+
+    def __init__(self, program: Program, count: int, like: Array) -> None:
+        self._program = program
+        self._phase = place(np.zeros(count, np.int64), like)
+        self._spent = place(np.zeros(count, np.int64), like)
+        self._no_actions = place(np.zeros((count, program.task.action_size)), like)
+        self._last = program.composition.repeat * len(program.composition.phases) - 1
+
+    def act(self, features: Array, active: Array) -> Turn:
+        """Hands over where a phase has ended, then asks each episode's skill for its action."""
+        xp, program = namespace(features), self._program
+        phases = program.composition.phases
+        position = self._phase % len(phases)
+        ended, gave_up = xp.zeros_like(active), xp.zeros_like(active)
+        for number, (phase, predicate) in enumerate(zip(phases, program.predicates, strict=True)):
+            running = active & (position == number) & (self._spent > 0)
+            met = running & predicate(features) if predicate else xp.zeros_like(active)
+            timed_out = running & ~met & (self._spent >= phase.max_steps)
+            if phase.on_timeout == "fail":
+                ended, gave_up = ended | met, gave_up | timed_out
+            else:
+                ended = ended | met | timed_out
+        if program.composition.end == "horizon":
+            ended, gave_up = ended & (self._phase < self._last), gave_up & (self._phase < self._last)
+        finished = gave_up | (ended & (self._phase == self._last))
+        acting = active & ~finished
+        self._phase = self._phase + (ended & acting)
+        self._spent = xp.where(ended, 0, self._spent) + acting
+
+        position = self._phase % len(phases)
+        actions = xp.zeros_like(self._no_actions)
+        for number, phase in enumerate(phases):
+            program.policies[phase.skill].act(features, acting & (position == number), actions)
+        return Turn(actions, finished, gave_up, self._phase)

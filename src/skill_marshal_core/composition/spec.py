@@ -1,0 +1,96 @@
+"""A composition: a task and the phases that solve it."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any, Literal
+
+import pydantic
+from pydantic import Field
+
+from skill_marshal_core.errors import Code, MarshalError, unknown
+from skill_marshal_core.files import shipped
+from skill_marshal_core.schema import Document, Name, is_yaml_path, read_yaml, shipped_names, validate
+from skill_marshal_core.tasks.predicates import compile_predicate
+from skill_marshal_core.tasks.spec import Task, load_task
+
+
+class Phase(Document):
+    """One skill's turn. It lasts at least one control step.
+
+    Attributes:
+        until: A predicate on features that hands over to the next phase.
+        max_steps: The step budget.
+        on_timeout: Whether a budget that runs out before `until` holds hands over, or fails the episode.
+    """
+
+    name: Name
+    skill: Name
+    until: str | None = None
+    max_steps: int = Field(100_000, ge=1, le=100_000)
+    on_timeout: Literal["next", "fail"] = "next"
+
+    @pydantic.model_validator(mode="after")
+    def _can_pass(self) -> Phase:
+        if self.on_timeout == "fail" and self.until is None:
+            raise ValueError(f"phase '{self.name}' has 'on_timeout: fail' and no 'until', so it would always fail")
+        return self
+
+
+class Composition(Document):
+    """Phases run in order. No episode outlasts the task's horizon.
+
+    Attributes:
+        repeat: How many times the phases run.
+        end: Whether the episode ends with the `last_phase`, or that phase keeps control until the `horizon`.
+    """
+
+    name: Name
+    task: Task
+    phases: tuple[Phase, ...] = Field(min_length=1)
+    repeat: int = Field(1, ge=1, le=100_000)
+    end: Literal["last_phase", "horizon"] = "last_phase"
+
+    @pydantic.model_validator(mode="after")
+    def _check_phases(self) -> Composition:
+        names = [phase.name for phase in self.phases]
+        for phase in self.phases:
+            if names.count(phase.name) > 1:
+                raise ValueError(f"two phases are named '{phase.name}'")
+            try:
+                if phase.until is not None:
+                    compile_predicate(phase.until, self.task.layout)
+            except ValueError as error:
+                raise ValueError(f"phase '{phase.name}': {error}") from None
+        return self
+
+    @property
+    def skills(self) -> list[str]:
+        """The skills that it uses, in order of first use."""
+        return list(dict.fromkeys(phase.skill for phase in self.phases))
+
+
+def atomic(task: Task, skill: str = "atomic") -> Composition:
+    """The composition in which one skill drives the whole episode."""
+    return Composition(name=task.name, task=task, phases=(Phase(name="atomic", skill=skill),))
+
+
+def build_composition(data: dict[str, Any], source: str, folder: Path = Path()) -> Composition:
+    """Validates parsed YAML. A task given as a path is looked for under `folder`."""
+    if "task" in data:
+        try:
+            data = {**data, "task": load_task(data["task"], folder)}
+        except MarshalError as error:
+            raise MarshalError(error.code, f"{source}: {error}") from None
+    return validate(Composition, data, source)
+
+
+def load_composition(reference: str) -> Composition:
+    """A composition from a shipped name or a YAML file's path."""
+    if is_yaml_path(reference):
+        path = Path(reference).expanduser()
+    elif reference in shipped_names("compositions"):
+        path = shipped("config", "compositions", f"{reference}.yaml")
+    else:
+        raise MarshalError(Code.UNKNOWN_COMPOSITION, unknown("composition", reference, shipped_names("compositions")))
+    return build_composition(read_yaml(path), str(path), path.parent)

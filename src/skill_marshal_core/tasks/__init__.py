@@ -1,0 +1,1 @@
+"""Tasks: their definition, named features, predicates, noise, rules and scripted experts."""

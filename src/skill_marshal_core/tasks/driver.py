@@ -1,0 +1,41 @@
+"""What it takes to drive a task's episodes."""
+
+from __future__ import annotations
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from skill_marshal_core.arrays import Array
+from skill_marshal_core.tasks.spec import Task
+
+
+class Turn(NamedTuple):
+    """A driver's answer to one observation.
+
+    Attributes:
+        actions: (n, size), in [-1, 1], or NaN where a policy broke down.
+        finished: (n,) The episode ends now, and its action is not to be applied.
+        gave_up: (n,) It ends because a phase ran out of time, so this step does not count as a success.
+        phase: (n,) The phase that acts, counted on through every round.
+    """
+
+    actions: Array
+    finished: Array
+    gave_up: Array
+    phase: Array
+
+
+class Run(Protocol):
+    """A driver's state over one batch."""
+
+    def act(self, features: Array, active: Array) -> Turn: ...
+
+
+class Driver(Protocol):
+    """What chooses the actions: a composition's `Program`, or a scripted expert. It must pickle."""
+
+    @property
+    def task(self) -> Task: ...
+
+    def start(self, seeds: np.ndarray, like: Array) -> Run: ...

@@ -1,0 +1,1 @@
+"""Scripted experts, which test the engines in grasps and contacts and teach the shipped skills."""

@@ -1,0 +1,20 @@
+"""What a task's expert is made of."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from skill_marshal_core.arrays import Array
+
+
+class Script(NamedTuple):
+    """A rule from features to actions. It keeps no state, so a network can learn it.
+
+    Attributes:
+        act: Maps named features and an aiming error (n, 3), in metres, to actions (n, size).
+        sloppy: The aiming error's standard deviation at which about half of the episodes succeed.
+    """
+
+    act: Callable[[dict[str, Array], Array], Array]
+    sloppy: float
