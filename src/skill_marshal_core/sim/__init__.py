@@ -1,0 +1,1 @@
+"""Scenes, engines and the rollout loop."""

@@ -1,0 +1,84 @@
+"""What every engine offers, and the sharing out of seeds that they have in common."""
+
+from __future__ import annotations
+
+import math
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, as_completed
+from typing import TypeVar
+
+import numpy as np
+
+from skill_marshal_core.errors import Code, MarshalError
+from skill_marshal_core.sim.episodes import Episodes
+from skill_marshal_core.tasks.driver import Driver
+
+MAX_SEED = 2**63 - 1
+
+Progress = Callable[[int], None]
+"""Told how many more episodes have finished, which may be none. It may raise to stop the run."""
+
+Self = TypeVar("Self", bound="Engine")
+
+
+class Engine(ABC):
+    """Runs episodes. It keeps its workers and models warm until it is closed, and serves one caller.
+
+    Attributes:
+        name: `stock`, `native` or `warp`. Outcomes are comparable only under one name.
+    """
+
+    name: str
+
+    def run(
+        self,
+        driver: Driver,
+        seeds: Sequence[int] | np.ndarray,
+        progress: Progress | None = None,
+        stop_early: bool = True,
+    ) -> Episodes:
+        """One episode for each seed, in the order given."""
+        if len(seeds) == 0 or min(seeds) < 0 or max(seeds) > MAX_SEED:
+            raise MarshalError(Code.BAD_PARAMETER, f"a probe needs at least one seed, each from 0 to {MAX_SEED}")
+        return self._run(driver, np.asarray(seeds, np.int64), progress or (lambda _: None), stop_early)
+
+    @abstractmethod
+    def _run(self, driver: Driver, seeds: np.ndarray, progress: Progress, stop_early: bool) -> Episodes: ...
+
+    @abstractmethod
+    def close(self) -> None:
+        """Stops the workers and frees the models."""
+
+    def __enter__(self: Self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def share_out(seeds: np.ndarray, workers: int, batch: int) -> list[np.ndarray]:
+    """Batches of at most `batch` seeds, of even size, and as many for each worker as for any other."""
+    count = workers * math.ceil(len(seeds) / (workers * batch))
+    return np.array_split(seeds, min(count, len(seeds)))
+
+
+def collect(futures: Sequence[Future[Episodes]], progress: Progress) -> Episodes:
+    """Joins the results in the order submitted, whichever finishes first. A failure cancels the rest."""
+    try:
+        for future in as_completed(futures):
+            progress(len(future.result()))
+        return Episodes.join([future.result() for future in futures])
+    finally:
+        for future in futures:
+            future.cancel()
+
+
+def simulator_fault(seed: int, cause: str) -> MarshalError:
+    """The error for an episode that cannot be scored."""
+    return MarshalError(Code.PROBE_FAILED, f"the episode with seed {seed} cannot be scored: {cause}")

@@ -1,0 +1,1 @@
+"""The CPU engine: MuJoCo's C library, with robosuite's controller compiled by Numba."""

@@ -1,0 +1,257 @@
+"""One control step of a batch, compiled, with the GIL released.
+
+Each substep is `mj_step1`, the operational-space controller, then `mj_step2`, as in robosuite.
+With J the hand's Jacobian, M the arm's mass matrix and W = J M^-1 J^T, the torques are
+
+    tau = J^T (f - W^-1 J u) + M u + bias
+
+where f is the position and the orientation PD term, each divided by its own 3x3 block of W, and u
+pulls the joints toward their start pose. It is one file because Numba's cache follows only the
+file that a function is in.
+"""
+
+from __future__ import annotations
+
+import math
+from pathlib import Path
+from typing import Any
+
+import llvmlite.binding
+import mujoco
+import numba
+import numpy as np
+from numba.extending import intrinsic
+
+from skill_marshal_core.sim.scene.control import GRIPPER_SPEED, JOINTS, POSTURE_KD, POSTURE_KP, Control
+from skill_marshal_core.tasks.rules.base import State
+
+FIELDS = (*State._fields, "site_xmat", "cdof", "subtree_com", "M", "qfrc_bias", "ctrl")
+"""The `MjData` arrays whose addresses the kernel takes, in this order."""
+_QPOS, _QVEL, _SITE_XPOS, _SITE_XMAT, _CDOF, _COM, _M, _BIAS, _CTRL = (
+    FIELDS.index(name)
+    for name in ("qpos", "qvel", "site_xpos", "site_xmat", "cdof", "subtree_com", "M", "qfrc_bias", "ctrl")
+)
+_SINGULAR = 1e-12
+_UNBOUNDED = 1 << 20
+
+# Numba can cache a call to a named symbol, but not one through ctypes.
+llvmlite.binding.load_library_permanently(str(next(Path(mujoco.__file__).parent.glob("libmujoco.*"))))
+_SIGNATURE = numba.types.void(numba.types.intp, numba.types.intp)
+_step1 = numba.types.ExternalFunction("mj_step1", _SIGNATURE)
+_step2 = numba.types.ExternalFunction("mj_step2", _SIGNATURE)
+
+_inline = numba.njit(inline="always", error_model="numpy")
+
+
+@intrinsic
+def _pointer(_: Any, address: Any) -> Any:
+    pointer = numba.types.CPointer(numba.types.float64)
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(pointer))
+
+    return pointer(address), generate
+
+
+@_inline
+def _view(address: int) -> np.ndarray:
+    return numba.carray(_pointer(address), _UNBOUNDED)
+
+
+@_inline
+def _factor(matrix: np.ndarray, first: int, size: int, lower: np.ndarray) -> bool:
+    """Cholesky of a diagonal block, with the diagonal stored inverted. False if it is singular."""
+    for i in range(size):
+        for j in range(i + 1):
+            rest = matrix[first + i, first + j]
+            for k in range(j):
+                rest -= lower[i, k] * lower[j, k]
+            if i != j:
+                lower[i, j] = rest * lower[j, j]
+            elif rest > _SINGULAR * matrix[first + i, first + i]:
+                lower[i, i] = 1 / math.sqrt(rest)
+            else:
+                return False
+    return True
+
+
+@_inline
+def _forward_substitute(lower: np.ndarray, x: np.ndarray, first: int, size: int) -> None:
+    for i in range(size):
+        rest = x[first + i]
+        for k in range(i):
+            rest -= lower[i, k] * x[first + k]
+        x[first + i] = rest * lower[i, i]
+
+
+@numba.njit(cache=True)
+def _divide_singular(matrix: np.ndarray, x: np.ndarray, first: int, size: int) -> None:
+    block = matrix[first : first + size, first : first + size].copy()
+    if np.isfinite(block).all():
+        x[first : first + size] = np.linalg.pinv(block) @ x[first : first + size].copy()
+
+
+@_inline
+def _divide(matrix: np.ndarray, x: np.ndarray, first: int, size: int, lower: np.ndarray) -> None:
+    """Applies the inverse of a diagonal block to the same part of `x`; robosuite's `pinv` if singular."""
+    if not _factor(matrix, first, size, lower):
+        _divide_singular(matrix, x, first, size)
+        return
+    _forward_substitute(lower, x, first, size)
+    for i in range(size - 1, -1, -1):
+        rest = x[first + i]
+        for k in range(i + 1, size):
+            rest -= lower[k, i] * x[first + k]
+        x[first + i] = rest * lower[i, i]
+
+
+@numba.njit(cache=True, error_model="numpy")
+def _set_goal(control: Control, arm: int, fields: np.ndarray, action: np.ndarray, goal: np.ndarray) -> None:
+    """Fills `goal` (4, 3): the hand's rotation turned by the action, then its position moved by it."""
+    position, rotation = _view(fields[_SITE_XPOS]), _view(fields[_SITE_XMAT])
+    site, first = control.site[arm], control.first_action[arm]
+    turn = np.zeros(3)
+    for i in range(3):
+        goal[3, i] = position[3 * site + i]
+        for j in range(3):
+            goal[3, i] += control.frame[arm, i, j] * action[first + j] * control.position_scale
+            turn[i] += control.frame[arm, i, j] * action[first + 3 + j] * control.rotation_scale
+    angle = math.sqrt(turn[0] ** 2 + turn[1] ** 2 + turn[2] ** 2)
+    if angle > 0:
+        turn /= angle
+    sine, cosine = math.sin(angle), math.cos(angle)
+    for column in range(3):
+        v = rotation[9 * site + column : 9 * site + 9 : 3]
+        along = (turn[0] * v[0] + turn[1] * v[1] + turn[2] * v[2]) * (1 - cosine)
+        for i in range(3):
+            b, c = (i + 1) % 3, (i + 2) % 3
+            goal[i, column] = v[i] * cosine + (turn[b] * v[c] - turn[c] * v[b]) * sine + turn[i] * along
+
+
+@_inline
+def _move_gripper(control: Control, arm: int, fields: np.ndarray, action: np.ndarray, grip: np.ndarray) -> None:
+    ctrl = _view(fields[_CTRL])
+    grip[arm] = min(max(grip[arm] + GRIPPER_SPEED * np.sign(action[control.first_action[arm] + 6]), -1.0), 1.0)
+    for finger in range(2):
+        motor = control.finger_motors[arm, finger]
+        low, high = control.limits[motor, 0], control.limits[motor, 1]
+        ctrl[motor] = (high + low) / 2 + (high - low) / 2 * grip[arm] * (2 * finger - 1)
+
+
+@numba.njit(cache=True, error_model="numpy")
+def _set_torques(
+    control: Control, arm: int, fields: np.ndarray, goal: np.ndarray, start: np.ndarray, work: np.ndarray
+) -> None:
+    qpos, qvel, packed = _view(fields[_QPOS]), _view(fields[_QVEL]), _view(fields[_M])
+    position, rotation = _view(fields[_SITE_XPOS]), _view(fields[_SITE_XMAT])
+    cdof, com, bias, ctrl = _view(fields[_CDOF]), _view(fields[_COM]), _view(fields[_BIAS]), _view(fields[_CTRL])
+    mass, lower, jacobian, whitened, mobility = work[0], work[1], work[2], work[3], work[4]
+    pull, wrench, leak = work[5, 0], work[5, 1], work[5, 2]
+    site, first, root = control.site[arm], control.first_joint[arm], control.root[arm]
+
+    for j in range(JOINTS):
+        dof = 6 * (first + j)
+        for i in range(3):
+            b, c = (i + 1) % 3, (i + 2) % 3
+            reach_b, reach_c = position[3 * site + b] - com[3 * root + b], position[3 * site + c] - com[3 * root + c]
+            jacobian[i, j] = cdof[dof + 3 + i] + cdof[dof + b] * reach_c - cdof[dof + c] * reach_b
+            jacobian[3 + i, j] = cdof[dof + i]
+        for i in range(JOINTS):
+            mass[j, i] = packed[control.inertia[arm, j, i]]
+        pull[j] = POSTURE_KP * (start[first + j] - qpos[first + j]) - POSTURE_KD * qvel[first + j]
+
+    _factor(mass, 0, JOINTS, lower)
+    for i in range(6):
+        speed, leak[i] = 0.0, 0.0
+        for k in range(JOINTS):
+            whitened[i, k] = jacobian[i, k]
+            speed += jacobian[i, k] * qvel[first + k]
+            leak[i] += jacobian[i, k] * pull[k]
+        _forward_substitute(lower, whitened[i], 0, JOINTS)
+        for j in range(i + 1):
+            total = 0.0
+            for k in range(JOINTS):
+                total += whitened[i, k] * whitened[j, k]
+            mobility[i, j] = mobility[j, i] = total
+        if i < 3:
+            error = goal[3, i] - position[3 * site + i]
+        else:
+            b, c, error = (i + 1) % 3, (i + 2) % 3, 0.0
+            for k in range(3):
+                error += 0.5 * (
+                    rotation[9 * site + 3 * b + k] * goal[c, k] - rotation[9 * site + 3 * c + k] * goal[b, k]
+                )
+        wrench[i] = control.kp * error - control.kd * speed
+
+    _divide(mobility, leak, 0, 6, lower)
+    _divide(mobility, wrench, 0, 3, lower)
+    _divide(mobility, wrench, 3, 3, lower)
+    for j in range(JOINTS):
+        torque, motor = bias[first + j], control.first_motor[arm] + j
+        for i in range(6):
+            torque += jacobian[i, j] * (wrench[i] - leak[i])
+        for k in range(JOINTS):
+            torque += mass[j, k] * pull[k]
+        ctrl[motor] = min(max(torque, control.limits[motor, 0]), control.limits[motor, 1])
+
+
+@numba.njit(nogil=True, cache=True)
+def gather(fields: np.ndarray, ends: np.ndarray, out: np.ndarray) -> None:
+    """Copies one episode's `State` arrays side by side into `out`; `ends` says where each stops."""
+    position = 0
+    for field in range(len(ends)):
+        source = _view(fields[field])
+        for i in range(ends[field] - position):
+            out[position + i] = source[i]
+        position = ends[field]
+
+
+@numba.njit(nogil=True, cache=True)
+def step_batch(
+    control: Control,
+    models: np.ndarray,
+    datas: np.ndarray,
+    fields: np.ndarray,
+    starts: np.ndarray,
+    grips: np.ndarray,
+    actions: np.ndarray,
+    active: np.ndarray,
+    ends: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Advances the active rows by one control step, and gathers their state into `out`.
+
+    Args:
+        models: (n,) Addresses of `mjModel`.
+        datas: (n,) Addresses of `mjData`.
+        fields: (n, len(FIELDS)) Addresses of each data's arrays.
+        starts: (n, nq) The start `qpos`.
+        grips: (n, arms) Each gripper's target, updated in place.
+        actions: (n, size), in [-1, 1].
+    """
+    arms = len(control.site)
+    goals, work = np.empty((arms, 4, 3)), np.empty((6, JOINTS, JOINTS))
+    for row in range(len(actions)):
+        if not active[row]:
+            continue
+        own = fields[row]
+        for substep in range(control.substeps):
+            _step1(models[row], datas[row])
+            for arm in range(arms):
+                if substep == 0:
+                    _set_goal(control, arm, own, actions[row], goals[arm])
+                    if control.finger_motors[arm, 0] >= 0:
+                        _move_gripper(control, arm, own, actions[row], grips[row])
+                _set_torques(control, arm, own, goals[arm], starts[row], work)
+            _step2(models[row], datas[row])
+        gather(own, ends, out[row])
+
+
+@numba.njit(nogil=True, cache=True)
+def first_warned(counters: np.ndarray, kinds: int) -> int:
+    """The first row with a MuJoCo warning, or -1. `counters` are the addresses of `mjData.warning`."""
+    for row in range(len(counters)):
+        # A counter is two 32-bit integers, both zero until it warns.
+        if _view(counters[row])[:kinds].view(np.int64).any():
+            return row
+    return -1

@@ -1,0 +1,80 @@
+"""A batch of MuJoCo simulations, stepped by one thread."""
+
+from __future__ import annotations
+
+import functools
+
+import mujoco
+import numpy as np
+
+from skill_marshal_core.sim.engine import simulator_fault
+from skill_marshal_core.sim.native import kernel
+from skill_marshal_core.sim.rollout import Frame
+from skill_marshal_core.sim.scene.control import control_tables
+from skill_marshal_core.sim.scene.reader import FrameReader
+from skill_marshal_core.sim.scene.scene import Scene
+from skill_marshal_core.sim.scene.store import load_scene
+from skill_marshal_core.sim.seeding import VARIANTS, variant_of
+from skill_marshal_core.sim.warnings import describe_warnings
+from skill_marshal_core.tasks.rules.base import State
+from skill_marshal_core.tasks.spec import Task
+
+
+@functools.lru_cache(maxsize=4 * VARIANTS)
+def _shared_model(scene: Scene, variant: int) -> mujoco.MjModel:
+    return scene.variant(variant)
+
+
+class NativeWorld:
+    """Each row has an `MjData` of its own, so no episode can feel another.
+
+    Attributes:
+        datas: Each row's simulation. A test or a benchmark may set its state between steps.
+        grips: (n, arms) Each gripper's target, from -1 (open) to 1.
+    """
+
+    poll = 1
+
+    def __init__(self, task: Task) -> None:
+        self._scene = load_scene(task)
+        self._control = control_tables(task, self._scene)
+        self._reader = FrameReader(task, self._scene)
+        self.datas = [mujoco.MjData(self._scene.model)]
+        self._shapes = [getattr(self.datas[0], name).shape for name in State._fields]
+        self._ends = np.cumsum([np.prod(shape) for shape in self._shapes])
+
+    def reset(self, seeds: np.ndarray) -> Frame:
+        count = len(seeds)
+        self.datas += [mujoco.MjData(self._scene.model) for _ in range(count - len(self.datas))]
+        datas = self.datas[:count]
+        self._seeds = seeds
+        self._models = [_shared_model(self._scene, variant_of(seed)) for seed in seeds]
+        self._starts = self._scene.start_states(seeds)
+        self.grips = np.zeros((count, len(self._control.site)))
+        self._addresses = (
+            np.array([model._address for model in self._models]),
+            np.array([data._address for data in datas]),
+            np.array([[getattr(data, name).ctypes.data for name in kernel.FIELDS] for data in datas]),
+        )
+        self._counters = np.array([data.warning.lastinfo.ctypes.data for data in datas])
+        self._raw = np.zeros((count, self._ends[-1]))
+        for row, (model, data) in enumerate(zip(self._models, datas, strict=True)):
+            mujoco.mj_resetData(model, data)
+            data.qpos[:] = self._starts[row]
+            mujoco.mj_forward(model, data)
+            kernel.gather(self._addresses[2][row], self._ends, self._raw[row])
+        parts = zip(np.split(self._raw, self._ends[:-1], axis=1), self._shapes, strict=True)
+        self._state = State(*(part.reshape(count, *shape) for part, shape in parts))
+        self._check()
+        return self._reader.first(self._state)
+
+    def step(self, actions: np.ndarray, active: np.ndarray) -> Frame:
+        inputs = (self._starts, self.grips, np.clip(actions, -1.0, 1.0), active)
+        kernel.step_batch(self._control, *self._addresses, *inputs, self._ends, self._raw)
+        self._check()
+        return self._reader.next(self._state)
+
+    def _check(self) -> None:
+        row = kernel.first_warned(self._counters, int(mujoco.mjtWarning.mjNWARNING))
+        if row >= 0:
+            raise simulator_fault(self._seeds[row], describe_warnings(self.datas[row].warning.number))

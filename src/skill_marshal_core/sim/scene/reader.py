@@ -1,0 +1,44 @@
+"""Turns a fast engine's raw state into frames."""
+
+from __future__ import annotations
+
+import functools
+
+import mujoco
+
+from skill_marshal_core.arrays import namespace
+from skill_marshal_core.sim.rollout import Frame
+from skill_marshal_core.sim.scene.scene import Scene
+from skill_marshal_core.sim.scene.xml import touch_sensor
+from skill_marshal_core.tasks.geometry import from_mujoco, norm
+from skill_marshal_core.tasks.rules import RULES
+from skill_marshal_core.tasks.rules.base import Index, State
+from skill_marshal_core.tasks.spec import Task
+
+
+class FrameReader:
+    """Reads one batch. Call `first` after a reset, and `next` after each control step."""
+
+    def __init__(self, task: Task, scene: Scene) -> None:
+        rules, model = RULES[task.environment], scene.model
+        sites = [model.site(number) for number in range(model.nsite)]
+        joints = [model.joint(number) for number in range(model.njnt)]
+        index = Index(
+            bodies={model.body(number).name: number for number in range(model.nbody)},
+            sites={site.name: site.id for site in sites},
+            joints={j.name: int(j.qposadr[0]) for j in joints if int(j.type[0]) != int(mujoco.mjtJoint.mjJNT_FREE)},
+            site_frames={site.name: (int(site.bodyid[0]), tuple(from_mujoco(site.quat).tolist())) for site in sites},
+            touches={pair: int(model.sensor(touch_sensor(*pair)).adr[0]) for pair in rules.touches()},
+            parked_height=scene.tables.parked_height,
+        )
+        self._rules = rules(index, task.layout)
+        self._force_sensors = [slice(arm.force_sensor, arm.force_sensor + 3) for arm in scene.tables.arms]
+
+    def first(self, state: State) -> Frame:
+        self._rules.start()
+        frame = self.next(state)
+        return frame._replace(reward=namespace(frame.reward).zeros_like(frame.reward))
+
+    def next(self, state: State) -> Frame:
+        forces = (norm(state.sensordata[:, sensor]) for sensor in self._force_sensors)
+        return Frame(*self._rules.read(state), functools.reduce(namespace(state.qpos).maximum, forces))

@@ -1,0 +1,77 @@
+"""Which tasks have a scene, and the cache that keeps robosuite out of a warm start."""
+
+from __future__ import annotations
+
+import logging
+import threading
+import zipfile
+import zlib
+from pathlib import Path
+
+import mujoco
+
+from skill_marshal_core.files import cache_folder, write_file
+from skill_marshal_core.schema import digest_of
+from skill_marshal_core.sim.scene.scene import Scene
+from skill_marshal_core.sim.versions import installed_version, source_digest
+from skill_marshal_core.tasks.rules import RULES
+from skill_marshal_core.tasks.spec import Task, load_task
+
+_LOG = logging.getLogger("skill_marshal.sim")
+_LOCK = threading.Lock()
+_LOADED: dict[str, Scene] = {}
+
+
+def unsupported(task: Task) -> str | None:
+    """Why the fast engines cannot run `task` exactly, or None if they can."""
+    rules = RULES.get(task.environment)
+    if rules is None:
+        return f"the fast engines have no rules for {task.environment}, only for {', '.join(RULES)}"
+    if task.robots != rules.robots:
+        return f"the fast engines run {task.environment} with {' and '.join(rules.robots)} only"
+    if task.controller.type != "OSC_POSE":
+        return f"the fast engines have the OSC_POSE controller only, not {task.controller.type}"
+    if task.options:
+        return f"the fast engines do not model robosuite options ({', '.join(task.options)})"
+    reference = load_task(rules.task)
+    if task.rate != reference.rate:
+        return f"the fast engines run at {reference.rate} control steps a second only"
+    if not task.features.items() <= reference.features.items() or task.action_size != reference.action_size:
+        return f"its features or action size are not those of {task.environment}"
+    return None
+
+
+def scene_key(task: Task) -> str:
+    """Equal for two tasks that share a scene."""
+    return digest_of([task.environment, task.dynamics.model_dump()])[:16]
+
+
+def scene_path(task: Task) -> Path:
+    code = source_digest("sim/scene", "sim/stock", "sim/seeding.py", "tasks/rules")
+    made_by = digest_of([code, mujoco.__version__, installed_version("robosuite")])[:16]
+    return cache_folder() / "scenes" / f"{task.environment}-{scene_key(task)}-{made_by}.npz"
+
+
+def load_scene(task: Task) -> Scene:
+    """The scene of a supported task, from memory, from the cache, or built by robosuite."""
+    key = scene_key(task)
+    with _LOCK:
+        if key not in _LOADED:
+            _LOADED[key] = _read_or_export(task)
+        return _LOADED[key]
+
+
+def _read_or_export(task: Task) -> Scene:
+    path = scene_path(task)
+    try:
+        return Scene.from_bytes(path.read_bytes())
+    except (OSError, EOFError, ValueError, KeyError, zipfile.BadZipFile, zlib.error):
+        _LOG.info("building the %s scene, once", task.environment)
+    from skill_marshal_core.sim.scene.export import export_scene
+
+    content = export_scene(task).to_bytes()
+    try:
+        write_file(path, content)
+    except OSError as error:
+        _LOG.warning("cannot cache the scene, so the next start builds it again: %s", error)
+    return Scene.from_bytes(content)

@@ -1,0 +1,1 @@
+"""The reference engine: robosuite's own `env.step`. Only this package imports robosuite."""

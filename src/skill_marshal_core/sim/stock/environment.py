@@ -1,0 +1,101 @@
+"""Builds and seeds the robosuite environment that a task describes."""
+
+from __future__ import annotations
+
+import re
+import xml.etree.ElementTree as ET
+from typing import Any
+
+import numpy as np
+
+from skill_marshal_core.errors import Code, MarshalError, unknown
+from skill_marshal_core.sim.seeding import episode_rng, model_rng, variant_of
+from skill_marshal_core.sim.stock.compat import load_robosuite
+from skill_marshal_core.tasks.spec import Dynamics, Task
+
+
+def make_environment(task: Task) -> Any:
+    """A robosuite environment whose observations and actions are checked against `task`."""
+    robosuite = load_robosuite()
+    choices = [
+        ("environment", task.environment, robosuite.ALL_ENVIRONMENTS),
+        ("controller", task.controller.type, robosuite.ALL_PART_CONTROLLERS),
+        *(("robot", robot, robosuite.ALL_ROBOTS) for robot in task.robots),
+    ]
+    for kind, name, valid in choices:
+        if name not in valid:
+            raise MarshalError(Code.BAD_CONFIG, f"task '{task.name}': {unknown(kind, name, valid)}")
+    try:
+        env = robosuite.make(
+            task.environment,
+            robots=list(task.robots),
+            controller_configs=[_controller_config(task, robot) for robot in task.robots],
+            control_freq=task.rate,
+            has_renderer=False,
+            has_offscreen_renderer=False,
+            use_camera_obs=False,
+            ignore_done=True,
+            seed=0,
+            **{"reward_shaping": True, **task.options},
+        )
+    except (TypeError, ValueError, AssertionError) as error:
+        raise MarshalError(Code.BAD_CONFIG, f"robosuite cannot build task '{task.name}': {error}") from error
+    if task.dynamics != Dynamics():
+        env.set_xml_processor(lambda xml: _alter_dynamics(xml, task.dynamics))
+    _check_against(task, env)
+    return env
+
+
+def reseed(env: Any, rng: np.random.Generator) -> None:
+    """robosuite's samplers hold the generator itself, so it must change in place."""
+    env.rng.bit_generator.state = rng.bit_generator.state
+
+
+def load_variant(env: Any, variant: int) -> None:
+    """Rebuilds the model, with the sizes of `variant`."""
+    env.hard_reset = True
+    reseed(env, model_rng(variant))
+    env.reset()
+    env.hard_reset = False
+
+
+def reset_environment(env: Any, seed: int) -> dict[str, Any]:
+    """Starts the episode of `seed`, and returns its first observation."""
+    load_variant(env, variant_of(seed))
+    reseed(env, episode_rng(seed))
+    return dict(env.reset())
+
+
+def _controller_config(task: Task, robot: str) -> dict[str, Any]:
+    robosuite, control = load_robosuite(), task.controller
+    config: dict[str, Any] = robosuite.load_composite_controller_config(robot=robot)
+    arm = robosuite.load_part_controller_config(default_controller=control.type)
+    if control.type == "OSC_POSE":
+        limits = np.repeat(control.action_scale, 3)
+        arm.update(output_max=limits.tolist(), output_min=(-limits).tolist(), input_ref_frame=control.frame)
+        arm.update(kp=control.kp, damping_ratio=control.damping_ratio)
+    for side in {"right", "left"} & config["body_parts"].keys():
+        config["body_parts"][side] = {**arm, "gripper": {"type": "GRIP"}}
+    return config
+
+
+def _alter_dynamics(xml: str, dynamics: Dynamics) -> str:
+    root = ET.fromstring(xml)
+    for joint in root.iter("joint"):
+        if re.match(r"robot\d+_", joint.get("name", "")):
+            for key, factor in (("damping", dynamics.joint_damping), ("frictionloss", dynamics.joint_friction)):
+                joint.set(key, repr(float(joint.get(key, "0")) * factor))
+    return ET.tostring(root, encoding="unicode")
+
+
+def _check_against(task: Task, env: Any) -> None:
+    offered = {name: int(np.size(value)) for name, value in env.reset().items()}
+    for name, size in task.features.items():
+        if name not in offered:
+            raise MarshalError(Code.BAD_CONFIG, f"task '{task.name}': {unknown('feature', name, offered)}")
+        if size != offered[name]:
+            raise MarshalError(Code.BAD_CONFIG, f"task '{task.name}': '{name}' has {offered[name]} values, not {size}")
+    if task.action_size != env.action_dim:
+        raise MarshalError(
+            Code.BAD_CONFIG, f"task '{task.name}': action_size must be {env.action_dim}, not {task.action_size}"
+        )

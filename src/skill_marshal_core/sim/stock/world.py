@@ -1,0 +1,54 @@
+"""One robosuite environment, as a world with a batch of one."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from skill_marshal_core.sim.engine import simulator_fault
+from skill_marshal_core.sim.rollout import Frame
+from skill_marshal_core.sim.stock.environment import make_environment, reset_environment
+from skill_marshal_core.sim.warnings import describe_warnings
+from skill_marshal_core.tasks.spec import Task
+
+
+class StockWorld:
+    """Features, reward and success are robosuite's own, which makes this an independent oracle."""
+
+    poll = 1
+
+    def __init__(self, task: Task) -> None:
+        self.env = make_environment(task)
+        self._names = list(task.features)
+        self._seed = 0
+        self._on_robot = np.zeros(0, bool)
+
+    def reset(self, seeds: np.ndarray) -> Frame:
+        (self._seed,) = seeds
+        observation = reset_environment(self.env, self._seed)
+        model = self.env.sim.model._model
+        roots = [model.body(robot.robot_model.root_body).id for robot in self.env.robots]
+        self._on_robot = np.isin(model.body_rootid[model.geom_bodyid], roots)
+        return self._frame(observation, 0.0)
+
+    def step(self, actions: np.ndarray, active: np.ndarray) -> Frame:
+        observation, reward, _, _ = self.env.step(np.clip(actions[0], -1, 1))
+        return self._frame(observation, reward)
+
+    def _frame(self, observation: dict[str, Any], reward: float) -> Frame:
+        counts = self.env.sim.data._data.warning.number
+        if counts.any():
+            raise simulator_fault(self._seed, describe_warnings(counts))
+        features = np.concatenate([np.ravel(observation[name]) for name in self._names], dtype=float)
+        success = bool(self.env._check_success())
+        return Frame(features[None], np.array([reward], float), np.array([success]), np.array([self._force()]))
+
+    def _force(self) -> float:
+        model, data = self.env.sim.model._model, self.env.sim.data._data
+        wrench, peak = np.zeros(6), 0.0
+        for contact in np.flatnonzero(self._on_robot[data.contact.geom].any(axis=1)):
+            mujoco.mj_contactForce(model, data, contact, wrench)
+            peak = max(peak, float(np.linalg.norm(wrench[:3])))
+        return peak
