@@ -2,7 +2,7 @@
 name: pick
 environment: Lift
 robots: [Panda]
-horizon: 120
+horizon: 60
 success: any
 action_size: 7
 features:

@@ -9,11 +9,12 @@ import numpy as np
 from skill_marshal_core.arrays import Array, namespace, place
 from skill_marshal_core.errors import Code, MarshalError, unknown
 from skill_marshal_core.tasks.driver import Turn
-from skill_marshal_core.tasks.experts import peg_in_hole
+from skill_marshal_core.tasks.experts import peg_in_hole, pick
 from skill_marshal_core.tasks.experts.script import Script
 from skill_marshal_core.tasks.spec import Task
 
 SCRIPTS: dict[str, Script] = {
+    "Lift": pick.SCRIPT,
     "TwoArmPegInHole": peg_in_hole.SCRIPT,
 }
 
