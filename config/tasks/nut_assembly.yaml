@@ -2,7 +2,7 @@
 name: nut_assembly
 environment: NutAssemblySquare
 robots: [Panda]
-horizon: 250
+horizon: 180
 success: any
 action_size: 7
 features:

@@ -2,7 +2,7 @@
 name: pick_place_multi
 environment: PickPlace
 robots: [Panda]
-horizon: 700
+horizon: 560
 success: any
 action_size: 7
 features:

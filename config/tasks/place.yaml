@@ -2,7 +2,7 @@
 name: place
 environment: PickPlaceCan
 robots: [Panda]
-horizon: 250
+horizon: 160
 success: any
 action_size: 7
 features:

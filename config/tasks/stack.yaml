@@ -2,7 +2,7 @@
 name: stack
 environment: Stack
 robots: [Panda]
-horizon: 200
+horizon: 90
 success: any
 action_size: 7
 features:

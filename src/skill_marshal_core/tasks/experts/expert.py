@@ -9,12 +9,17 @@ import numpy as np
 from skill_marshal_core.arrays import Array, namespace, place
 from skill_marshal_core.errors import Code, MarshalError, unknown
 from skill_marshal_core.tasks.driver import Turn
-from skill_marshal_core.tasks.experts import peg_in_hole, pick
+from skill_marshal_core.tasks.experts import nut_assembly, peg_in_hole, pick, stack
+from skill_marshal_core.tasks.experts.place import CAN_SCRIPT, MULTI_SCRIPT
 from skill_marshal_core.tasks.experts.script import Script
 from skill_marshal_core.tasks.spec import Task
 
 SCRIPTS: dict[str, Script] = {
     "Lift": pick.SCRIPT,
+    "PickPlaceCan": CAN_SCRIPT,
+    "Stack": stack.SCRIPT,
+    "NutAssemblySquare": nut_assembly.SCRIPT,
+    "PickPlace": MULTI_SCRIPT,
     "TwoArmPegInHole": peg_in_hole.SCRIPT,
 }
 

@@ -5,6 +5,7 @@ Nothing here remembers a stage. The object's place and the fingers' opening tell
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from skill_marshal_core.arrays import Array, as_float, constant, namespace
@@ -14,6 +15,8 @@ MOVE_GAIN, TURN_GAIN = 30.0, 3.0
 """Action for each metre and each radian still to go."""
 LEVER = 0.04
 """Metres of misfit that one radian of turn counts for."""
+WIDEST = 0.08
+"""Metres between open fingers."""
 
 
 class Funnel(NamedTuple):
@@ -30,6 +33,14 @@ class Funnel(NamedTuple):
     rim: float | Array
 
 
+class Grasp(NamedTuple):
+    """The action that takes an object, whether the hand already holds it, and the way from the hand to its grip."""
+
+    action: Array
+    held: Array
+    gap: Array
+
+
 def heading(quaternion: Array) -> Array:
     """The angle (n,) of a body's x axis about the vertical. The fingers close across the hand's."""
     forward = axis(quaternion, 0)
@@ -39,6 +50,13 @@ def heading(quaternion: Array) -> Array:
 def shortest(turn: Array, period: float | Array) -> Array:
     """The smallest turn that does what `turn` does, for a shape that repeats every `period` radians."""
     return turn - period * namespace(turn).round(turn / period)
+
+
+def turn_beside(seen: dict[str, Array], quaternion: Array, obstacle: Array, period: float | Array) -> Array:
+    """The turn (n,) to the pair of an object's faces that keeps the fingers away from the direction `obstacle`."""
+    away = namespace(obstacle).arctan2(obstacle[:, 1], obstacle[:, 0])
+    wanted = away + shortest(heading(quaternion) - away, period)
+    return shortest(wanted - heading(seen["robot0_eef_quat"]), math.pi)
 
 
 def misfit(gap: Array, turn: Array) -> Array:
@@ -67,10 +85,8 @@ def opening(seen: dict[str, Array]) -> Array:
     return seen["robot0_gripper_qpos"][:, 0] - seen["robot0_gripper_qpos"][:, 1]
 
 
-def grasp(
-    seen: dict[str, Array], grip: Array, turn: Array, width: float | Array, funnel: Funnel
-) -> tuple[Array, Array]:
-    """The action that takes hold of an object at the point `grip`, and whether (n,) the hand holds it.
+def grasp(seen: dict[str, Array], grip: Array, turn: Array, width: float | Array, funnel: Funnel) -> Grasp:
+    """Takes hold of an object at the point `grip`.
 
     Args:
         turn: Radians that the hand must still turn.
@@ -79,24 +95,28 @@ def grasp(
     xp, gap = namespace(grip), grip - seen["robot0_eef_pos"]
     speed = abs(seen["robot0_gripper_qvel"][:, 0] - seen["robot0_gripper_qvel"][:, 1])
     pinching = (opening(seen) < width + 0.006) & (norm(gap) < 0.03)
-    around = (misfit(gap, turn) < funnel.throat + 0.004) & (abs(gap[:, 2]) < 0.012)
+    # Fingers that have begun to close go on, though the hand drifts.
+    slack = 0.004 + 0.5 * (WIDEST - opening(seen))
+    around = (misfit(gap, turn) < funnel.throat + slack) & (abs(gap[:, 2]) < 0.012)
     close = (around | pinching) & (opening(seen) > 0.01)
-    move = xp.where(pinching[:, None], gap, descend(gap, turn, funnel))
-    return command(seen, move, turn, close), close & pinching & (speed < 0.03)
+    move = xp.where(close[:, None], gap, descend(gap, turn, funnel))
+    return Grasp(command(seen, move, turn, close), close & pinching & (speed < 0.03), gap)
 
 
-def deliver(seen: dict[str, Array], taking: Array, held: Array, gap: Array, turn: Array, funnel: Funnel) -> Array:
-    """Carries a held object across `gap` and lets go. `taking` and `held` are what `grasp` gave."""
+def deliver(
+    seen: dict[str, Array], taking: Grasp, gap: Array, turn: Array, funnel: Funnel, drop: float = 0.008
+) -> Array:
+    """The action that takes an object, carries it across `gap` and lets go `drop` metres short of the bottom."""
     xp = namespace(gap)
-    carrying = command(seen, descend(gap, turn, funnel), turn, held)
+    carrying = command(seen, descend(gap, turn, funnel), turn, taking.held)
     sunk = xp.clip(gap[:, 2], 0.0, None)
-    there = (norm(gap[:, :2]) < funnel.throat + 0.004 + 0.5 * sunk) & (gap[:, 2] > -0.008)
-    return xp.where(there[:, None], let_go(seen), xp.where(held[:, None], carrying, taking))
+    there = (norm(gap[:, :2]) < funnel.throat + 0.004 + 0.5 * sunk) & (gap[:, 2] > -drop)
+    return xp.where(there[:, None], let_go(seen, taking), xp.where(taking.held[:, None], carrying, taking.action))
 
 
-def let_go(seen: dict[str, Array]) -> Array:
-    """The action that opens the fingers, and then backs away to a height of 1.05 m."""
+def let_go(seen: dict[str, Array], taking: Grasp) -> Array:
+    """The action that opens the fingers, and then rises to 1.05 m. Left unsteered, the hand would drift sideways."""
     hand = seen["robot0_eef_pos"]
     xp, still = namespace(hand), namespace(hand).zeros_like(hand[:, 2])
     rise = xp.where(opening(seen) > 0.065, 1.05 - hand[:, 2], still)
-    return command(seen, xp.stack([still, still, rise], axis=1), still, still)
+    return command(seen, xp.stack([taking.gap[:, 0], taking.gap[:, 1], rise], axis=1), still, still)

@@ -13,14 +13,11 @@ WIDTH = 0.044
 ONTO_CUBE = Funnel(throat=0.01, slope=3.0, rim=0.08)
 
 
-def take_cube(seen: dict[str, Array], position: Array, quaternion: Array) -> tuple[Array, Array]:
-    turn = shortest(heading(quaternion) - heading(seen["robot0_eef_quat"]), math.pi / 2)
-    return grasp(seen, position, turn, WIDTH, ONTO_CUBE)
-
-
 def act(seen: dict[str, Array], error: Array) -> Array:
     xp = namespace(error)
-    taking, held = take_cube(seen, seen["cube_pos"] + error * constant((1.0, 1.0, 0.0), error), seen["cube_quat"])
+    grip = seen["cube_pos"] + error * constant((1.0, 1.0, 0.0), error)
+    turn = shortest(heading(seen["cube_quat"]) - heading(seen["robot0_eef_quat"]), math.pi / 2)
+    taking, held, _ = grasp(seen, grip, turn, WIDTH, ONTO_CUBE)
     up = (0.95 - seen["robot0_eef_pos"][:, 2:]) * constant((0.0, 0.0, 1.0), error)
     return xp.where(held[:, None], command(seen, up, xp.zeros_like(up[:, 0]), held), taking)
 
