@@ -5,21 +5,24 @@ from __future__ import annotations
 from skill_marshal_core.arrays import Array, namespace
 from skill_marshal_core.tasks.experts.script import Script
 from skill_marshal_core.tasks.geometry import axis, cross, dot, norm
-from skill_marshal_core.tasks.rules.peg_in_hole import HOLE_OFFSET
 
-STAND_OFF = 0.22
+HOLE_CENTRE = 0.11
+"""Metres along the plate's x axis. robosuite measures `d` from a point 1 cm short of it."""
+STAND_OFF = 0.24
 """Metres from the peg's middle to the hole while they are not lined up. The peg's tip is at 0.13."""
 
 
 def act(seen: dict[str, Array], error: Array) -> Array:
     xp = namespace(error)
     along, normal = axis(seen["peg_quat"], 2), axis(seen["hole_quat"], 2)
-    gap = seen["peg_to_hole"] + HOLE_OFFSET * axis(seen["hole_quat"], 0) + error
+    gap = seen["peg_to_hole"] + HOLE_CENTRE * axis(seen["hole_quat"], 0) + error
     turn = cross(along, normal)
     depth = dot(gap, along)[:, None]
     across = gap - depth * along
     misfit = (norm(across) + 0.1 * norm(turn))[:, None]
-    move = across + along * (depth - xp.clip((misfit - 0.03) * 6, 0.0, STAND_OFF))
+    stand_off = xp.clip((misfit - 0.01) * 10, 0.0, STAND_OFF)
+    clear = xp.clip(1 + (depth - stand_off + 0.08) / 0.06, 0.0, 1.0)
+    move = clear * across + along * (depth - stand_off)
     hand = xp.concatenate([6 * move, 0.4 * turn], axis=1)
     return xp.concatenate([_in_base(hand, 1.0), _in_base(-hand, -1.0)], axis=1)
 

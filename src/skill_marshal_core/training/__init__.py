@@ -1,0 +1,1 @@
+"""Makes ECMs. It needs torch."""
