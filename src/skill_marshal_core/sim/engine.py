@@ -14,6 +14,7 @@ import numpy as np
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.sim.episodes import Episodes
 from skill_marshal_core.tasks.driver import Driver
+from skill_marshal_core.tasks.spec import Noise, Task
 
 MAX_SEED = 2**63 - 1
 
@@ -60,6 +61,11 @@ class Engine(ABC):
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def physical(task: Task) -> Task:
+    """`task` without the terms that only the rollout loop reads. Tasks that then match can share a world."""
+    return task.model_copy(update={"horizon": 1, "success": "any", "noise": Noise()})
 
 
 def share_out(seeds: np.ndarray, workers: int, batch: int) -> list[np.ndarray]:

@@ -7,7 +7,7 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 
 import numpy as np
 
-from skill_marshal_core.sim.engine import Engine, Progress, collect, share_out
+from skill_marshal_core.sim.engine import Engine, Progress, collect, physical, share_out
 from skill_marshal_core.sim.episodes import Episodes
 from skill_marshal_core.sim.native.world import NativeWorld
 from skill_marshal_core.sim.rollout import Moment, rollout
@@ -38,7 +38,7 @@ class NativeEngine(Engine):
                 raise CancelledError
 
         def work(batch: np.ndarray) -> Episodes:
-            return rollout(self._world(driver.task), driver, batch, stop_early, watch)
+            return rollout(self._world(physical(driver.task)), driver, batch, stop_early, watch)
 
         try:
             batches = share_out(seeds, self._workers, self._batch)

@@ -37,6 +37,7 @@ _UNBOUNDED = 1 << 20
 # Numba can cache a call to a named symbol, but not one through ctypes.
 llvmlite.binding.load_library_permanently(str(next(Path(mujoco.__file__).parent.glob("libmujoco.*"))))
 _SIGNATURE = numba.types.void(numba.types.intp, numba.types.intp)
+_step = numba.types.ExternalFunction("mj_step", _SIGNATURE)
 _step1 = numba.types.ExternalFunction("mj_step1", _SIGNATURE)
 _step2 = numba.types.ExternalFunction("mj_step2", _SIGNATURE)
 
@@ -106,26 +107,45 @@ def _divide(matrix: np.ndarray, x: np.ndarray, first: int, size: int, lower: np.
 
 
 @numba.njit(cache=True, error_model="numpy")
+def _rotation_matrix(turn: np.ndarray) -> np.ndarray:
+    """The matrix of a rotation vector, rounded as robosuite rounds it: by way of a float32 quaternion.
+
+    That changes it by 1e-8 only, but a grasp on a mesh can magnify as much to a millimetre in one step.
+    """
+    angle = math.sqrt(turn[0] ** 2 + turn[1] ** 2 + turn[2] ** 2)
+    q = np.zeros(4, np.float32)
+    q[0] = math.cos(angle / 2)
+    if angle > 0:
+        for i in range(3):
+            q[1 + i] = turn[i] / angle * math.sin(angle / 2)
+    scale = math.sqrt(2.0 / np.dot(q, q))
+    for i in range(4):
+        q[i] *= scale
+    w, v, matrix = q[0], q[1:], np.empty((3, 3))
+    for i in range(3):
+        b, c = (i + 1) % 3, (i + 2) % 3
+        matrix[i, i] = 1.0 - v[b] * v[b] - v[c] * v[c]
+        matrix[b, c], matrix[c, b] = v[b] * v[c] - v[i] * w, v[b] * v[c] + v[i] * w
+    return matrix
+
+
+@numba.njit(cache=True, error_model="numpy")
 def _set_goal(control: Control, arm: int, fields: np.ndarray, action: np.ndarray, goal: np.ndarray) -> None:
     """Fills `goal` (4, 3): the hand's rotation turned by the action, then its position moved by it."""
     position, rotation = _view(fields[_SITE_XPOS]), _view(fields[_SITE_XMAT])
-    site, first = control.site[arm], control.first_action[arm]
-    turn = np.zeros(3)
+    site, first, frame = control.site[arm], control.first_action[arm], control.frame[arm]
+    turn = _rotation_matrix(action[first + 3 : first + 6] * control.rotation_scale)
+    goal[:] = 0.0
     for i in range(3):
         goal[3, i] = position[3 * site + i]
         for j in range(3):
-            goal[3, i] += control.frame[arm, i, j] * action[first + j] * control.position_scale
-            turn[i] += control.frame[arm, i, j] * action[first + 3 + j] * control.rotation_scale
-    angle = math.sqrt(turn[0] ** 2 + turn[1] ** 2 + turn[2] ** 2)
-    if angle > 0:
-        turn /= angle
-    sine, cosine = math.sin(angle), math.cos(angle)
-    for column in range(3):
-        v = rotation[9 * site + column : 9 * site + 9 : 3]
-        along = (turn[0] * v[0] + turn[1] * v[1] + turn[2] * v[2]) * (1 - cosine)
-        for i in range(3):
-            b, c = (i + 1) % 3, (i + 2) % 3
-            goal[i, column] = v[i] * cosine + (turn[b] * v[c] - turn[c] * v[b]) * sine + turn[i] * along
+            goal[3, i] += frame[i, j] * action[first + j] * control.position_scale
+            in_world = 0.0
+            for a in range(3):
+                for b in range(3):
+                    in_world += frame[i, a] * turn[a, b] * frame[j, b]
+            for column in range(3):
+                goal[i, column] += in_world * rotation[9 * site + 3 * j + column]
 
 
 @_inline
@@ -140,9 +160,15 @@ def _move_gripper(control: Control, arm: int, fields: np.ndarray, action: np.nda
 
 @numba.njit(cache=True, error_model="numpy")
 def _set_torques(
-    control: Control, arm: int, fields: np.ndarray, goal: np.ndarray, start: np.ndarray, work: np.ndarray
+    control: Control,
+    arm: int,
+    fields: np.ndarray,
+    packed: np.ndarray,
+    goal: np.ndarray,
+    start: np.ndarray,
+    work: np.ndarray,
 ) -> None:
-    qpos, qvel, packed = _view(fields[_QPOS]), _view(fields[_QVEL]), _view(fields[_M])
+    qpos, qvel = _view(fields[_QPOS]), _view(fields[_QVEL])
     position, rotation = _view(fields[_SITE_XPOS]), _view(fields[_SITE_XMAT])
     cdof, com, bias, ctrl = _view(fields[_CDOF]), _view(fields[_COM]), _view(fields[_BIAS]), _view(fields[_CTRL])
     mass, lower, jacobian, whitened, mobility = work[0], work[1], work[2], work[3], work[4]
@@ -218,6 +244,8 @@ def step_batch(
     active: np.ndarray,
     ends: np.ndarray,
     out: np.ndarray,
+    stale: np.ndarray,
+    trace: np.ndarray,
 ) -> None:
     """Advances the active rows by one control step, and gathers their state into `out`.
 
@@ -228,6 +256,8 @@ def step_batch(
         starts: (n, nq) The start `qpos`.
         grips: (n, arms) Each gripper's target, updated in place.
         actions: (n, size), in [-1, 1].
+        stale: (n, nM) The mass matrices for the controller to use in the first substep, or no rows.
+        trace: (n, substeps, motors) Receives the motors' commands, unless it has no rows.
     """
     arms = len(control.site)
     goals, work = np.empty((arms, 4, 3)), np.empty((6, JOINTS, JOINTS))
@@ -237,14 +267,46 @@ def step_batch(
         own = fields[row]
         for substep in range(control.substeps):
             _step1(models[row], datas[row])
+            packed = stale[row] if substep == 0 and len(stale) else _view(own[_M])
             for arm in range(arms):
                 if substep == 0:
                     _set_goal(control, arm, own, actions[row], goals[arm])
                     if control.finger_motors[arm, 0] >= 0:
                         _move_gripper(control, arm, own, actions[row], grips[row])
-                _set_torques(control, arm, own, goals[arm], starts[row], work)
+                _set_torques(control, arm, own, packed, goals[arm], starts[row], work)
+            if len(trace):
+                trace[row, substep] = _view(own[_CTRL])[: trace.shape[2]]
             _step2(models[row], datas[row])
         gather(own, ends, out[row])
+
+
+@numba.njit(nogil=True, cache=True)
+def replay(
+    model: int, data: int, fields: np.ndarray, columns: np.ndarray, states: np.ndarray, trace: np.ndarray
+) -> float:
+    """Calls bare `mj_step` along a recorded episode, and returns how far any joint strayed from it.
+
+    Torques alone would drift off the path, so each control step starts from its recorded state.
+
+    Args:
+        fields: The addresses of the data's `qpos`, `qvel` and `ctrl`.
+        columns: (2, joints) For each recorded number, 0 for `qpos` or 1 for `qvel`, and its place there.
+        states: (steps + 1, joints)
+        trace: (steps, substeps, motors)
+    """
+    ctrl, strayed = _view(fields[2]), 0.0
+    for step in range(len(states)):
+        for column in range(columns.shape[1]):
+            field, position = _view(fields[columns[0, column]]), columns[1, column]
+            if columns[0, column] == 0:
+                strayed = max(strayed, abs(field[position] - states[step, column]))
+            field[position] = states[step, column]
+        if step < len(trace):
+            for commands in trace[step]:
+                for motor in range(len(commands)):
+                    ctrl[motor] = commands[motor]
+                _step(model, data)
+    return strayed
 
 
 @numba.njit(nogil=True, cache=True)

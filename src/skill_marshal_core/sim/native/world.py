@@ -10,7 +10,7 @@ import numpy as np
 from skill_marshal_core.sim.engine import simulator_fault
 from skill_marshal_core.sim.native import kernel
 from skill_marshal_core.sim.rollout import Frame
-from skill_marshal_core.sim.scene.control import control_tables
+from skill_marshal_core.sim.scene.control import JOINTS, control_tables
 from skill_marshal_core.sim.scene.reader import FrameReader
 from skill_marshal_core.sim.scene.scene import Scene
 from skill_marshal_core.sim.scene.store import load_scene
@@ -31,11 +31,13 @@ class NativeWorld:
     Attributes:
         datas: Each row's simulation. A test or a benchmark may set its state between steps.
         grips: (n, arms) Each gripper's target, from -1 (open) to 1.
+        trace: (n, substeps, motors) The motors' commands in the last control step, if `traced`.
     """
 
     poll = 1
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task, traced: bool = False) -> None:
+        self._traced = traced
         self._scene = load_scene(task)
         self._control = control_tables(task, self._scene)
         self._reader = FrameReader(task, self._scene)
@@ -58,8 +60,11 @@ class NativeWorld:
         )
         self._counters = np.array([data.warning.lastinfo.ctypes.data for data in datas])
         self._raw = np.zeros((count, self._ends[-1]))
+        self._stale = np.zeros((count, len(datas[0].M)))
+        self.trace = np.zeros((count if self._traced else 0, self._control.substeps, self._scene.model.nu))
         for row, (model, data) in enumerate(zip(self._models, datas, strict=True)):
             mujoco.mj_resetData(model, data)
+            self._stale[row] = self._first_mass(model, data, self._starts[row])
             data.qpos[:] = self._starts[row]
             mujoco.mj_forward(model, data)
             kernel.gather(self._addresses[2][row], self._ends, self._raw[row])
@@ -70,9 +75,19 @@ class NativeWorld:
 
     def step(self, actions: np.ndarray, active: np.ndarray) -> Frame:
         inputs = (self._starts, self.grips, np.clip(actions, -1.0, 1.0), active)
-        kernel.step_batch(self._control, *self._addresses, *inputs, self._ends, self._raw)
+        kernel.step_batch(self._control, *self._addresses, *inputs, self._ends, self._raw, self._stale, self.trace)
+        self._stale = self._stale[:0]
         self._check()
         return self._reader.next(self._state)
+
+    def _first_mass(self, model: mujoco.MjModel, data: mujoco.MjData, start: np.ndarray) -> np.ndarray:
+        """robosuite reads the mass matrix before its reset opens the fingers, and uses that for one substep."""
+        for first in self._control.first_joint:
+            data.qpos[first : first + JOINTS] = start[first : first + JOINTS]
+        mujoco.mj_kinematics(model, data)
+        mujoco.mj_comPos(model, data)
+        mujoco.mj_makeM(model, data)
+        return data.M
 
     def _check(self) -> None:
         row = kernel.first_warned(self._counters, int(mujoco.mjtWarning.mjNWARNING))

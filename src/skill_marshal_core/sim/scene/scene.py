@@ -82,7 +82,8 @@ class Scene:
         mujoco.mj_saveModel(self.model, None, model)
         tables = np.frombuffer(pydantic.TypeAdapter(Tables).dump_json(self.tables), np.uint8)
         stream = io.BytesIO()
-        np.savez_compressed(stream, model=model, tables=tables, **self.varying)
+        varying = {name: _against_first(values.copy()) for name, values in self.varying.items()}
+        np.savez_compressed(stream, model=model, tables=tables, **varying)
         return stream.getvalue()
 
     @classmethod
@@ -91,4 +92,11 @@ class Scene:
             arrays = dict(archive)
         model = mujoco.MjModel.from_binary_path(_MODEL_FILE, {_MODEL_FILE: arrays.pop("model").tobytes()})
         tables = pydantic.TypeAdapter(Tables).validate_json(arrays.pop("tables").tobytes())
-        return cls(model, arrays, tables)
+        return cls(model, {name: _against_first(values) for name, values in arrays.items()}, tables)
+
+
+def _against_first(values: np.ndarray) -> np.ndarray:
+    """XORs each later variant with the first, in place. That leaves mostly zeros to compress, and undoes itself."""
+    bits = values.reshape(len(values), -1).view(np.uint8)
+    bits[1:] ^= bits[0]
+    return values

@@ -20,6 +20,7 @@ from skill_marshal_core.tasks.spec import Task, load_task
 _LOG = logging.getLogger("skill_marshal.sim")
 _LOCK = threading.Lock()
 _LOADED: dict[str, Scene] = {}
+_SOURCES = ("sim/scene", "sim/stock/compat.py", "sim/stock/environment.py", "sim/seeding.py", "tasks/rules")
 
 
 def unsupported(task: Task) -> str | None:
@@ -47,8 +48,7 @@ def scene_key(task: Task) -> str:
 
 
 def scene_path(task: Task) -> Path:
-    code = source_digest("sim/scene", "sim/stock", "sim/seeding.py", "tasks/rules")
-    made_by = digest_of([code, mujoco.__version__, installed_version("robosuite")])[:16]
+    made_by = digest_of([source_digest(*_SOURCES), mujoco.__version__, installed_version("robosuite")])[:16]
     return cache_folder() / "scenes" / f"{task.environment}-{scene_key(task)}-{made_by}.npz"
 
 

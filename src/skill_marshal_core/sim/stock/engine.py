@@ -11,7 +11,7 @@ import numpy as np
 
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.processes import exit_with_parent
-from skill_marshal_core.sim.engine import Engine, Progress, collect
+from skill_marshal_core.sim.engine import Engine, Progress, collect, physical
 from skill_marshal_core.sim.episodes import Episodes
 from skill_marshal_core.sim.rollout import rollout
 from skill_marshal_core.sim.stock.world import StockWorld
@@ -57,4 +57,4 @@ def _world(task: bytes) -> StockWorld:
 
 
 def _episode(driver: Driver, seed: int, stop_early: bool) -> Episodes:
-    return rollout(_world(driver.task.to_bytes()), driver, np.array([seed]), stop_early)
+    return rollout(_world(physical(driver.task).to_bytes()), driver, np.array([seed]), stop_early)
