@@ -33,4 +33,4 @@ def act(seen: dict[str, Array], error: Array) -> Array:
     return deliver(seen, taking, gap, xp.where(threaded, 0.0, turn), ONTO_PEG, DROP)
 
 
-SCRIPT = Script(act, sloppy=0.013)
+SCRIPT = Script(act, sloppy=0.017)
