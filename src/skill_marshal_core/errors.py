@@ -28,6 +28,7 @@ class Code(IntEnum):
     WRONG_STATE = 15
     UNAVAILABLE = 16
     CANCELLED = 17
+    ABORTED = 18
     PROBE_FAILED = 100
     LIBRARY_DAMAGED = 101
     INTERNAL = 102
@@ -43,6 +44,19 @@ class MarshalError(Exception):
 
     def __str__(self) -> str:
         return self.message
+
+
+class BadArgumentError(MarshalError, ValueError):
+    """A bad argument to a function of the Python interface."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(Code.BAD_PARAMETER, message)
+        self.args = (message,)
+
+
+def as_marshal_error(error: Exception) -> MarshalError:
+    """Any failure as one that a reply can carry."""
+    return error if isinstance(error, MarshalError) else MarshalError(Code.INTERNAL, f"{type(error).__name__}: {error}")
 
 
 def unknown(kind: str, name: object, valid: Iterable[object]) -> str:

@@ -1,0 +1,155 @@
+"""An anytime-valid test of a bounded mean, by betting. `docs/method.md` has the argument.
+
+A gambler who stakes a fraction b of their wealth on each value x exceeding m ends with
+prod(1 + b (x - m) / (m - low)). If the true mean is at most m this is a non-negative supermartingale,
+and so is its average over a grid of b. By Ville's inequality it ever reaches 1 / alpha with
+probability at most alpha, however often one looks. The mirror bet shows that the mean is below m.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from skill_marshal_core.errors import BadArgumentError
+
+Verdict = Literal["accept", "reject", "inconclusive"]
+
+_STAKES = ((np.arange(40) + 0.5) / 40) ** 2
+"""Dense near zero, where the best stake for a small effect lies."""
+_BLOCK = 256
+_FARTHEST = 10**7
+
+
+@dataclass(frozen=True)
+class MeanTest:
+    """Is the mean of integers from `low` to 1 above `threshold`?
+
+    Attributes:
+        accept_alpha: The most often that it says yes when the mean is at or below the threshold.
+        reject_alpha: The most often that it says no when the mean is at or above it.
+    """
+
+    low: int
+    threshold: float
+    accept_alpha: float
+    reject_alpha: float
+
+    def read(self, values: np.ndarray) -> tuple[Verdict, int]:
+        """Reads `values` in order until it knows. Returns the verdict, and how many it read."""
+        totals = self._running_counts(values)
+        for start in range(0, len(values), _BLOCK):
+            accepts, rejects = self._crossed(totals[start : start + _BLOCK], self.threshold)
+            if (accepts | rejects).any():
+                first = int(np.argmax(accepts | rejects))
+                return "accept" if accepts[first] else "reject", start + first + 1
+        return "inconclusive", len(values)
+
+    def interval(self, values: np.ndarray) -> tuple[float, float]:
+        """The means that `values` do not rule out. It holds at any stopping time, but for the two alphas."""
+        if len(values) == 0:
+            return self.low, 1.0
+        counts, mean = self._running_counts(values)[-1], float(np.mean(values))
+        ends = []
+        for side, outside in enumerate((float(self.low), 1.0)):
+            inside = mean
+            while abs(outside - inside) > 1e-6:
+                middle = (inside + outside) / 2
+                inside, outside = (inside, middle) if self._crossed(counts, middle)[side] else (middle, outside)
+            ends.append(outside)
+        return ends[0], ends[1]
+
+    def more_needed(self, values: np.ndarray) -> int | None:
+        """Roughly how many more values a verdict takes if they go on as they have; None if over ten million."""
+        if len(values) == 0:
+            return None
+        shares, total = self._running_counts(values)[-1] / len(values), len(values)
+        while not any(self._crossed(shares * total, self.threshold)):
+            total = math.ceil(total * 1.05)
+            if total > _FARTHEST:
+                return None
+        return total - len(values)
+
+    def wealth(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The logarithm of the wealth of the bet for, and of the bet against, after each value."""
+        return self._log_wealth(self._running_counts(values), self.threshold)
+
+    def _running_counts(self, values: np.ndarray) -> np.ndarray:
+        return np.cumsum(np.asarray(values)[:, None] == np.arange(self.low, 2), axis=0, dtype=float)
+
+    def _log_wealth(self, counts: np.ndarray, mean: float) -> tuple[np.ndarray, np.ndarray]:
+        excess = np.arange(self.low, 2) - mean
+        sides = []
+        for gain in (excess / (mean - self.low), -excess / (1 - mean)):
+            logs = counts @ np.log1p(np.outer(gain, _STAKES))
+            top = logs.max(axis=-1)
+            sides.append(top + np.log(np.exp(logs - top[..., None]).mean(axis=-1)))
+        return sides[0], sides[1]
+
+    def _crossed(self, counts: np.ndarray, mean: float) -> tuple[np.ndarray, np.ndarray]:
+        above, below = self._log_wealth(counts, mean)
+        return above >= -math.log(self.accept_alpha), below >= -math.log(self.reject_alpha)
+
+
+def paired_test(tolerance: float, accept_alpha: float, reject_alpha: float) -> MeanTest:
+    """The test of candidate minus incumbent, for outcomes of 0 or 1."""
+    return MeanTest(-1, -tolerance, accept_alpha, reject_alpha)
+
+
+@dataclass(frozen=True)
+class CompareResult:
+    """What `compare` found. Rates and differences are fractions, over the pairs used.
+
+    Attributes:
+        difference: The candidate's success rate minus the incumbent's.
+        interval: Holds the true difference with probability at least 1 - 2 alpha.
+        more_pairs: When inconclusive, an estimate of the further pairs needed; None if none is in sight.
+    """
+
+    verdict: Verdict
+    pairs_used: int
+    difference: float
+    interval: tuple[float, float]
+    more_pairs: int | None
+
+
+def compare(
+    incumbent: Sequence[int] | np.ndarray,
+    candidate: Sequence[int] | np.ndarray,
+    tolerance: float = 0.05,
+    alpha: float = 0.05,
+) -> CompareResult:
+    """Tests whether the candidate's success rate is within `tolerance` of the incumbent's, or better.
+
+    It reads the pairs in order and stops as soon as it knows. A candidate that is worse by the
+    tolerance or more is accepted with probability at most `alpha`, however many pairs are given and
+    however often the call is repeated as they grow. The order must not depend on the outcomes.
+
+    Args:
+        incumbent: Outcomes, each 0 or 1.
+        candidate: The outcomes of the same seeds.
+        tolerance: A fraction: 0.05 is five points.
+    """
+    if not 0 <= tolerance < 1:
+        raise BadArgumentError(f"tolerance is a fraction from 0 to below 1, got {tolerance}")
+    if not 0 < alpha < 1:
+        raise BadArgumentError(f"alpha must lie between 0 and 1, got {alpha}")
+    old, new = _outcomes(incumbent, "incumbent"), _outcomes(candidate, "candidate")
+    if len(old) != len(new):
+        raise BadArgumentError(f"outcomes come in pairs, got {len(old)} and {len(new)}")
+    test = paired_test(tolerance, alpha, alpha)
+    verdict, used = test.read(new - old)
+    read = (new - old)[:used]
+    more = test.more_needed(read) if verdict == "inconclusive" else 0
+    return CompareResult(verdict, used, float(read.mean()) if used else 0.0, test.interval(read), more)
+
+
+def _outcomes(values: Sequence[int] | np.ndarray, name: str) -> np.ndarray:
+    array = np.asarray(values)
+    if array.ndim != 1 or not ((array == 0) | (array == 1)).all():
+        raise BadArgumentError(f"{name} must be a flat list of outcomes, each 0 or 1")
+    return array.astype(np.int64)
