@@ -22,6 +22,11 @@ def cache_folder() -> Path:
     return Path(os.environ.get("SKILL_MARSHAL_CACHE") or home / "skill_marshal")
 
 
+def data_folder() -> Path:
+    """The folder for files that must last, when the user names no other."""
+    return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "skill_marshal"
+
+
 def read_file(path: str | Path, limit: int) -> bytes:
     """The content of a regular file of at most `limit` bytes."""
     try:

@@ -85,12 +85,14 @@ def build_composition(data: dict[str, Any], source: str, folder: Path = Path()) 
     return validate(Composition, data, source)
 
 
+def load_composition_file(path: Path) -> Composition:
+    return build_composition(read_yaml(path), str(path), path.parent)
+
+
 def load_composition(reference: str) -> Composition:
     """A composition from a shipped name or a YAML file's path."""
     if is_yaml_path(reference):
-        path = Path(reference).expanduser()
-    elif reference in shipped_names("compositions"):
-        path = shipped("config", "compositions", f"{reference}.yaml")
-    else:
+        return load_composition_file(Path(reference))
+    if reference not in shipped_names("compositions"):
         raise MarshalError(Code.UNKNOWN_COMPOSITION, unknown("composition", reference, shipped_names("compositions")))
-    return build_composition(read_yaml(path), str(path), path.parent)
+    return load_composition_file(shipped("config", "compositions", f"{reference}.yaml"))

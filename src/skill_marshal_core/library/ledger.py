@@ -1,0 +1,184 @@
+"""The SQLite ledger of releases, proposals, decisions and episodes."""
+
+from __future__ import annotations
+
+import json
+import sqlite3
+import threading
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Literal
+
+from skill_marshal_core.errors import Code, MarshalError, unknown
+from skill_marshal_core.library.records import Decision, EpisodeRecord, Outcome, Proposal, ProposalState, Release
+
+FORMAT = 1
+
+Topic = Literal["attempts", "anchors", "quarantine", "pause"]
+
+
+class Ledger:
+    """Threads may share it. Any number of processes may read; only the holder of the library's lock writes."""
+
+    def __init__(self, path: Path, writable: bool) -> None:
+        self._path = path
+        self._lock = threading.RLock()
+        with self._reporting():
+            address = f"{path.absolute().as_uri()}?mode={'rwc' if writable else 'rw'}"
+            self._db = sqlite3.connect(address, 30, isolation_level=None, check_same_thread=False, uri=True)
+            ((found,),) = self._query("PRAGMA user_version")
+            if found > FORMAT:
+                raise MarshalError(Code.BAD_FILE, f"{path} has library format {found}; this version reads {FORMAT}")
+            if not writable:
+                self._query("PRAGMA query_only = ON")
+            else:
+                self._query("PRAGMA synchronous = EXTRA")
+            if found == 0 and not writable:
+                self._db = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
+            if found == 0:
+                schema = Path(__file__).with_name("schema.sql").read_text()
+                self._db.executescript(f"BEGIN; {schema} PRAGMA user_version = {FORMAT}; COMMIT;")
+
+    def close(self) -> None:
+        with self._lock:
+            self._db.close()
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """All of the writes inside it are stored, or none."""
+        with self._lock:
+            self._query("BEGIN IMMEDIATE")
+            try:
+                yield
+                self._query("COMMIT")
+            finally:
+                if self._db.in_transaction:
+                    self._db.rollback()
+
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            raise MarshalError(Code.LIBRARY_DAMAGED, f"cannot use the ledger {self._path}: {error}") from error
+
+    def _query(self, sql: str, *values: object) -> list[Any]:
+        with self._lock, self._reporting():
+            return self._db.execute(sql, values).fetchall()
+
+    def live(self) -> Release:
+        """The release that the robot should run."""
+        return self._last_release("WHERE live")
+
+    def head(self) -> Release:
+        """The newest release, which may still wait for its decision to be published."""
+        return self._last_release("")
+
+    def _last_release(self, where: str) -> Release:
+        rows = self._query(f"SELECT body FROM releases {where} ORDER BY generation DESC LIMIT 1")
+        return Release.model_validate_json(rows[0][0]) if rows else Release()
+
+    def releases(self) -> list[Release]:
+        return [
+            Release.model_validate_json(body)
+            for (body,) in self._query("SELECT body FROM releases ORDER BY generation")
+        ]
+
+    def release(self, generation: int) -> Release:
+        head = self.head().generation
+        if not 1 <= generation <= head:
+            raise MarshalError(Code.UNKNOWN_GENERATION, f"unknown generation {generation}; valid choices: 1 to {head}")
+        ((body,),) = self._query("SELECT body FROM releases WHERE generation = ?", generation)
+        return Release.model_validate_json(body)
+
+    def add_release(self, release: Release) -> None:
+        self._query("INSERT INTO releases VALUES (?, 0, ?)", release.generation, release.model_dump_json())
+
+    def mark_live(self, generation: int) -> None:
+        self._query("UPDATE releases SET live = 1 WHERE generation = ?", generation)
+
+    def add_decision(self, decision: Decision) -> None:
+        values = (decision.id, decision.proposal_id, decision.kind, decision.model_dump_json())
+        self._query("INSERT INTO decisions (id, proposal_id, kind, body) VALUES (?, ?, ?, ?)", *values)
+
+    def decisions(self, limit: int = -1, proposal_id: str = "") -> list[Decision]:
+        """The latest decisions, oldest first."""
+        where, values = ("WHERE proposal_id = ?", [proposal_id]) if proposal_id else ("", [])
+        rows = self._query(f"SELECT body FROM decisions {where} ORDER BY number DESC LIMIT ?", *values, limit)
+        return [Decision.model_validate_json(body) for (body,) in reversed(rows)]
+
+    def verdict(self, key: str) -> Decision:
+        """The verdict on a proposal, found by the id of the proposal or of any of its decisions; or the `latest`."""
+        rows = self._query(
+            "SELECT body FROM decisions WHERE kind IN ('verdict', 'dry_run') AND (? IN ('latest', proposal_id) "
+            "OR proposal_id = (SELECT proposal_id FROM decisions WHERE id = ?)) ORDER BY number DESC LIMIT 1",
+            key,
+            key,
+        )
+        if not rows:
+            recent = self._query("SELECT id FROM decisions WHERE kind IN ('verdict', 'dry_run') ORDER BY number DESC")
+            raise MarshalError(Code.NOT_FOUND, unknown("verdict", key, [found for (found,) in recent[:10]]))
+        return Decision.model_validate_json(rows[0][0])
+
+    def unpublished(self) -> list[Decision]:
+        rows = self._query("SELECT body FROM decisions WHERE NOT published ORDER BY number")
+        return [Decision.model_validate_json(body) for (body,) in rows]
+
+    def mark_published(self, decision_id: str) -> None:
+        self._query("UPDATE decisions SET published = 1 WHERE id = ?", decision_id)
+
+    def save_proposal(self, proposal: Proposal, **changes: Any) -> Proposal:
+        """Stores `proposal` with `changes`, keeping its place in the queue, and returns it."""
+        proposal = proposal.model_copy(update=changes)
+        self._query(
+            "INSERT INTO proposals (id, state, body) VALUES (?, ?, ?) "
+            "ON CONFLICT (id) DO UPDATE SET state = excluded.state, body = excluded.body",
+            proposal.id,
+            proposal.state,
+            proposal.model_dump_json(),
+        )
+        return proposal
+
+    def proposal(self, proposal_id: str) -> Proposal | None:
+        rows = self._query("SELECT body FROM proposals WHERE id = ?", proposal_id)
+        return Proposal.model_validate_json(rows[0][0]) if rows else None
+
+    def proposals(self, *states: ProposalState) -> list[Proposal]:
+        """The proposals in any of `states`, oldest first."""
+        rows = self._query(f"SELECT body FROM proposals WHERE state IN ({_slots(states)}) ORDER BY number", *states)
+        return [Proposal.model_validate_json(body) for (body,) in rows]
+
+    def add_episode(self, episode: EpisodeRecord) -> None:
+        """An episode that is sent twice is stored once."""
+        values = (episode.id, episode.generation, episode.composition, episode.outcome, episode.model_dump_json())
+        self._query("INSERT OR IGNORE INTO episodes VALUES (NULL, ?, ?, ?, ?, ?)", *values)
+
+    def episodes(self, limit: int = -1) -> list[EpisodeRecord]:
+        """The latest episodes, oldest first."""
+        rows = self._query("SELECT body FROM episodes ORDER BY number DESC LIMIT ?", limit)
+        return [EpisodeRecord.model_validate_json(body) for (body,) in reversed(rows)]
+
+    def outcomes(self, composition: str, generations: Collection[int], limit: int, newest: bool) -> list[Outcome]:
+        """The outcomes under some generations, from the newest back or from the oldest on."""
+        rows = self._query(
+            f"SELECT outcome FROM episodes WHERE composition = ? AND generation IN ({_slots(generations)}) "
+            f"ORDER BY number {'DESC' if newest else 'ASC'} LIMIT ?",
+            composition,
+            *generations,
+            limit,
+        )
+        return [outcome for (outcome,) in rows]
+
+    def facts(self, topic: Topic) -> dict[str, Any]:
+        return {key: json.loads(v) for key, v in self._query("SELECT key, value FROM facts WHERE topic = ?", topic)}
+
+    def set_fact(self, topic: Topic, key: str, value: object) -> None:
+        """None removes the fact."""
+        self._query("DELETE FROM facts WHERE topic = ? AND key = ?", topic, key)
+        if value is not None:
+            self._query("INSERT INTO facts VALUES (?, ?, ?)", topic, key, json.dumps(value))
+
+
+def _slots(values: Collection[object]) -> str:
+    return ", ".join("?" * len(values))

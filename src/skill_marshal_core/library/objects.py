@@ -1,0 +1,75 @@
+"""Files named by the SHA-256 of their content. The library and the robot's cache each keep such a store."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from skill_marshal_core.composition.machine import Program
+from skill_marshal_core.composition.spec import Composition
+from skill_marshal_core.ecm.format import Ecm, parse_ecm
+from skill_marshal_core.errors import Code, MarshalError
+from skill_marshal_core.files import write_file
+from skill_marshal_core.library.records import Release
+from skill_marshal_core.schema import digest
+from skill_marshal_core.tasks.spec import Task
+
+
+class ObjectStore:
+    """Every read is checked against its id."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._unsaved: dict[str, bytes] = {}
+
+    def put(self, content: bytes) -> str:
+        """Stores `content`, which also mends a damaged copy of it, and returns its id."""
+        object_id = digest(content)
+        if not self.has(object_id):
+            write_file(self.folder / object_id, content)
+        return object_id
+
+    def with_unsaved(self, contents: list[bytes]) -> ObjectStore:
+        """A view that also holds `contents`, in memory only."""
+        view = ObjectStore(self.folder)
+        view._unsaved = {digest(content): content for content in contents}
+        return view
+
+    def has(self, object_id: str) -> bool:
+        try:
+            self.get(object_id)
+        except MarshalError:
+            return False
+        return True
+
+    def get(self, object_id: str) -> bytes:
+        if object_id in self._unsaved:
+            return self._unsaved[object_id]
+        if not re.fullmatch(r"[0-9a-f]{64}", object_id):
+            raise MarshalError(Code.NOT_FOUND, f"'{object_id}' is not an id; an id is 64 hexadecimal digits")
+        path = self.folder / object_id
+        try:
+            content = path.read_bytes()
+        except FileNotFoundError:
+            raise MarshalError(Code.NOT_FOUND, f"{self.folder} holds no file with id {object_id}") from None
+        except OSError as error:
+            raise MarshalError(Code.LIBRARY_DAMAGED, f"cannot read {path}: {error.strerror}") from error
+        if digest(content) != object_id:
+            raise MarshalError(Code.LIBRARY_DAMAGED, f"{path} is damaged: its content no longer has that SHA-256")
+        return content
+
+    def ecm(self, object_id: str) -> Ecm:
+        return parse_ecm(self.get(object_id), f"ECM {object_id[:12]}")
+
+    def task(self, object_id: str) -> Task:
+        return Task.model_validate_json(self.get(object_id))
+
+    def composition(self, object_id: str) -> Composition:
+        return Composition.model_validate_json(self.get(object_id))
+
+    def program(self, composition: Composition, release: Release) -> Program:
+        """`composition`, driven by the ECMs of `release`."""
+        wanted = [skill for skill in composition.skills if skill in release.ecms]
+        # With a skill missing, all are loaded, so that the error lists the valid ones.
+        skills = wanted if wanted == composition.skills else list(release.ecms)
+        return Program(composition, {skill: self.ecm(release.ecms[skill].id) for skill in skills})

@@ -1,0 +1,138 @@
+"""What the ledger stores."""
+
+from __future__ import annotations
+
+import time
+import uuid
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+DecisionKind = Literal[
+    "verdict", "dry_run", "adoption", "approval", "resolution", "activation", "lapse",
+    "rollback", "pause", "resume", "anchor", "pardon",
+]  # fmt: skip
+ProposalState = Literal["queued", "probing", "inconclusive", "awaiting_approval", "held", "activated", "closed"]
+Outcome = Literal["success", "failure", "aborted", "unknown"]
+
+
+def new_id() -> str:
+    """An id that no shell, launch file or YAML parser takes for a number."""
+    return "x" + uuid.uuid4().hex[:15]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class ActiveEcm(Record):
+    """A skill's version. `task` names its home task."""
+
+    id: str
+    label: str
+    task: str
+
+
+class Release(Record):
+    """What the robot runs. Generation 0 is the empty release of a new library.
+
+    Attributes:
+        tasks: The id of each home task, by name.
+        compositions: The id of each deployed composition, by name.
+        origin: The kind of change that made it.
+        previous: The generation that a rollback returns to by default, or 0.
+        abort_before: Episodes that run a generation below this one must stop.
+    """
+
+    generation: int = 0
+    ecms: dict[str, ActiveEcm] = Field(default_factory=dict)
+    tasks: dict[str, str] = Field(default_factory=dict)
+    compositions: dict[str, str] = Field(default_factory=dict)
+    origin: Literal["adoption", "update", "rollback"] = "adoption"
+    previous: int = 0
+    abort_before: int = 0
+    decision_id: str = ""
+
+    def object_ids(self) -> set[str]:
+        """Every stored file that it refers to."""
+        return {*(ecm.id for ecm in self.ecms.values()), *self.tasks.values(), *self.compositions.values()}
+
+    def followed_by(self, ecms: dict[str, ActiveEcm], compositions: dict[str, str], **changes: Any) -> Release:
+        """The next generation, with some ECMs and compositions added or replaced."""
+        merged = {"ecms": {**self.ecms, **ecms}, "compositions": {**self.compositions, **compositions}}
+        return self.model_copy(
+            update={**merged, "generation": self.generation + 1, "previous": self.generation, **changes}
+        )
+
+
+class Proposal(Record):
+    """A change that was offered, and how far it has come.
+
+    Attributes:
+        compositions: The id of each edited composition, by name.
+        generation: The release that it was, or is being, probed against.
+        attempt: Its number among the attempts since the last accept. 0 until probing starts.
+        stream: The secret that its seeds are drawn from. Empty until probing starts.
+    """
+
+    id: str = Field(default_factory=new_id)
+    time: float = Field(default_factory=time.time)
+    ecms: dict[str, ActiveEcm]
+    compositions: dict[str, str] = Field(default_factory=dict)
+    selector: str
+    dry_run: bool = False
+    actor: str = ""
+    reason: str = ""
+    state: ProposalState = "queued"
+    generation: int = 0
+    attempt: int = 0
+    stream: str = ""
+
+    @property
+    def subjects(self) -> list[str]:
+        """What it would change. Attempts are counted for each."""
+        return [*self.ecms, *(f"composition:{name}" for name in self.compositions)]
+
+
+class Decision(Record):
+    """One entry of the library's history.
+
+    Attributes:
+        verdict: `accept`, `reject`, `inconclusive`, `error` or `cancelled`; empty if nothing was judged.
+        generation: The release that stands once this decision has taken effect.
+        activated: Whether this decision made that release.
+        skill: The first skill that it concerns. `ecms` has them all.
+        actor: Who asked, in their own words. Nothing checks it.
+    """
+
+    id: str = Field(default_factory=new_id)
+    time: float = Field(default_factory=time.time)
+    kind: DecisionKind
+    verdict: str = ""
+    reason: str
+    generation: int = 0
+    activated: bool = False
+    skill: str = ""
+    ecms: dict[str, ActiveEcm] = Field(default_factory=dict)
+    proposal_id: str = ""
+    selector: str = ""
+    actor: str = ""
+    evidence: dict[str, Any] = Field(default_factory=dict)
+
+
+class EpisodeRecord(Record):
+    """One episode on the robot.
+
+    Attributes:
+        time: Its end, in seconds since 1970.
+        release_id: The `decision_id` of its release, which tells this library's generations from another's.
+    """
+
+    id: str = Field(default_factory=new_id)
+    time: float = Field(default_factory=time.time)
+    generation: int
+    release_id: str
+    composition: str
+    outcome: Outcome
+    steps: int = 0
+    cause: str = ""
