@@ -1,0 +1,1 @@
+"""Probes, selectors and decisions."""

@@ -1,0 +1,70 @@
+"""First versions: the one way into a release that needs no probe."""
+
+from __future__ import annotations
+
+import pydantic
+
+from skill_marshal_core.composition.spec import load_composition
+from skill_marshal_core.ecm.format import load_ecm, parse_ecm
+from skill_marshal_core.errors import Code, MarshalError
+from skill_marshal_core.files import shipped
+from skill_marshal_core.governance.commands import Adopt, FirstVersion
+from skill_marshal_core.library.objects import ObjectStore
+from skill_marshal_core.library.records import ActiveEcm, Release
+from skill_marshal_core.schema import Name
+from skill_marshal_core.tasks.spec import load_task
+
+DEPLOYED = ("peg_in_hole",)
+"""The compositions of the shipped release."""
+
+
+def shipped_release(actor: str, reason: str = "") -> Adopt:
+    compositions = tuple(map(load_composition, DEPLOYED))
+    skills = dict.fromkeys(skill for composition in compositions for skill in composition.skills)
+    ecms = {skill: load_ecm(shipped("skills", f"{skill}.safetensors")) for skill in skills}
+    versions = tuple(FirstVersion(skill=skill, content=ecm.content, label="first") for skill, ecm in ecms.items())
+    return Adopt(skills=versions, compositions=compositions, actor=actor, reason=reason or "the shipped first release")
+
+
+def adopted_release(objects: ObjectStore, release: Release, command: Adopt) -> Release:
+    """The release that follows an adoption. Its files are stored once all of it has been checked."""
+    ecms, tasks, files = {}, dict(release.tasks), []
+    for version in command.skills:
+        _check_name(version.skill)
+        if version.skill in release.ecms:
+            raise _exists("skill", version.skill)
+        ecm = parse_ecm(version.content, f"'{version.label}'")
+        home = ecm.contract.task
+        task = objects.task(release.tasks[home]) if home in release.tasks else load_task(home)
+        task.check_fits(ecm, f"'{version.label}'")
+        tasks.setdefault(home, task.id)
+        ecms[version.skill] = ActiveEcm(id=ecm.id, label=version.label, task=home)
+        files += [ecm.content, task.to_bytes()]
+    compositions = {composition.name: composition.id for composition in command.compositions}
+    adopted = release.followed_by(ecms, compositions, tasks=tasks, origin="adoption")
+    for composition in command.compositions:
+        if composition.name in release.compositions:
+            raise _exists("composition", composition.name)
+        objects.with_unsaved(files).program(composition, adopted)
+        files.append(composition.to_bytes())
+    # Skills and compositions share the names that anchors go by.
+    if shared := adopted.ecms.keys() & adopted.compositions.keys():
+        raise MarshalError(Code.ALREADY_EXISTS, f"'{min(shared)}' cannot name both a skill and a composition")
+    for content in files:
+        objects.put(content)
+    return adopted
+
+
+def _check_name(skill: str) -> None:
+    try:
+        pydantic.TypeAdapter(Name).validate_python(skill)
+    except pydantic.ValidationError:
+        raise MarshalError(
+            Code.BAD_PARAMETER, f"'{skill}' is no skill name; use letters, digits and _ . - /, as in peg_in_hole/reach"
+        ) from None
+
+
+def _exists(kind: str, name: str) -> MarshalError:
+    return MarshalError(
+        Code.ALREADY_EXISTS, f"the {kind} '{name}' already has a version; to replace it, propose an update"
+    )

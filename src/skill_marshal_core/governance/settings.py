@@ -1,0 +1,60 @@
+"""The governor's settings. Its ROS parameters and the CLI's flags are made from these fields."""
+
+from __future__ import annotations
+
+from typing import Literal, get_args
+
+from pydantic import Field
+
+from skill_marshal_core.errors import Code, MarshalError, unknown
+from skill_marshal_core.schema import Document
+from skill_marshal_core.sim.engines import EngineName
+
+Selector = Literal["certified", "naive", "freeze", "atomic_only", "full_reval", "hybrid"]
+
+
+class Settings(Document):
+    """`docs/configuration.md` lists them."""
+
+    selector: Selector = Field("certified", description="The selector of a proposal that names none.")
+    allowed_selectors: tuple[Selector, ...] = Field(
+        (), description="Selectors that may activate; any other is a dry run. Empty means `selector` alone."
+    )
+    tau: float = Field(5.0, ge=0, le=99, description="The loss of success that is tolerated, in points.")
+
+    episodes: int = Field(30, ge=1, le=100_000, description="Episodes in each of the paper's probes.")
+    first_seed: int = Field(10_000, ge=0, le=2**40, description="The first seed of the paper's probes.")
+    margin: float = Field(10.0, ge=0, le=100, description="The atomic gap, in points, that `hybrid` trusts.")
+
+    alpha: float = Field(0.05, ge=1e-9, le=0.5, description="The risk that `certified` accepts a harmful update.")
+    max_pairs: int = Field(4096, ge=1, le=1_000_000, description="Pairs after which `certified` is inconclusive.")
+    min_success: float = Field(10.0, ge=0.1, le=99.9, description="The success rate, in percent, to be shown.")
+    max_force: float = Field(0.0, ge=0, le=1e6, description="The limit on a contact force, in N; 0 for none.")
+    max_speed: float = Field(0.0, ge=0, le=100, description="The limit on a hand's speed, in m/s; 0 for none.")
+    max_duration: float = Field(0.0, ge=0, le=1e5, description="The limit on a success's length, in s; 0 for none.")
+
+    engine: EngineName = Field("auto", description="What runs the probes.")
+    workers: int = Field(0, ge=0, le=1024, description="Cores for probes; 0 for all.")
+    cluster: str = Field("", description="The address of a Ray cluster to spread probes over.")
+    probe_timeout: float = Field(7200.0, ge=1, le=1e6, description="Seconds that one proposal's probes may take.")
+
+    robot: Literal["sim", "external"] = Field("sim", description="Whether the robot is simulated.")
+    approval: Literal["auto", "always", "never"] = Field(
+        "auto", description="Whether a person approves each activation; `auto` means with an external robot."
+    )
+    monitor: bool = Field(True, description="Roll back an update that does worse on the robot.")
+    monitor_baseline: int = Field(100, ge=1, le=4096, description="Known old outcomes below which it is blind.")
+    monitor_aborts: bool = Field(False, description="Whether the monitor's rollback aborts the running episode.")
+
+    @property
+    def needs_approval(self) -> bool:
+        return self.approval == "always" or (self.approval == "auto" and self.robot == "external")
+
+    def may_activate(self, selector: str) -> bool:
+        return selector in (self.allowed_selectors or (self.selector,))
+
+    def pick_selector(self, name: str) -> str:
+        """The selector that a request names, or the default."""
+        if name and name not in get_args(Selector):
+            raise MarshalError(Code.BAD_PARAMETER, unknown("selector", name, get_args(Selector)))
+        return name or self.selector

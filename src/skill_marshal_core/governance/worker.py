@@ -1,0 +1,138 @@
+"""The process that probes, apart from the governor so that no simulator fault can take a node down."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import multiprocessing
+import os
+import threading
+import time
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from skill_marshal_core.composition.machine import Program
+from skill_marshal_core.errors import Code, MarshalError, as_marshal_error
+from skill_marshal_core.governance.case import Case
+from skill_marshal_core.governance.evidence import Judgement
+from skill_marshal_core.governance.judge import judge
+from skill_marshal_core.governance.probes import Prober, Report
+from skill_marshal_core.governance.settings import Settings
+from skill_marshal_core.processes import exit_with_parent
+from skill_marshal_core.sim.cluster import open_engines
+
+_NICENESS = 10
+"""Probes give way to the control loop when they share a machine with it."""
+
+
+class WorkerDiedError(Exception):
+    """The process ended without an answer. The probe may be run again."""
+
+
+class Worker:
+    """Starts its process when needed, and keeps it warm between proposals. It serves one caller."""
+
+    def __init__(self, settings: Settings, cache: Path) -> None:
+        self._settings, self._cache = settings, cache
+        self._process: BaseProcess | None = None
+        self._pipe: Connection
+
+    @property
+    def pid(self) -> int | None:
+        return self._process.pid if self._process else None
+
+    def warm_up(self, programs: list[Program], stop: Callable[[], bool]) -> None:
+        """Loads the simulator and the scenes that `programs` need."""
+        self._call(programs, lambda *_: None, stop)
+
+    def judge(self, case: Case, report: Report, stop: Callable[[], bool]) -> Judgement:
+        """Blocks until there is a verdict. Once `stop` is true it ends the process and raises `CANCELLED`."""
+        judgement: Judgement = self._call(case, report, stop)
+        return judgement
+
+    def close(self) -> None:
+        if self._process is not None:
+            self._process.kill()
+            self._process.join()
+            self._pipe.close()
+            self._process = None
+
+    def _call(self, job: Case | list[Program], report: Report, stop: Callable[[], bool]) -> Any:
+        deadline = time.monotonic() + self._settings.probe_timeout
+        try:
+            self._start()
+            self._pipe.send(job)
+            while not stop() and time.monotonic() < deadline:
+                if not self._pipe.poll(0.1):
+                    continue
+                kind, payload = self._pipe.recv()
+                if kind == "result":
+                    return payload
+                if kind == "error":
+                    raise payload
+                if kind == "progress":
+                    report(*payload)
+                else:
+                    logging.getLogger("skill_marshal.worker").log(*payload)
+        except (EOFError, OSError) as error:
+            self.close()
+            raise WorkerDiedError from error
+        self.close()
+        if stop():
+            raise MarshalError(Code.CANCELLED, "the proposal was cancelled")
+        limit = self._settings.probe_timeout
+        raise MarshalError(Code.PROBE_FAILED, f"the probes did not finish within probe_timeout, {limit:g} s")
+
+    def _start(self) -> None:
+        if self._process is not None and self._process.is_alive():
+            return
+        self.close()
+        context = multiprocessing.get_context("spawn")
+        self._pipe, theirs = context.Pipe()
+        process = context.Process(target=_serve, args=(theirs, self._settings, self._cache), name="probe-worker")
+        process.start()
+        theirs.close()
+        self._process = process
+
+
+class _Outbox(logging.Handler):
+    """The worker's side of the pipe, which also carries its log."""
+
+    def __init__(self, pipe: Connection) -> None:
+        super().__init__()
+        self._pipe, self._sending = pipe, threading.Lock()
+
+    def send(self, kind: str, payload: object) -> None:
+        with self._sending:
+            self._pipe.send((kind, payload))
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.send("log", (record.levelno, self.format(record)))
+
+
+def _serve(pipe: Connection, settings: Settings, cache: Path) -> None:
+    exit_with_parent()
+    os.nice(_NICENESS)
+    outbox, log = _Outbox(pipe), logging.getLogger("skill_marshal")
+    log.addHandler(outbox)
+    log.setLevel(logging.INFO)
+    with open_engines(settings.workers, settings.cluster) as engines, contextlib.suppress(EOFError, ConnectionError):
+        while True:
+            job = pipe.recv()
+            prober = Prober(engines, settings.engine, cache, lambda *progress: outbox.send("progress", progress))
+            try:
+                if isinstance(job, Case):
+                    outbox.send("result", judge(job, prober))
+                    continue
+                for program in job:
+                    prober.engine_for(program.task, settings.max_pairs).run(program, np.zeros(1, np.int64))
+                outbox.send("result", None)
+            except Exception as error:
+                if not isinstance(error, MarshalError):
+                    log.exception("a probe failed")
+                outbox.send("error", as_marshal_error(error))
