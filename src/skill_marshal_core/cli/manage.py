@@ -1,0 +1,121 @@
+"""The commands that change a library. Each goes through its governor when one runs."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from skill_marshal_core.cli.common import ActorOption, JsonOption, LibraryOption, ReasonOption, emit, who
+from skill_marshal_core.composition.spec import load_composition
+from skill_marshal_core.errors import Code, MarshalError
+from skill_marshal_core.governance import commands
+from skill_marshal_core.governance.adoption import shipped_release
+from skill_marshal_core.governance.channel import submit
+from skill_marshal_core.governance.intake import Candidate
+from skill_marshal_core.library.library import library_folder
+from skill_marshal_core.schema import is_yaml_path
+
+ProposalArgument = Annotated[str, typer.Argument(help="Its id; 'skill-marshal status' lists those that wait.")]
+
+
+def _carry_out(command: commands.Command, library: Path | None, as_json: bool) -> None:
+    decision = submit(library_folder(library), command.model_copy(update={"actor": who(command.actor)}))
+    emit(as_json, decision.model_dump(mode="json"), f"generation {decision.generation}: {decision.reason}")
+
+
+def adopt(
+    file: Annotated[str, typer.Argument(help="A skill's first ECM, or a new composition's YAML.")] = "",
+    skill: Annotated[str, typer.Option(help="The name of the new skill.")] = "",
+    shipped: Annotated[bool, typer.Option("--shipped", help="Adopt the shipped first release.")] = False,
+    label: Annotated[str, typer.Option(help="A name for this version.")] = "",
+    actor: ActorOption = "",
+    reason: ReasonOption = "",
+    library: LibraryOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Record a skill's first version, deploy a new composition, or adopt the shipped release. Never replaces one."""
+    if shipped and not file and not skill:
+        command = shipped_release(actor, reason)
+    elif not shipped and is_yaml_path(file) and not skill:
+        command = commands.Adopt(compositions=(load_composition(file),), actor=actor, reason=reason)
+    elif not shipped and file and skill:
+        ecm, label = Candidate(skill, file, label=label).read()
+        version = commands.FirstVersion(skill=skill, content=ecm.content, label=label)
+        command = commands.Adopt(skills=(version,), actor=actor, reason=reason)
+    else:
+        raise MarshalError(Code.BAD_PARAMETER, "adopt takes one of: FILE --skill NAME, COMPOSITION.yaml, --shipped")
+    _carry_out(command, library, as_json)
+
+
+def rollback(
+    generation: Annotated[int, typer.Argument(min=0, help="By default the release before this one.")] = 0,
+    abort: Annotated[bool, typer.Option("--abort", help="Also stop the running episode.")] = False,
+    actor: ActorOption = "",
+    reason: ReasonOption = "",
+    library: LibraryOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Return to an earlier release, and quarantine what that replaces."""
+    _carry_out(
+        commands.Rollback(generation=generation, abort_episode=abort, actor=actor, reason=reason), library, as_json
+    )
+
+
+def approve(
+    proposal: ProposalArgument,
+    actor: ActorOption = "",
+    reason: ReasonOption = "",
+    library: LibraryOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Activate a proposal that awaits approval, or an inconclusive one, which needs a reason."""
+    _carry_out(commands.Review(proposal_id=proposal, approve=True, actor=actor, reason=reason), library, as_json)
+
+
+def decline(
+    proposal: ProposalArgument,
+    actor: ActorOption = "",
+    reason: ReasonOption = "",
+    library: LibraryOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Close a proposal that awaits approval, is held, or is inconclusive."""
+    _carry_out(commands.Review(proposal_id=proposal, approve=False, actor=actor, reason=reason), library, as_json)
+
+
+def pause(
+    actor: ActorOption = "", reason: ReasonOption = "", library: LibraryOption = None, as_json: JsonOption = False
+) -> None:
+    """Hold all activations. Probes and rollbacks go on."""
+    _carry_out(commands.Pause(paused=True, actor=actor, reason=reason), library, as_json)
+
+
+def resume(
+    actor: ActorOption = "", reason: ReasonOption = "", library: LibraryOption = None, as_json: JsonOption = False
+) -> None:
+    """End the pause, and activate the oldest proposal that it held."""
+    _carry_out(commands.Pause(paused=False, actor=actor, reason=reason), library, as_json)
+
+
+def anchor(
+    generation: Annotated[int, typer.Argument(min=1)],
+    actor: ActorOption = "",
+    reason: ReasonOption = "",
+    library: LibraryOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Name the release that every later candidate must also pass against."""
+    _carry_out(commands.Anchor(generation=generation, actor=actor, reason=reason), library, as_json)
+
+
+def pardon(
+    object_id: Annotated[str, typer.Argument(metavar="ID", help="The start of its id.")],
+    actor: ActorOption = "",
+    reason: ReasonOption = "",
+    library: LibraryOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Lift the quarantine of a rolled-back ECM or composition, so that it may be proposed again."""
+    _carry_out(commands.Pardon(object_id=object_id, actor=actor, reason=reason), library, as_json)

@@ -1,0 +1,69 @@
+"""Pictures of one episode, drawn on robosuite's full model whichever engine moves it."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import mujoco
+import numpy as np
+
+from skill_marshal_core.errors import Code, MarshalError
+from skill_marshal_core.sim.native.world import NativeWorld
+from skill_marshal_core.sim.rollout import Moment, rollout
+from skill_marshal_core.sim.scene.store import load_scene
+from skill_marshal_core.sim.stock.world import StockWorld
+from skill_marshal_core.tasks.driver import Driver
+
+
+class Shot(NamedTuple):
+    """`pixels` are (height, width, 3)."""
+
+    step: int
+    phase: int
+    pixels: np.ndarray
+
+
+def film(driver: Driver, seed: int, engine: str, height: int, stride: int) -> tuple[list[Shot], bool]:
+    """Every `stride`-th step and the last, and whether the episode succeeded. `native` stands in for `warp`."""
+    stage, seeds = StockWorld(driver.task), np.array([seed])
+    native = None if engine == "stock" else NativeWorld(driver.task)
+    poses: list[tuple[int, np.ndarray]] = []
+
+    def keep(moment: Moment) -> None:
+        poses.append((int(moment.turn.phase[0]), (native.datas[0] if native else stage.env.sim.data).qpos.copy()))
+
+    success = bool(rollout(native or stage, driver, seeds, watch=keep).success[0])
+    stage.reset(seeds)
+    model, data = stage.env.sim.model._model, stage.env.sim.data._data
+    columns = _columns(model, load_scene(driver.task).model if native else model)
+    poses.insert(0, (0, data.qpos[columns]))
+
+    options = mujoco.MjvOption()
+    options.geomgroup[0], options.sitegroup[:] = 0, 0
+    shots = []
+    with _renderer(model, height) as renderer:
+        for step in sorted({*range(0, len(poses), stride), len(poses) - 1}):
+            phase, data.qpos[columns] = poses[step]
+            mujoco.mj_forward(model, data)
+            renderer.update_scene(data, "frontview", options)
+            renderer.scene.flags[[int(mujoco.mjtRndFlag.mjRND_SHADOW), int(mujoco.mjtRndFlag.mjRND_REFLECTION)]] = 0
+            shots.append(Shot(step, phase, renderer.render()))
+    return shots, success
+
+
+def _columns(full: mujoco.MjModel, moved: mujoco.MjModel) -> np.ndarray:
+    """Where each entry of the moved model's `qpos` lies in the full model's."""
+    sizes = np.diff(moved.jnt_qposadr, append=moved.nq)
+    starts = [full.joint(moved.joint(number).name).qposadr[0] for number in range(moved.njnt)]
+    return np.concatenate([start + np.arange(size) for start, size in zip(starts, sizes, strict=True)])
+
+
+def _renderer(model: mujoco.MjModel, height: int) -> Any:
+    width = height * 4 // 3
+    model.vis.global_.offwidth, model.vis.global_.offheight = width, height
+    try:
+        return mujoco.Renderer(model, height, width)
+    except Exception as error:
+        raise MarshalError(
+            Code.UNAVAILABLE, f"MuJoCo cannot render here ({error}); with no display, install libosmesa6"
+        ) from error
