@@ -1,0 +1,34 @@
+cmake_minimum_required(VERSION 3.16)
+project(skill_marshal)
+
+find_package(ament_cmake REQUIRED)
+find_package(ament_cmake_python REQUIRED)
+find_package(builtin_interfaces REQUIRED)
+find_package(rosidl_default_generators REQUIRED)
+
+file(GLOB interfaces RELATIVE "${PROJECT_SOURCE_DIR}" CONFIGURE_DEPENDS msg/*.msg srv/*.srv action/*.action)
+rosidl_generate_interfaces(${PROJECT_NAME} ${interfaces} DEPENDENCIES builtin_interfaces)
+
+# rosidl may export NumPy's headers, which CMake refuses when they lie in a venv inside this folder.
+if(TARGET ${PROJECT_NAME}__rosidl_generator_py)
+  set_property(TARGET ${PROJECT_NAME}__rosidl_generator_py PROPERTY INTERFACE_INCLUDE_DIRECTORIES "")
+endif()
+
+ament_get_python_install_dir(python_dir)
+install(DIRECTORY src/skill_marshal_core src/skill_marshal_ros DESTINATION "${python_dir}" PATTERN __pycache__ EXCLUDE)
+install(DIRECTORY config skills DESTINATION "${python_dir}/skill_marshal_core/_shipped")
+install(DIRECTORY config launch skills DESTINATION share/${PROJECT_NAME} PATTERN __pycache__ EXCLUDE)
+
+# Each executable runs on the python3 of the caller's environment, whichever Python ran colcon.
+function(install_entry_point name module destination)
+  configure_file(scripts/entry_point.py.in "entry_points/${name}" @ONLY)
+  install(PROGRAMS "${PROJECT_BINARY_DIR}/entry_points/${name}" DESTINATION "${destination}")
+endfunction()
+
+foreach(node governor scheduler sim_robot version_server)
+  install_entry_point(${node} skill_marshal_ros.${node} lib/${PROJECT_NAME})
+endforeach()
+install_entry_point(skill-marshal skill_marshal_core.cli.app bin)
+
+ament_export_dependencies(rosidl_default_runtime)
+ament_package()

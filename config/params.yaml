@@ -1,0 +1,17 @@
+# A start for `params_file:=`. These are the defaults; docs/configuration.md lists every parameter.
+/**/governor:
+  ros__parameters:
+    selector: certified
+    tau: 5.0
+    alpha: 0.05
+    max_pairs: 4096
+    min_success: 10.0
+    approval: auto
+
+/**/scheduler:
+  ros__parameters:
+    observation_timeout: 5.0
+
+/**/sim_robot:
+  ros__parameters:
+    real_time: false

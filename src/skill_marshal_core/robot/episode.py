@@ -1,0 +1,71 @@
+"""One episode on a robot: the probes' phase machine, with a batch of one."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from skill_marshal_core.composition.machine import Program
+from skill_marshal_core.composition.spec import Phase
+from skill_marshal_core.library.records import Outcome
+
+
+class Ending(NamedTuple):
+    """`cause` says why an episode was aborted."""
+
+    outcome: Outcome
+    cause: str = ""
+
+
+class Episode:
+    """It ends where a probe's episode ends, and with the same outcome.
+
+    Attributes:
+        steps: Actions given so far.
+        phase: The phase that gave the last.
+    """
+
+    def __init__(self, program: Program) -> None:
+        self._program, self._layout = program, program.task.layout
+        self._needed = sorted(program.features_read)
+        self._features = np.zeros((1, self._layout.width))
+        self._machine = program.start(np.zeros(1, np.int64), self._features)
+        self.steps = 0
+        self.phase: Phase = program.composition.phases[0]
+
+    def answer(self, features: Mapping[str, np.ndarray], achieved: bool | None) -> np.ndarray | Ending:
+        """The action for an observation, or the episode's end.
+
+        Args:
+            achieved: Whether the task's goal holds now; None if the robot cannot tell.
+        """
+        task = self._program.task
+        if fault := self._read(features):
+            return Ending("aborted", fault)
+        if achieved and self.steps and task.success == "any":
+            return Ending("success")
+        turn = self._machine.act(self._features, np.ones(1, bool))
+        if turn.gave_up[0]:
+            return Ending("failure")
+        if turn.finished[0] or self.steps == task.horizon:
+            return Ending("unknown" if achieved is None else "success" if achieved else "failure")
+        phases = self._program.composition.phases
+        self.phase = phases[turn.phase[0] % len(phases)]
+        if np.isnan(turn.actions).any():
+            return Ending("aborted", f"the policy of '{self.phase.skill}' gave NaN")
+        self.steps += 1
+        action: np.ndarray = turn.actions[0]
+        return action
+
+    def _read(self, features: Mapping[str, np.ndarray]) -> str | None:
+        for name in self._needed:
+            if name not in features:
+                return f"the observation lacks the feature '{name}'; it has {', '.join(features) or 'none'}"
+            if len(features[name]) != self._layout.sizes[name]:
+                return f"the feature '{name}' has {len(features[name])} values, not {self._layout.sizes[name]}"
+            if not np.isfinite(features[name]).all():
+                return f"the feature '{name}' holds NaN or infinite values"
+            self._features[0, self._layout.slices[name]] = features[name]
+        return None

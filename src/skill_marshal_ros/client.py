@@ -1,0 +1,146 @@
+"""A blocking Python client. Every wait has a time-out, and every refusal raises `MarshalError`."""
+
+from __future__ import annotations
+
+import array
+import contextlib
+import threading
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import rclpy
+from rclpy.action import ActionClient
+from rclpy.executors import ExternalShutdownException, SingleThreadedExecutor
+from rclpy.signals import SignalHandlerOptions
+from skill_marshal import action, msg, srv
+
+from skill_marshal_core.ecm.format import MAX_ECM_BYTES
+from skill_marshal_core.errors import Code, MarshalError
+from skill_marshal_core.files import read_file
+from skill_marshal_ros import qos
+from skill_marshal_ros.runtime import call, checked
+
+Found = TypeVar("Found")
+
+
+class Client:
+    """Talks to the nodes in one namespace, from a ROS context and a thread of its own.
+
+    Attributes:
+        decisions: Every decision seen, by id, the history from before this client included.
+        episodes: Every episode seen, likewise.
+        governor: The governor's latest status.
+        scheduler: The scheduler's latest status.
+    """
+
+    def __init__(self, namespace: str = "", timeout: float = 60.0, domain_id: int | None = None) -> None:
+        self.timeout = timeout
+        self.decisions: dict[str, msg.Decision] = {}
+        self.episodes: dict[str, msg.Episode] = {}
+        self.governor, self.scheduler = msg.GovernorStatus(), msg.SchedulerStatus()
+        self._changed = threading.Condition()
+        self._services: dict[str, Any] = {}
+        self._context = rclpy.Context()
+        rclpy.init(args=[], context=self._context, domain_id=domain_id, signal_handler_options=SignalHandlerOptions.NO)
+        self.node = rclpy.create_node(f"client_{uuid.uuid4().hex[:8]}", namespace=namespace, context=self._context)
+        self._execute = ActionClient(self.node, action.ExecuteComposition, "scheduler/execute")
+        self.follow(
+            msg.Decision, "governor/decisions", qos.HISTORY, lambda m: self.decisions.update({m.decision_id: m})
+        )
+        self.follow(msg.Episode, "scheduler/episodes", qos.HISTORY, lambda m: self.episodes.update({m.id: m}))
+        self.follow(msg.GovernorStatus, "governor/status", qos.LATCHED, lambda m: setattr(self, "governor", m))
+        self.follow(msg.SchedulerStatus, "scheduler/status", qos.LATCHED, lambda m: setattr(self, "scheduler", m))
+        self._executor = SingleThreadedExecutor(context=self._context)
+        self._executor.add_node(self.node)
+        self._thread = threading.Thread(target=self._spin, daemon=True)
+        self._thread.start()
+
+    def propose(self, skill: str, path: str | Path, **fields: Any) -> str:
+        """Uploads an ECM file and returns the proposal's id. `fields` are those of `ProposeUpdate`."""
+        fields.setdefault("label", Path(path).stem)
+        data = array.array("B", read_file(path, MAX_ECM_BYTES))
+        return str(
+            self.call(srv.ProposeUpdate, "governor/propose_update", skill=skill, data=data, **fields).proposal_id
+        )
+
+    def verdict(self, proposal_id: str, timeout: float = 3600.0) -> msg.Decision:
+        """Waits for the first decision on a proposal, which is its verdict."""
+
+        def find() -> msg.Decision | None:
+            return next((each for each in self.decisions.values() if each.proposal_id == proposal_id), None)
+
+        return self.wait_for(find, f"verdict on {proposal_id}", timeout)
+
+    def rollback(self, **fields: Any) -> int:
+        """Returns the new generation. `fields` are those of `Rollback`."""
+        return int(self.call(srv.Rollback, "governor/rollback", **fields).generation)
+
+    def wait_for_generation(self, generation: int) -> None:
+        """Waits until the robot's next episode will run `generation` or a later one."""
+        self.wait_for(lambda: self.scheduler.generation >= generation, f"scheduler at generation {generation}")
+
+    def execute(self, composition: str, seed: int = -1, timeout: float = 600.0) -> Any:
+        """Runs one episode, and returns the action's result. An aborted episode raises."""
+        if not self._execute.wait_for_server(self.timeout):
+            raise MarshalError(Code.UNAVAILABLE, "nobody offers scheduler/execute")
+        goal = action.ExecuteComposition.Goal(composition=composition, seed=seed)
+        handle = self.result_of(self._execute.send_goal_async(goal))
+        try:
+            return checked(self.result_of(handle.get_result_async(), timeout).result)
+        except BaseException:
+            handle.cancel_goal_async()
+            raise
+
+    def call(self, kind: Any, name: str, **fields: Any) -> Any:
+        """Calls any of the nodes' services."""
+        if name not in self._services:
+            self._services[name] = self.node.create_client(kind, name)
+        return call(self._services[name], kind.Request(**fields), self.timeout)
+
+    def follow(self, kind: Any, topic: str, profile: Any, receive: Callable[[Any], object]) -> None:
+        """Subscribes, and has `wait_for` look again after each message."""
+
+        def callback(message: Any) -> None:
+            with self._changed:
+                receive(message)
+                self._changed.notify_all()
+
+        self.node.create_subscription(kind, topic, callback, profile)
+
+    def wait_for(self, find: Callable[[], Found | None], what: str, timeout: float | None = None) -> Found:
+        """Waits until `find` returns something true."""
+        timeout = self.timeout if timeout is None else timeout
+        with self._changed:
+            if found := self._changed.wait_for(find, timeout):
+                return found
+        raise MarshalError(Code.UNAVAILABLE, f"there was no {what} within {timeout:g} s")
+
+    def result_of(self, future: Any, timeout: float | None = None) -> Any:
+        """Waits for an rclpy future."""
+        done = threading.Event()
+        future.add_done_callback(lambda _: done.set())
+        if not done.wait(self.timeout if timeout is None else timeout):
+            raise MarshalError(Code.UNAVAILABLE, "an action did not answer in time")
+        return future.result()
+
+    def close(self) -> None:
+        self._context.try_shutdown()
+        self._thread.join()
+        self._execute.destroy()
+        self.node.destroy_node()
+
+    def _spin(self) -> None:
+        with contextlib.suppress(ExternalShutdownException):
+            try:
+                self._executor.spin()
+            except RuntimeError:
+                if self._context.ok():
+                    raise
+
+    def __enter__(self) -> Client:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

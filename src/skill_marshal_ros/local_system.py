@@ -1,0 +1,67 @@
+"""The nodes as child processes on this machine alone, for the demo, the tests and the benchmarks."""
+
+from __future__ import annotations
+
+import json
+import os
+import secrets
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+from skill_marshal_ros.client import Client
+
+_GRACE_SECONDS = 20
+
+
+class LocalSystem:
+    """Keeps the library, the robot's cache and the logs in `folder`, on a DDS domain and namespace of its own."""
+
+    def __init__(self, folder: Path) -> None:
+        os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
+        self.folder, self.library = folder, folder / "library"
+        self.namespace, self.domain_id = f"/local_{secrets.token_hex(4)}", 20 + secrets.randbelow(80)
+        self.processes: dict[str, subprocess.Popen[bytes]] = {}
+        self._clients: list[Client] = []
+
+    def start(self, node: str, **parameters: object) -> None:
+        if node == "scheduler":
+            parameters = {"cache": str(self.folder / "robot"), **parameters}
+        settings = [part for name, value in parameters.items() for part in ("-p", f"{name}:={json.dumps(value)}")]
+        environment = {
+            **os.environ,
+            "ROS_DOMAIN_ID": str(self.domain_id),
+            "ROS_LOG_DIR": str(self.folder / "ros"),
+            "SKILL_MARSHAL_LIBRARY": str(self.library),
+        }
+        command = [sys.executable, "-m", f"skill_marshal_ros.{node}", "--ros-args", "-r", f"__ns:={self.namespace}"]
+        with (self.folder / f"{node}.log").open("ab") as log:
+            self.processes[node] = subprocess.Popen([*command, *settings], stdout=log, stderr=log, env=environment)
+
+    def stop(self, node: str, how: signal.Signals = signal.SIGINT) -> int:
+        """Returns its exit status."""
+        process = self.processes.pop(node)
+        process.send_signal(how)
+        try:
+            return process.wait(_GRACE_SECONDS)
+        except subprocess.TimeoutExpired:
+            process.kill()
+            return process.wait()
+
+    def log(self, node: str) -> str:
+        return (self.folder / f"{node}.log").read_text(errors="replace")
+
+    def client(self, timeout: float = 180.0) -> Client:
+        """It is closed with the system."""
+        self._clients.append(Client(self.namespace, timeout, self.domain_id))
+        return self._clients[-1]
+
+    def __enter__(self) -> LocalSystem:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for node in list(self.processes):
+            self.stop(node)
+        for client in self._clients:
+            client.close()

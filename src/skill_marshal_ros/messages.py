@@ -1,0 +1,100 @@
+"""Records to messages and back. Only plain Python numbers go in: a NumPy scalar aborts the process at publish."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from builtin_interfaces.msg import Time
+from skill_marshal import msg
+
+from skill_marshal_core.composition.spec import build_composition, load_composition_file
+from skill_marshal_core.errors import Code, MarshalError
+from skill_marshal_core.governance.evidence import Evidence
+from skill_marshal_core.governance.intake import Candidate, Offer
+from skill_marshal_core.library.records import ActiveEcm, Decision, EpisodeRecord, Release
+from skill_marshal_core.schema import parse_yaml, validate
+from skill_marshal_ros.runtime import refuse_options
+
+
+def _stamp(time: float) -> Time:
+    return Time(sec=int(time), nanosec=int(time % 1 * 1e9))
+
+
+def decision_message(decision: Decision) -> msg.Decision:
+    message = msg.Decision(
+        verdict=decision.verdict,
+        reason=decision.reason,
+        skill=decision.skill,
+        kind=decision.kind,
+        proposal_id=decision.proposal_id,
+        decision_id=decision.id,
+        generation=decision.generation,
+        activated=decision.activated,
+        selector=decision.selector,
+        actor=decision.actor,
+        stamp=_stamp(decision.time),
+        details_json=decision.model_dump_json(),
+    )
+    if ecm := decision.ecms.get(decision.skill):
+        message.label, message.ecm_id = ecm.label, ecm.id
+    if decision.evidence.get("comparisons"):
+        deciding = Evidence.model_validate(decision.evidence).comparisons[0]
+        message.pairs = len(deciding.seeds)
+        message.incumbent_rate, message.candidate_rate = deciding.reference.rate, deciding.candidate.rate
+        message.difference = deciding.difference
+        message.difference_low, message.difference_high = deciding.interval
+    return message
+
+
+def ecm_message(skill: str, ecm: ActiveEcm) -> msg.Ecm:
+    return msg.Ecm(skill=skill, label=ecm.label, id=ecm.id, task=ecm.task)
+
+
+def release_message(release: Release) -> msg.Release:
+    return msg.Release(
+        generation=release.generation,
+        ecms=[ecm_message(skill, ecm) for skill, ecm in release.ecms.items()],
+        compositions=list(release.compositions),
+        decision_id=release.decision_id,
+        details_json=release.model_dump_json(),
+    )
+
+
+def episode_message(episode: EpisodeRecord) -> msg.Episode:
+    return msg.Episode(stamp=_stamp(episode.time), **episode.model_dump(exclude={"time"}))
+
+
+def read_episode(message: msg.Episode) -> EpisodeRecord:
+    fields = {name: getattr(message, name) for name in EpisodeRecord.model_fields if name != "time"}
+    time = message.stamp.sec + message.stamp.nanosec / 1e9
+    return validate(EpisodeRecord, {**fields, "time": time}, "the episode", Code.BAD_PARAMETER)
+
+
+def read_offer(request: Any) -> Offer:
+    """From a `ProposeUpdate` request or an `EvaluateUpdate` goal."""
+    parts = [request, *request.also] if request.skill or request.path or request.data else request.also
+    for part in (request, *request.also):
+        refuse_options(part)
+    if request.composition and request.composition_yaml:
+        raise MarshalError(Code.BAD_PARAMETER, "give either composition or composition_yaml")
+    composition = load_composition_file(Path(request.composition)) if request.composition else None
+    if request.composition_yaml:
+        composition = build_composition(parse_yaml(request.composition_yaml, "composition_yaml"), "composition_yaml")
+    candidates = [Candidate(part.skill, part.path, bytes(part.data), part.label) for part in parts]
+    return Offer(candidates, composition, request.selector, request.dry_run, request.actor, request.reason)
+
+
+def read_features(observation: msg.Observation) -> dict[str, np.ndarray]:
+    names, sizes, values = observation.names, observation.sizes, np.asarray(observation.values)
+    if len(names) != len(sizes) or sum(sizes) != len(values):
+        raise MarshalError(
+            Code.BAD_PARAMETER,
+            f"the observation has {len(names)} names, {len(sizes)} sizes that sum to {sum(sizes)}, "
+            f"and {len(values)} values",
+        )
+    features, start = {}, 0
+    for name, size in zip(names, sizes, strict=True):
+        features[name], start = values[start : start + size], start + size
+    return features

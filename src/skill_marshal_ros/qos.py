@@ -1,0 +1,15 @@
+"""The quality of service of every topic."""
+
+from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
+
+HISTORY = QoSProfile(depth=1000, reliability=ReliabilityPolicy.RELIABLE, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+"""Decisions and episodes: a late subscriber gets the last thousand."""
+
+LATCHED = QoSProfile(depth=1, reliability=ReliabilityPolicy.RELIABLE, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+"""The release and the statuses: a late subscriber gets the current one."""
+
+CONTROL = QoSProfile(depth=10, reliability=ReliabilityPolicy.RELIABLE)
+"""Commands, and the simulated robot's observations."""
+
+NEWEST = QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT)
+"""The scheduler's view of observations. It fits any publisher, and never works through a backlog."""

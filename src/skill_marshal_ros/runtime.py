@@ -1,0 +1,120 @@
+"""What the nodes share: start-up and shutdown, logging, steady timers, and replies that carry a code."""
+
+from __future__ import annotations
+
+import logging
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import rclpy
+from rclpy.clock import Clock, ClockType
+from rclpy.executors import SingleThreadedExecutor
+from rclpy.node import Node
+from rclpy.signals import SignalHandlerOptions
+
+from skill_marshal_core.errors import Code, MarshalError, as_marshal_error, unknown
+
+LOG = logging.getLogger("skill_marshal")
+
+
+class _ToRosLog(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self.target = rclpy.logging.get_logger("skill_marshal")
+
+    def emit(self, record: logging.LogRecord) -> None:
+        # rclpy ties a severity to the line that logs, so each has a line of its own.
+        if record.levelno >= logging.ERROR:
+            self.target.error(self.format(record))
+        elif record.levelno >= logging.WARNING:
+            self.target.warning(self.format(record))
+        else:
+            self.target.info(self.format(record))
+
+
+def run_node(make: Callable[[], Node]) -> None:
+    """Spins a node until SIGINT or SIGTERM. It is destroyed while it can still publish, so a robot gets its hold."""
+    stop = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stop.set())
+    try:
+        rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
+    except RuntimeError as error:
+        print(f"{Code.BAD_CONFIG.name}: ROS cannot read its arguments or parameter file: {error}", file=sys.stderr)
+        sys.exit(2)
+    handler = _ToRosLog()
+    LOG.addHandler(handler)
+    LOG.setLevel(logging.INFO)
+    try:
+        node = make()
+    except MarshalError as error:
+        LOG.error("%s: %s", error.code.name, error)
+        sys.exit(2 if error.code < Code.PROBE_FAILED else 4)
+    handler.target = node.get_logger()
+    executor = SingleThreadedExecutor()
+    executor.add_node(node)
+    try:
+        while not stop.is_set():
+            try:
+                executor.spin_once(timeout_sec=0.1)
+            except MarshalError as error:
+                LOG.error("%s: %s", error.code.name, error)
+    finally:
+        node.destroy_node()
+        rclpy.try_shutdown()
+
+
+def every(node: Node, seconds: float, callback: Callable[[], None]) -> Any:
+    """A timer that runs on whether or not simulated time does."""
+    return node.create_timer(seconds, callback, clock=Clock(clock_type=ClockType.STEADY_TIME))
+
+
+def refuse_options(request: Any) -> None:
+    for option in request.options:
+        raise MarshalError(Code.BAD_PARAMETER, unknown("option", option.key, []))
+
+
+def fail(reply: Any, error: Exception) -> Any:
+    """Puts a failure's code and sentence into `reply`."""
+    if not isinstance(error, MarshalError):
+        LOG.error("internal error", exc_info=error)
+    failure = as_marshal_error(error)
+    reply.code, reply.message = int(failure.code), failure.message
+    return reply
+
+
+def serve(node: Node, kind: Any, name: str, handle: Callable[[Any, Any], None]) -> None:
+    """A service whose failures become replies. `handle` fills in the response."""
+
+    def callback(request: Any, response: Any) -> Any:
+        try:
+            refuse_options(request)
+            handle(request, response)
+        except Exception as error:
+            return fail(response, error)
+        return response
+
+    node.create_service(kind, name, callback)
+
+
+def call(client: Any, request: Any, timeout: float) -> Any:
+    """Calls a service and waits. Another thread must be spinning the client's node."""
+    answered = threading.Event()
+    if not client.wait_for_service(timeout):
+        raise MarshalError(Code.UNAVAILABLE, f"nobody offers {client.srv_name}")
+    future = client.call_async(request)
+    future.add_done_callback(lambda _: answered.set())
+    if not answered.wait(timeout):
+        client.remove_pending_request(future)
+        raise MarshalError(Code.UNAVAILABLE, f"{client.srv_name} did not answer within {timeout:g} s")
+    return checked(future.result())
+
+
+def checked(reply: Any) -> Any:
+    """`reply`, unless its code is a failure's."""
+    if reply.code:
+        raise MarshalError(Code(reply.code) if reply.code in set(Code) else Code.INTERNAL, reply.message)
+    return reply

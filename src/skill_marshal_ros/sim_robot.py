@@ -1,0 +1,149 @@
+"""The `sim_robot` node."""
+
+from __future__ import annotations
+
+import array
+import secrets
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from rclpy.node import Node
+from skill_marshal import msg, srv
+
+from skill_marshal_core.errors import MarshalError
+from skill_marshal_core.sim.rollout import Frame
+from skill_marshal_core.sim.stock.world import StockWorld
+from skill_marshal_core.sim.warnings import route_warnings_to_log
+from skill_marshal_core.tasks.noise import EpisodeNoise
+from skill_marshal_core.tasks.spec import Task, load_task
+from skill_marshal_ros import qos
+from skill_marshal_ros.goal_loop import GoalLoop
+from skill_marshal_ros.parameters import SimRobotParameters, declare
+from skill_marshal_ros.runtime import every, run_node, serve
+
+_REPEAT_SECONDS = 0.25
+
+
+@dataclass
+class _Run:
+    """`action` is the command that real time will apply next."""
+
+    number: int
+    task: Task
+    world: StockWorld
+    noise: EpisodeNoise
+    observation: Any = None
+    action: np.ndarray | None = None
+
+
+class SimRobot(Node):
+    """A robot in stock robosuite, with its task's noise. In lockstep an episode equals the `stock` probe's.
+
+    Publishes:
+        observation (Observation)
+    Subscribes:
+        command (Command)
+    Services:
+        reset
+    Parameters:
+        The fields of `SimRobotParameters`.
+    """
+
+    def __init__(self) -> None:
+        super().__init__("sim_robot")
+        route_warnings_to_log()
+        self._given = declare(self, SimRobotParameters)
+        self._next_seed = self._given.first_seed
+        self._worlds: dict[str, StockWorld] = {}
+        self._run: _Run | None = None
+        self._observations = self.create_publisher(msg.Observation, "observation", qos.CONTROL)
+        self.create_subscription(msg.Command, "command", self._on_command, qos.CONTROL)
+        serve(self, srv.ResetRobot, "reset", self._reset)
+        self._timer = every(self, _REPEAT_SECONDS, self._on_timer)
+        if self._given.loop:
+            self._loop = GoalLoop(self, self._given.loop)
+
+    def _reset(self, request: Any, _: Any) -> None:
+        self._run = None
+        task = Task.model_validate_json(request.task_json) if request.task_json else load_task(request.task)
+        task = task.changed(dynamics={k: v * getattr(self._given, k) for k, v in task.dynamics.model_dump().items()})
+        if task.id not in self._worlds:
+            self._worlds[task.id] = StockWorld(task)
+        seeds, world = np.array([self._pick_seed(request.seed)]), self._worlds[task.id]
+        frame = world.reset(seeds)
+        self._run = _Run(request.episode, task, world, EpisodeNoise(task, seeds, frame.features))
+        if self._given.real_time:
+            self._timer.timer_period_ns = round(1e9 / task.rate)
+        self._observe(self._run, frame, 0)
+
+    def _pick_seed(self, asked: int) -> int:
+        if asked >= 0:
+            return asked
+        if self._given.first_seed < 0:
+            return secrets.randbits(48)
+        self._next_seed += 1
+        return self._next_seed - 1
+
+    def _on_command(self, command: Any) -> None:
+        run = self._run
+        if run is None or command.episode != run.number:
+            return
+        if command.hold:
+            self._run = None
+        elif len(command.action) != run.task.action_size or not np.isfinite(command.action).all():
+            self._fault(run, f"a command needs {run.task.action_size} finite actions")
+        elif self._given.real_time:
+            run.action = np.array(command.action)
+        elif command.step == run.observation.step:
+            self._step(run, np.array(command.action))
+
+    def _on_timer(self) -> None:
+        run = self._run
+        if run is None:
+            return
+        if not self._given.real_time:
+            # In lockstep one lost message would stall both sides.
+            self._observations.publish(run.observation)
+            self._timer.reset()
+        elif run.observation.step >= 2 * run.task.horizon:
+            self._fault(run, "the episode has run to twice its horizon")
+        else:
+            # With no fresh command the arms and the grip stay where they are.
+            actions, run.action = np.zeros(run.task.action_size) if run.action is None else run.action, None
+            self._step(run, actions)
+
+    def _step(self, run: _Run, actions: np.ndarray) -> None:
+        step = run.observation.step
+        try:
+            frame = run.world.step(run.noise.deliver(actions[None], step), np.ones(1, bool))
+        except MarshalError as error:
+            self._fault(run, error.message)
+        else:
+            self._observe(run, frame, step + 1)
+
+    def _observe(self, run: _Run, frame: Frame, step: int) -> None:
+        run.observation = msg.Observation(
+            stamp=self.get_clock().now().to_msg(),
+            episode=run.number,
+            step=step,
+            names=list(run.task.features),
+            sizes=array.array("I", run.task.features.values()),
+            values=array.array("d", run.noise.observe(frame.features, step)[0]),
+            goal=msg.Observation.ACHIEVED if frame.success[0] else msg.Observation.NOT_ACHIEVED,
+        )
+        self._observations.publish(run.observation)
+        if step == 0 or not self._given.real_time:
+            self._timer.reset()
+
+    def _fault(self, run: _Run, cause: str) -> None:
+        self._run, run.observation.fault = None, cause
+        self._observations.publish(run.observation)
+
+
+def main() -> None:
+    run_node(SimRobot)
+
+
+if __name__ == "__main__":
+    main()

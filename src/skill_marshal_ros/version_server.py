@@ -1,0 +1,91 @@
+"""The `version_server` node."""
+
+from __future__ import annotations
+
+import array
+from typing import Any
+
+from rclpy.node import Node
+from skill_marshal import msg, srv
+
+from skill_marshal_core.errors import Code, MarshalError, unknown
+from skill_marshal_core.library.library import Library, library_folder
+from skill_marshal_ros import qos
+from skill_marshal_ros.messages import decision_message, ecm_message, release_message
+from skill_marshal_ros.parameters import LibraryParameters, declare
+from skill_marshal_ros.runtime import LOG, every, run_node, serve
+
+
+class VersionServer(Node):
+    """Serves the library to the robot. It only reads, and may start before the library exists.
+
+    Publishes:
+        ~/release (Release)
+    Services:
+        ~/get_file, ~/list_ecms, ~/list_decisions
+    Parameters:
+        `library`
+    """
+
+    def __init__(self) -> None:
+        super().__init__("version_server")
+        self._folder = library_folder(declare(self, LibraryParameters).library)
+        self._opened: Library | None = None
+        self._generation, self._complaint = 0, ""
+        self._releases = self.create_publisher(msg.Release, "~/release", qos.LATCHED)
+        serve(self, srv.GetFile, "~/get_file", self._get_file)
+        serve(self, srv.ListEcms, "~/list_ecms", self._list_ecms)
+        serve(self, srv.ListDecisions, "~/list_decisions", self._list_decisions)
+        every(self, 0.05, self._follow_ledger)
+
+    def _library(self) -> Library:
+        if self._opened is None:
+            library = Library(self._folder)
+            try:
+                library.active()
+            except MarshalError:
+                library.close()
+                raise
+            self._opened = library
+        return self._opened
+
+    def _follow_ledger(self) -> None:
+        try:
+            release = self._library().active()
+        except MarshalError as error:
+            if error.message != self._complaint:
+                self._complaint = error.message
+                if error.code == Code.EMPTY_LIBRARY:
+                    LOG.info("waiting for a first release in %s", self._folder)
+                else:
+                    LOG.error("%s", error)
+            return
+        if release.generation != self._generation:
+            self._generation = release.generation
+            self._releases.publish(release_message(release))
+            LOG.info("serving generation %d", release.generation)
+
+    def _get_file(self, request: Any, response: Any) -> None:
+        response.data = array.array("B", self._library().objects.get(request.id))
+
+    def _list_ecms(self, request: Any, response: Any) -> None:
+        releases = self._library().ledger.releases()
+        versions = {(skill, ecm.id): ecm for release in releases for skill, ecm in release.ecms.items()}
+        skills = dict.fromkeys(skill for skill, _ in versions)
+        if request.skill and request.skill not in skills:
+            raise MarshalError(Code.UNKNOWN_SKILL, unknown("skill", request.skill, skills))
+        response.ecms = [
+            ecm_message(skill, ecm) for (skill, _), ecm in versions.items() if request.skill in ("", skill)
+        ]
+
+    def _list_decisions(self, request: Any, response: Any) -> None:
+        decisions = self._library().ledger.decisions(request.limit, request.proposal_id)
+        response.decisions = [decision_message(decision) for decision in decisions]
+
+
+def main() -> None:
+    run_node(VersionServer)
+
+
+if __name__ == "__main__":
+    main()
