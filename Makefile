@@ -1,0 +1,33 @@
+SHELL := bash
+ENTER := source scripts/activate &&
+DONE := .venv/.done
+ROS_FILES := CMakeLists.txt package.xml scripts/entry_point.py.in $(wildcard msg/* srv/* action/* launch/*.py config/*.yaml)
+
+.PHONY: demo setup test lint skills clean
+.NOTPARALLEL:
+
+demo: .workspace/.built
+	@$(ENTER) scripts/isolated python -m skill_marshal_ros.demo
+
+setup: $(DONE)-test .workspace/.built
+
+test: lint
+	$(ENTER) scripts/isolated pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+lint: setup
+	$(ENTER) ruff check . && ruff format --check . && mypy && lint-imports
+
+skills: setup
+	$(ENTER) python scripts/train_skills.py
+
+clean:
+	rm -rf .venv .workspace
+
+$(DONE)-run: setup.py requirements/ros-wheels.txt
+	@scripts/setup run && touch $@
+
+$(DONE)-test: $(DONE)-run requirements/test.txt
+	@scripts/setup test && touch $@
+
+.workspace/.built: $(DONE)-run $(ROS_FILES)
+	@scripts/setup build && mkdir -p .workspace && touch $@

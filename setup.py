@@ -1,0 +1,38 @@
+"""`pip install .` gives the core and the CLI, with no ROS. colcon builds from CMakeLists.txt instead."""
+
+from setuptools import find_packages, setup
+
+SHIPPED = "skill_marshal_core._shipped"
+
+setup(
+    name="skill-marshal",
+    version="0.1.0",
+    description="Probes a retrained robot skill in paired simulation, and only then swaps it in.",
+    license="Apache-2.0",
+    python_requires=">=3.10",
+    packages=[*find_packages("src", include=["skill_marshal_core*"]), f"{SHIPPED}.config", f"{SHIPPED}.skills"],
+    package_dir={"": "src", f"{SHIPPED}.config": "config", f"{SHIPPED}.skills": "skills"},
+    package_data={"": ["py.typed", "*.sql", "templates/*", "*.yaml", "*/*.yaml", "*/*.safetensors"]},
+    entry_points={"console_scripts": ["skill-marshal = skill_marshal_core.cli.app:main"]},
+    install_requires=[
+        "jinja2>=3.1",
+        "matplotlib>=3.8",
+        "numba>=0.60",
+        "numpy>=1.24",
+        "pillow>=10.1",
+        "pydantic>=2.10",
+        "pyyaml>=6",
+        "rich>=13",
+        "safetensors>=0.4",
+        "scipy>=1.11",
+        "typer>=0.16",
+        # The simulator needs Python 3.11. Its pins go together: see docs/engines.md.
+        "mujoco==4.2.0; python_version >= '3.11'",
+        "robosuite==1.5.2; python_version >= '3.11'",
+    ],
+    extras_require={
+        "cluster": ["ray>=2.40"],
+        "gpu": ["mujoco-warp==4.2.0", "warp-lang==1.20.1", "torch>=2.4"],
+        "train": ["torch>=2.4"],
+    },
+)
