@@ -1,0 +1,130 @@
+"""Seeded simulations of `certified`, with coins in place of rollouts.
+
+`python -m skill_marshal_core.bench.guarantee [OUTCOMES.csv]` prints the figures of `docs/method.md`.
+"""
+
+from __future__ import annotations
+
+import csv
+import itertools
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from skill_marshal_core.governance.certified import attempt_tests
+from skill_marshal_core.governance.settings import Settings
+from skill_marshal_core.stats.sequential import Verdict, compare
+
+SETTINGS = Settings()
+TOLERANCE = SETTINGS.tau / 100
+RATES = (0.2, 0.6, 0.9, 1.0)
+SHARED_LUCK = (0.0, 0.5, 0.9)
+"""The share of pairs whose two outcomes come from one draw. The rest are independent."""
+
+
+def toss(rng: np.random.Generator, rates: Sequence[float], shared: float) -> np.ndarray:
+    """Outcomes (arms, pairs) of arms with these success `rates`."""
+    own = rng.random((len(rates), SETTINGS.max_pairs))
+    luck = np.where(rng.random(SETTINGS.max_pairs) < shared, own[0], own)
+    return (luck < np.array(rates)[:, None]).astype(np.int64)
+
+
+def attempt(
+    rng: np.random.Generator, references: Sequence[float], candidate: float, shared: float, number: int = 1
+) -> tuple[Verdict, int]:
+    """The verdict of one attempt on one composition, and the pairs that it read."""
+    *olds, new = toss(rng, [*references, candidate], shared)
+    paired, floor = attempt_tests(SETTINGS, number, len(olds) + 1)
+    results = [*(paired.read(new - old) for old in olds), floor.read(new)]
+    if rejections := [used for verdict, used in results if verdict == "reject"]:
+        return "reject", min(rejections)
+    passed = all(verdict == "accept" for verdict, _ in results)
+    return "accept" if passed else "inconclusive", max(used for _, used in results)
+
+
+def false_accepts(rate: float, shared: float, runs: int) -> float:
+    """How often `compare`, at the whole of alpha, accepts a candidate at the tolerance's edge."""
+    rng = np.random.default_rng([1, round(100 * rate), round(100 * shared)])
+    tosses = (toss(rng, [rate, rate - TOLERANCE], shared) for _ in range(runs))
+    return sum(compare(old, new, TOLERANCE, SETTINGS.alpha).verdict == "accept" for old, new in tosses) / runs
+
+
+def lucky_retries(rate: float, shared: float, runs: int) -> float:
+    """How often any of twenty attempts at the edge is accepted."""
+    rng = np.random.default_rng([2, round(100 * rate), round(100 * shared)])
+
+    def wins() -> bool:
+        return any(attempt(rng, [rate], rate - TOLERANCE, shared, number)[0] == "accept" for number in range(1, 21))
+
+    return sum(wins() for _ in range(runs)) / runs
+
+
+def ratchets(start: float, shared: float, runs: int) -> float:
+    """How often twenty updates, each 3 points below the incumbent, end more than the tolerance below the start."""
+    rng = np.random.default_rng([3, round(100 * start), round(100 * shared)])
+
+    def final_rate() -> float:
+        rate, number = start, 1
+        for _ in range(20):
+            verdict, _ = attempt(rng, sorted({start, rate}), rate - 0.03, shared, number)
+            rate, number = (rate - 0.03, 1) if verdict == "accept" else (rate, number + 1)
+        return rate
+
+    return sum(final_rate() < start - TOLERANCE for _ in range(runs)) / runs
+
+
+class Score(NamedTuple):
+    """Shares of all verdicts, but `harmful_accepted` of the harmful updates. Inconclusive is never right."""
+
+    updates: int
+    right: float
+    inconclusive: float
+    harmful_accepted: float
+    median_pairs: float
+
+
+def published_updates(path: Path) -> list[tuple[float, float]]:
+    """The success rates before and after each single-phase swap in an outcomes file."""
+    successes: Counter[tuple[str, str, str]] = Counter()
+    episodes: Counter[tuple[str, str, str]] = Counter()
+    with path.open(newline="") as stream:
+        for row in csv.DictReader(stream):
+            if row["experiment"] == "paired":
+                cell = row["phases"], row["primary"], row["alternative"]
+                successes[cell] += int(row["success"])
+                episodes[cell] += 1
+    rates = {cell: successes[cell] / count for cell, count in episodes.items()}
+    return [(rates[phase, old, old], rate) for (phase, old, new), rate in rates.items() if old != new]
+
+
+def score(updates: Sequence[tuple[float, float]], runs: int) -> Score:
+    """Each update as a first attempt, with independent arms, which is the harder case."""
+    rng = np.random.default_rng(4)
+    results = [[attempt(rng, [old], new, 0.0) for _ in range(runs)] for old, new in updates]
+    verdicts = np.array([[verdict for verdict, _ in row] for row in results])
+    harmful = np.array([new < old - TOLERANCE for old, new in updates])
+    return Score(
+        len(updates),
+        float((verdicts == np.where(harmful, "reject", "accept")[:, None]).mean()),
+        float((verdicts == "inconclusive").mean()),
+        float((verdicts[harmful] == "accept").mean()),
+        float(np.median([used for row in results for _, used in row])),
+    )
+
+
+def main(arguments: list[str]) -> None:
+    for rate, shared in itertools.product(RATES, SHARED_LUCK):
+        print(f"rate {rate}, shared luck {shared}: {false_accepts(rate, shared, 1000):.1%} false accepts", flush=True)
+    for shared in SHARED_LUCK:
+        retried, slid = lucky_retries(0.6, shared, 200), ratchets(0.9, shared, 200)
+        print(f"shared luck {shared}: {retried:.1%} win by retrying, {slid:.1%} slide past the tolerance", flush=True)
+    for path in arguments:
+        print(score(published_updates(Path(path)), 200))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,122 @@
+"""Compares a fast engine with stock one control step at a time.
+
+Contact is chaotic, so whole trajectories part even when both engines are right. Here stock leads,
+and before each step the fast engine is put in stock's state and given the same action.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from skill_marshal_core.arrays import place, to_host
+from skill_marshal_core.bench.joints import shared_joints
+from skill_marshal_core.sim.engine import Progress
+from skill_marshal_core.sim.native.world import NativeWorld
+from skill_marshal_core.sim.rollout import Frame, rollout
+from skill_marshal_core.sim.scene.store import load_scene
+from skill_marshal_core.sim.stock.world import StockWorld
+from skill_marshal_core.sim.warp import gpu
+from skill_marshal_core.tasks.driver import Driver
+from skill_marshal_core.tasks.spec import Task
+
+_RATES = ("_vel", "_qvel", "_acc", "proprio-state")
+"""Features that hold derivatives. A substep of 2 ms makes their errors 500 or 250,000 times a position's."""
+
+
+@dataclass(frozen=True)
+class StepErrors:
+    """Absolute differences from stock, with one row for each control step.
+
+    Attributes:
+        joints: (steps,) The largest in `qpos`, free joints included.
+        features: (steps, width)
+        flags: (steps,) Whether the success flags differ.
+        start: The largest in any feature straight after a reset.
+    """
+
+    task: Task
+    joints: np.ndarray
+    features: np.ndarray
+    reward: np.ndarray
+    force: np.ndarray
+    flags: np.ndarray
+    start: float
+
+    @property
+    def poses(self) -> np.ndarray:
+        """(steps,) The largest in any feature that is not a velocity or an acceleration."""
+        names = [name for name in self.task.features if not name.endswith(_RATES)]
+        return self.features[:, self.task.layout.columns(names)].max(axis=1, initial=0.0)
+
+
+def step_errors(
+    driver: Driver, seeds: Iterable[int], engine: str = "native", progress: Progress | None = None
+) -> StepErrors:
+    """The errors of `engine`, `native` or `warp`, along the stock episodes of `seeds`."""
+    with _fast_world(driver.task, engine) as fast:
+        shadowed = _Shadowed(driver.task, fast)
+        for seed in seeds:
+            rollout(shadowed, driver, np.array([seed]))
+            if progress:
+                progress(1)
+    joints, features, reward, force, flags = (np.array([row[k] for row in shadowed.rows]) for k in range(5))
+    features = features.reshape(-1, driver.task.layout.width)
+    return StepErrors(driver.task, joints, features, reward, force, flags, shadowed.start)
+
+
+@contextlib.contextmanager
+def _fast_world(task: Task, engine: str) -> Iterator[Any]:
+    if engine == "native":
+        yield NativeWorld(task)
+        return
+    from skill_marshal_core.sim.warp.buffers import Buffers
+    from skill_marshal_core.sim.warp.device import on_device
+    from skill_marshal_core.sim.warp.world import WarpWorld
+
+    with on_device("cpu" if gpu.why_no_gpu() else gpu.DEVICE):
+        world = WarpWorld(task, Buffers.first_guess(task), 1)
+        yield world
+        world.check()
+
+
+class _Shadowed:
+    """A stock world that a fast one follows."""
+
+    poll = 1
+
+    def __init__(self, task: Task, fast: Any) -> None:
+        self._stock, self._fast = StockWorld(task), fast
+        self._qpos, self._qvel = shared_joints(load_scene(task).model, self._stock.env.sim.model._model)
+        self.rows: list[tuple[Any, ...]] = []
+        self.start = 0.0
+
+    def reset(self, seeds: np.ndarray) -> Frame:
+        frame, self._like = self._stock.reset(seeds), self._fast.reset(seeds).features
+        self.start = max(self.start, float(abs(frame.features - to_host(self._like)).max()))
+        return frame
+
+    def step(self, actions: np.ndarray, active: np.ndarray) -> Frame:
+        data = self._stock.env.sim.data._data
+        for name, where in (("qpos", self._qpos), ("qvel", self._qvel), ("qacc_warmstart", self._qvel)):
+            self._state(name)[:] = place(getattr(data, name)[where], self._like)
+        frame = self._stock.step(actions, active)
+        other = Frame(*map(to_host, self._fast.step(place(actions, self._like), place(active, self._like))))
+        self.rows.append(
+            (
+                abs(data.qpos[self._qpos] - to_host(self._state("qpos"))).max(),
+                abs(frame.features - other.features)[0],
+                abs(frame.reward - other.reward)[0],
+                abs(frame.force - other.force)[0],
+                (frame.success != other.success)[0],
+            )
+        )
+        return frame
+
+    def _state(self, name: str) -> Any:
+        fast = self._fast
+        return getattr(fast.datas[0], name) if isinstance(fast, NativeWorld) else fast.rows[name][0]

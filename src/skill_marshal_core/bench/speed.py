@@ -1,0 +1,117 @@
+"""Control steps a second: stock, bare `mj_step`, native and warp, on one driver."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from skill_marshal_core.bench.bare import replay
+from skill_marshal_core.bench.workload import WarmUp
+from skill_marshal_core.sim.engine import Engine, Progress
+from skill_marshal_core.sim.engines import Engines
+from skill_marshal_core.sim.warp.gpu import why_no_gpu
+from skill_marshal_core.tasks.driver import Driver
+
+FIRST_SEED = 10_000
+
+Report = Callable[[str, int, int], None]
+"""Told a stage's name, and how many of how many episodes it has done."""
+
+
+class Rate(NamedTuple):
+    """The work of one run, and the seconds that it took."""
+
+    episodes: int
+    steps: int
+    seconds: float
+
+    @property
+    def per_second(self) -> float:
+        return self.steps / self.seconds
+
+
+@dataclass(frozen=True)
+class Speeds:
+    """The CPU's rates are for one core, in CPU time. The GPU's is by the wall clock.
+
+    Attributes:
+        rates: By `stock`, `bare`, `native` and `warp`.
+        missing: Why each of those has no rate.
+        strayed: The most that bare `mj_step` left native's trajectories in one control step, in `qpos`.
+    """
+
+    rates: dict[str, Rate]
+    missing: dict[str, str]
+    strayed: float | None
+
+    def native_over(self, other: str) -> float | None:
+        if {"native", other} <= self.rates.keys():
+            return self.rates["native"].per_second / self.rates[other].per_second
+        return None
+
+
+def first_seeds(count: int) -> np.ndarray:
+    return FIRST_SEED + np.arange(count)
+
+
+def counting(report: Report, stage: str, total: int) -> Progress:
+    """Turns an engine's increments into running totals for `report`."""
+    done = 0
+
+    def progress(more: int) -> None:
+        nonlocal done
+        done += more
+        report(stage, done, total)
+
+    progress(0)
+    return progress
+
+
+def timed(
+    engine: Engine, driver: Driver, seeds: np.ndarray, clock: Callable[[], float], progress: Progress | None = None
+) -> Rate:
+    """A whole probe on a warm engine: resets, policy, physics and scoring."""
+    engine.run(WarmUp(driver), seeds[: 1 if engine.name == "stock" else 64])
+    started = clock()
+    episodes = engine.run(driver, seeds, progress)
+    return Rate(len(seeds), int(episodes.steps.sum()), clock() - started)
+
+
+def measure_speeds(driver: Driver, episodes: int, stock_episodes: int, gpu_episodes: int, report: Report) -> Speeds:
+    """Bare `mj_step` replays the very episodes that native runs; stock runs the first few of them."""
+    task, rates, missing, strayed = driver.task, {}, {}, None
+
+    def stage(name: str, total: int) -> Progress:
+        return counting(report, f"{task.name}: {name}", total)
+
+    with Engines(workers=1) as engines:
+        stock = engines.choose("stock", task, stock_episodes).engine
+        seeds = first_seeds(stock_episodes)
+        rates["stock"] = timed(stock, driver, seeds, time.process_time, stage("stock", stock_episodes))
+
+        native, reason = engines.choose("native", task, episodes)
+        if native.name == "native":
+            progress, replayed = stage("bare", episodes), []
+            for episode in replay(driver, first_seeds(episodes)):
+                replayed.append(episode)
+                progress(1)
+            rates["bare"] = Rate(episodes, sum(each.steps for each in replayed), sum(each.seconds for each in replayed))
+            strayed = max(each.strayed for each in replayed)
+            rates["native"] = timed(native, driver, first_seeds(episodes), time.process_time, stage("native", episodes))
+        else:
+            missing["bare"] = missing["native"] = reason
+
+    if obstacle := missing.get("native") or why_no_gpu():
+        return Speeds(rates, {**missing, "warp": obstacle}, strayed)
+    with Engines() as engines:
+        warp, reason = engines.choose("warp", task, gpu_episodes)
+        if warp.name != "warp":
+            return Speeds(rates, {"warp": reason}, strayed)
+        # A batch shrinks as its episodes end, and each size records its CUDA graph on first use.
+        warp.run(driver, first_seeds(gpu_episodes) + gpu_episodes, stage("warp, warming", gpu_episodes))
+        rates["warp"] = timed(warp, driver, first_seeds(gpu_episodes), time.perf_counter, stage("warp", gpu_episodes))
+    return Speeds(rates, missing, strayed)

@@ -1,0 +1,145 @@
+"""`skill-marshal bench`."""
+
+from __future__ import annotations
+
+import importlib.util
+import platform
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from rich.console import Group
+from rich.table import Column, Table
+
+from skill_marshal_core.bench.workload import workload
+from skill_marshal_core.cli import common
+from skill_marshal_core.composition.machine import Program
+from skill_marshal_core.errors import Code, MarshalError, unknown
+from skill_marshal_core.schema import shipped_names
+from skill_marshal_core.sim.engine import usable_cores
+from skill_marshal_core.sim.versions import software
+from skill_marshal_core.sim.warp.gpu import gpu_name
+from skill_marshal_core.tasks.driver import Driver
+
+if TYPE_CHECKING:
+    from skill_marshal_core.bench.speed import Rate, Report
+
+_COLUMNS = ("stock", "bare", "native", "warp")
+
+
+def bench(
+    names: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[NAME]...", help="Shipped tasks, or compositions; by default all six."),
+    ] = None,
+    atomic: common.AtomicOption = None,
+    episodes: Annotated[int, typer.Option(min=1, max=10**6, help="For native and bare mj_step.")] = 64,
+    stock_episodes: Annotated[int, typer.Option(min=1, max=10**6, help="For stock.")] = 4,
+    gpu_episodes: Annotated[int, typer.Option(min=1, max=10**7, help="For warp.")] = 8192,
+    speed: Annotated[bool, typer.Option(help="Compare the engines' speeds.")] = True,
+    scaling: Annotated[bool, typer.Option("--scaling", help="Compare two workers with one.")] = False,
+    tenfold: Annotated[bool, typer.Option("--tenfold", help="Time and memory at ten times the episodes.")] = False,
+    library: common.LibraryOption = None,
+    as_json: common.JsonOption = False,
+) -> None:
+    """Measure control steps a second on stock, bare mj_step, native and warp."""
+    if importlib.util.find_spec("mujoco") is None:
+        raise MarshalError(Code.UNAVAILABLE, 'no simulator is installed; run pip install ".[sim]" in a clone')
+    from skill_marshal_core.sim.scene.store import unsupported
+
+    if not (speed or scaling or tenfold):
+        raise MarshalError(Code.BAD_PARAMETER, "--no-speed leaves nothing to measure; add --scaling or --tenfold")
+    if scaling and usable_cores() < 2:
+        raise MarshalError(Code.BAD_PARAMETER, "--scaling needs two cores, and this process may use one")
+    drivers = {name: _driver(name, atomic, library) for name in names or shipped_names("tasks")}
+    for name, driver in drivers.items():
+        if (scaling or tenfold) and (obstacle := unsupported(driver.task)):
+            raise MarshalError(Code.BAD_PARAMETER, f"--scaling and --tenfold cannot run {name}: {obstacle}")
+
+    results: dict[str, dict[str, Any]] = {}
+    with common.progress_bars() as report:
+        for name, driver in drivers.items():
+            results[name] = {"driver": "skills" if isinstance(driver, Program) else "expert and network"}
+            if speed:
+                results[name] |= _speeds(driver, episodes, stock_episodes, gpu_episodes, report)
+            if scaling:
+                results[name]["scaling"] = _scaling(driver, episodes, report)
+            if tenfold:
+                results[name]["tenfold"] = _tenfold(driver, episodes, report)
+    machine = {"platform": platform.platform(), "cores": usable_cores(), "gpu": gpu_name()}
+    shown = Group(*([_table(results)] if speed else []), *_notes(results))
+    common.emit(as_json, {"machine": machine, "software": software("native"), "results": results}, shown)
+
+
+def _driver(name: str, atomic: Path | None, library: Path | None) -> Driver:
+    tasks = shipped_names("tasks")
+    if name in tasks and atomic is None:
+        return workload(name)
+    try:
+        return common.find_program(name, atomic, library)
+    except MarshalError as error:
+        if error.code != Code.UNKNOWN_COMPOSITION:
+            raise
+        raise MarshalError(error.code, f"{unknown('task', name, tasks)}, or a composition") from None
+
+
+def _rate(rate: Rate) -> dict[str, float]:
+    return {**rate._asdict(), "steps_per_second": rate.per_second}
+
+
+def _speeds(driver: Driver, episodes: int, stock_episodes: int, gpu_episodes: int, report: Report) -> dict[str, Any]:
+    from skill_marshal_core.bench.speed import measure_speeds
+
+    speeds = measure_speeds(driver, episodes, stock_episodes, gpu_episodes, report)
+    return {
+        **{name: _rate(speeds.rates[name]) if name in speeds.rates else None for name in _COLUMNS},
+        "not_measured": speeds.missing,
+        "native_over_stock": speeds.native_over("stock"),
+        "native_over_bare": speeds.native_over("bare"),
+        "bare_strayed": speeds.strayed,
+    }
+
+
+def _scaling(driver: Driver, episodes: int, report: Report) -> dict[str, float]:
+    from skill_marshal_core.bench.scaling import two_workers
+
+    scaling = two_workers(driver, episodes, report)
+    return {**scaling._asdict(), "native_over_control": scaling.native / scaling.control}
+
+
+def _tenfold(driver: Driver, episodes: int, report: Report) -> list[dict[str, float]]:
+    from skill_marshal_core.bench.scaling import tenfold
+
+    return [{**_rate(rate), "peak_memory": memory} for rate, memory in tenfold(driver, episodes, report)]
+
+
+def _table(results: dict[str, dict[str, Any]]) -> Table:
+    headings = (*_COLUMNS, "native/stock", "native/bare")
+    columns = (Column(heading, justify="right") for heading in headings)
+    table = Table("", *columns, title="Control steps a second; on the CPU, for one core", box=None)
+    for name, result in results.items():
+        rates = (f"{result[column]['steps_per_second']:,.0f}" if result[column] else "-" for column in _COLUMNS)
+        ratios = (
+            (f"{result['native_over_stock']:.1f}", f"{result['native_over_bare']:.0%}")
+            if result["native"]
+            else ("-", "-")
+        )
+        table.add_row(name, *rates, *ratios)
+    return table
+
+
+def _notes(results: dict[str, dict[str, Any]]) -> list[str]:
+    notes = []
+    for name, result in results.items():
+        notes += [f"{column} was not measured: {why}" for column, why in result.get("not_measured", {}).items()]
+        if scaling := result.get("scaling"):
+            notes.append(
+                f"{name}: two workers are {scaling['native']:.2f} times as fast as one, and plain arithmetic "
+                f"{scaling['control']:.2f} ({scaling['native_over_control']:.0%})"
+            )
+        for run in result.get("tenfold", ()):
+            notes.append(
+                f"{name}: {run['episodes']:,} episodes, {run['steps']:,} steps, {run['seconds']:.1f} CPU seconds, "
+                f"{run['peak_memory'] / 1e6:,.0f} MB at the peak"
+            )
+    return list(dict.fromkeys(notes))
