@@ -53,9 +53,9 @@ def replay(driver: Driver, seeds: np.ndarray) -> Iterator[Replayed]:
             path, commands = np.array(states), np.reshape(trace, (-1, *recorder.world.trace.shape[1:]))
             # An empty path has Numba compile the loop before the clock starts.
             kernel.replay(*arguments, path[:0], commands[:0])
-            started = time.process_time()
+            started = time.thread_time()
             strayed = kernel.replay(*arguments, path, commands)
-            yield Replayed(len(commands), time.process_time() - started, strayed)
+            yield Replayed(len(commands), time.thread_time() - started, strayed)
 
 
 class _Recorder:

@@ -38,7 +38,7 @@ def attempt(
 ) -> tuple[Verdict, int]:
     """The verdict of one attempt on one composition, and the pairs that it read."""
     *olds, new = toss(rng, [*references, candidate], shared)
-    paired, floor = attempt_tests(SETTINGS, number, len(olds) + 1)
+    paired, floor = attempt_tests(SETTINGS, number, len(olds))
     results = [*(paired.read(new - old) for old in olds), floor.read(new)]
     if rejections := [used for verdict, used in results if verdict == "reject"]:
         return "reject", min(rejections)

@@ -11,8 +11,11 @@ import numpy as np
 
 from skill_marshal_core.bench.bare import replay
 from skill_marshal_core.bench.workload import WarmUp
-from skill_marshal_core.sim.engine import Engine, Progress
+from skill_marshal_core.sim.engine import Engine, Progress, share_out
 from skill_marshal_core.sim.engines import Engines
+from skill_marshal_core.sim.native.engine import DEFAULT_BATCH
+from skill_marshal_core.sim.native.world import NativeWorld
+from skill_marshal_core.sim.rollout import Moment, rollout
 from skill_marshal_core.sim.warp.gpu import why_no_gpu
 from skill_marshal_core.tasks.driver import Driver
 
@@ -75,10 +78,37 @@ def timed(
     engine: Engine, driver: Driver, seeds: np.ndarray, clock: Callable[[], float], progress: Progress | None = None
 ) -> Rate:
     """A whole probe on a warm engine: resets, policy, physics and scoring."""
-    engine.run(WarmUp(driver), seeds[: 1 if engine.name == "stock" else 64])
+    engine.run(WarmUp(driver), seeds[: 1 if engine.name == "stock" else DEFAULT_BATCH])
     started = clock()
     episodes = engine.run(driver, seeds, progress)
     return Rate(len(seeds), int(episodes.steps.sum()), clock() - started)
+
+
+def _native_and_bare(driver: Driver, seeds: np.ndarray, progress: Progress) -> tuple[Rate, Rate, float]:
+    """One native worker's whole probe, and its replay under bare `mj_step`, with how far that strayed.
+
+    A shared core's speed can halve from one second to the next, so the two take turns: whenever the
+    probe gets ahead, its clock stops while an episode is replayed.
+    """
+    world, batches = NativeWorld(driver.task), share_out(seeds, 1, DEFAULT_BATCH)
+    episodes, replayed = replay(driver, seeds), []
+    ahead, paused = 0, 0.0
+
+    def take_turn(moment: Moment) -> None:
+        nonlocal ahead, paused
+        stopped, ahead = time.thread_time(), ahead + int(moment.active.sum())
+        while ahead > 0:
+            replayed.append(next(episodes))
+            ahead -= replayed[-1].steps
+            progress(1)
+        paused += time.thread_time() - stopped
+
+    rollout(world, WarmUp(driver), batches[0])
+    started = time.thread_time()
+    steps = sum(int(rollout(world, driver, batch, watch=take_turn).steps.sum()) for batch in batches)
+    native = Rate(len(seeds), steps, time.thread_time() - started - paused)
+    bare = Rate(len(replayed), sum(each.steps for each in replayed), sum(each.seconds for each in replayed))
+    return native, bare, max(each.strayed for each in replayed)
 
 
 def measure_speeds(driver: Driver, episodes: int, stock_episodes: int, gpu_episodes: int, report: Report) -> Speeds:
@@ -91,17 +121,12 @@ def measure_speeds(driver: Driver, episodes: int, stock_episodes: int, gpu_episo
     with Engines(workers=1) as engines:
         stock = engines.choose("stock", task, stock_episodes).engine
         seeds = first_seeds(stock_episodes)
-        rates["stock"] = timed(stock, driver, seeds, time.process_time, stage("stock", stock_episodes))
+        rates["stock"] = timed(stock, driver, seeds, time.thread_time, stage("stock", stock_episodes))
 
         native, reason = engines.choose("native", task, episodes)
         if native.name == "native":
-            progress, replayed = stage("bare", episodes), []
-            for episode in replay(driver, first_seeds(episodes)):
-                replayed.append(episode)
-                progress(1)
-            rates["bare"] = Rate(episodes, sum(each.steps for each in replayed), sum(each.seconds for each in replayed))
-            strayed = max(each.strayed for each in replayed)
-            rates["native"] = timed(native, driver, first_seeds(episodes), time.process_time, stage("native", episodes))
+            progress = stage("native and bare", episodes)
+            rates["native"], rates["bare"], strayed = _native_and_bare(driver, first_seeds(episodes), progress)
         else:
             missing["bare"] = missing["native"] = reason
 
