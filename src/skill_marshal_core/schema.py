@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import re
 from collections.abc import Hashable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -11,12 +12,19 @@ from typing import Annotated, Any, TypeVar
 import pydantic
 import yaml
 
-from skill_marshal_core.errors import Code, MarshalError, unknown
+from skill_marshal_core.errors import BadArgumentError, Code, MarshalError, unknown
 from skill_marshal_core.files import read_file, shipped
 
 MAX_YAML_BYTES = 1 << 20
 
-Name = Annotated[str, pydantic.Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.\-/]*$", max_length=200)]
+
+def check_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_./-]{0,199}", name):
+        raise BadArgumentError(f"'{name}' is no name; use up to 200 of A-Z a-z 0-9 _ . - /, as in peg_in_hole/reach")
+    return name
+
+
+Name = Annotated[str, pydantic.AfterValidator(check_name)]
 Model = TypeVar("Model", bound=pydantic.BaseModel)
 
 

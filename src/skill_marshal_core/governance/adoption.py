@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import pydantic
-
 from skill_marshal_core.composition.spec import load_composition
 from skill_marshal_core.ecm.format import load_ecm, parse_ecm
 from skill_marshal_core.errors import Code, MarshalError
@@ -11,7 +9,7 @@ from skill_marshal_core.files import shipped
 from skill_marshal_core.governance.commands import Adopt, FirstVersion
 from skill_marshal_core.library.objects import ObjectStore
 from skill_marshal_core.library.records import ActiveEcm, Release
-from skill_marshal_core.schema import Name
+from skill_marshal_core.schema import check_name
 from skill_marshal_core.tasks.spec import load_task
 
 DEPLOYED = ("peg_in_hole",)
@@ -30,7 +28,7 @@ def adopted_release(objects: ObjectStore, release: Release, command: Adopt) -> R
     """The release that follows an adoption. Its files are stored once all of it has been checked."""
     ecms, tasks, files = {}, dict(release.tasks), []
     for version in command.skills:
-        _check_name(version.skill)
+        check_name(version.skill)
         if version.skill in release.ecms:
             raise _exists("skill", version.skill)
         ecm = parse_ecm(version.content, f"'{version.label}'")
@@ -53,15 +51,6 @@ def adopted_release(objects: ObjectStore, release: Release, command: Adopt) -> R
     for content in files:
         objects.put(content)
     return adopted
-
-
-def _check_name(skill: str) -> None:
-    try:
-        pydantic.TypeAdapter(Name).validate_python(skill)
-    except pydantic.ValidationError:
-        raise MarshalError(
-            Code.BAD_PARAMETER, f"'{skill}' is no skill name; use letters, digits and _ . - /, as in peg_in_hole/reach"
-        ) from None
 
 
 def _exists(kind: str, name: str) -> MarshalError:

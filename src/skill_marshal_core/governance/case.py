@@ -47,11 +47,15 @@ def program_key(program: Program) -> str:
     return digest_of([program.composition.id, {skill: ecm.id for skill, ecm in program.ecms.items()}])
 
 
+def new_stream() -> str:
+    return secrets.token_hex(16)
+
+
 def next_attempt(ledger: Ledger, proposal: Proposal, generation: int) -> Proposal:
     """`proposal` as the next attempt on its subjects, with seeds that nobody can have seen."""
     spent = ledger.facts("attempts")
     attempt = 1 + max(spent.get(subject, 0) for subject in proposal.subjects)
-    changes = {"state": "probing", "generation": generation, "attempt": attempt, "stream": secrets.token_hex(16)}
+    changes = {"state": "probing", "generation": generation, "attempt": attempt, "stream": new_stream()}
     return proposal.model_copy(update=changes)
 
 

@@ -27,6 +27,17 @@ def attempt_alpha(alpha: float, attempt: int) -> float:
     return alpha / (attempt * (attempt + 1))
 
 
+def attempt_tests(settings: Settings, attempt: int, count: int) -> tuple[MeanTest, MeanTest]:
+    """The paired test and the test of the minimum success rate, for an attempt with `count` comparisons.
+
+    Accepting takes every test, so each may spend all of the attempt's alpha. Any one rejects, so
+    the comparisons share it for that.
+    """
+    alpha = attempt_alpha(settings.alpha, attempt)
+    alphas = alpha, alpha / count
+    return paired_test(settings.tau / 100, *alphas), MeanTest(0, settings.min_success / 100, *alphas)
+
+
 def stream_seeds(stream: str, start: int, stop: int) -> np.ndarray:
     """Independent seeds from 2^52 to 2^53, which any JSON reader holds exactly."""
     digests = (hashlib.sha256(f"{stream}:{number}".encode()).hexdigest() for number in range(start, stop))
@@ -87,9 +98,7 @@ def judge_certified(case: Case, prober: Prober) -> Judgement:
 
     matchups = [matchup for matchup in case.matchups if matchup.probe == "composition"]
     floors = case.against_incumbent("composition")
-    # Accepting takes every test, so each may spend all of alpha. Any one rejects, so they share it.
-    share = alpha / (len(matchups) + len(floors))
-    paired, floor = paired_test(settings.tau / 100, alpha, share), MeanTest(0, settings.min_success / 100, alpha, share)
+    paired, floor = attempt_tests(settings, proposal.attempt, len(matchups))
     hurdles = [_Hurdle(m, paired, False) for m in matchups] + [_Hurdle(m, floor, True) for m in floors]
     runs = _Runs(case, prober, matchups)
     prober.begin("certified test", settings.max_pairs * len({program_key(p) for h in hurdles for p in h.programs}))
