@@ -11,14 +11,14 @@ from typing import Annotated
 import typer
 
 import skill_marshal_core
-from skill_marshal_core.cli import check, common, manage, probe, records
+from skill_marshal_core.cli import bench, check, common, manage, probe, records, verify
 from skill_marshal_core.errors import Code, MarshalError, as_marshal_error
 
 _LOG = logging.getLogger("skill_marshal")
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
-    *(manage.adopt, probe.probe, check.check),
+    *(manage.adopt, probe.probe, check.check, bench.bench, verify.verify),
     *(records.status, records.history, records.explain, records.replay),
     *(manage.approve, manage.decline, manage.rollback, manage.pause, manage.resume, manage.anchor, manage.pardon),
 ):

@@ -14,8 +14,8 @@ from skill_marshal_core.report.output import save
 from skill_marshal_core.report.plots import difference_plot, phase_plot
 
 
-def write_page(decision: Decision, path: Path, later: Sequence[Decision] = ()) -> None:
-    """`later` are the decisions that followed on the same proposal."""
+def write_page(decision: Decision, path: Path, later: Sequence[Decision] | None = None) -> None:
+    """`later` are the decisions that followed on the same proposal, or None if it is in no library."""
     templates = jinja2.FileSystemLoader(Path(__file__).with_name("templates"))
     environment = jinja2.Environment(loader=templates, autoescape=True, undefined=jinja2.StrictUndefined)
     environment.filters["when"] = lambda time: f"{datetime.fromtimestamp(time, timezone.utc):%Y-%m-%d %H:%M:%S} UTC"

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import logging
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,8 @@ from skill_marshal_core.tasks.spec import Task
 RETRIES = 3
 """How often a batch is run again after its worker, or its machine, is lost."""
 _BATCH = {"stock": 2, "native": 64, "warp": 8192}
+
+_LOG = logging.getLogger("skill_marshal.sim")
 
 
 def open_engines(workers: int = 0, cluster: str = "") -> Engines:
@@ -42,6 +46,8 @@ class ClusterEngines(Engines):
         self._connected = False
 
     def choose(self, name: str, task: Task, episodes: int) -> Choice:
+        from skill_marshal_core.sim.scene.store import unsupported
+
         ray = _ray()
         if not ray.is_initialized():
             try:
@@ -49,8 +55,22 @@ class ClusterEngines(Engines):
             except (ConnectionError, ValueError) as error:
                 raise MarshalError(Code.UNAVAILABLE, f"no Ray cluster answers at '{self._address}': {error}") from error
             self._connected = True
-        local = super().choose("native" if name in ("auto", "warp") else name, task, episodes)
-        return Choice(ClusterEngine(local.engine.name), local.reason)
+        if name not in ("auto", "warp") or unsupported(task):
+            engine, reason = super().choose(name, task, episodes)
+            return Choice(ClusterEngine(engine.name), reason)
+        gpus, cpus = (int(ray.cluster_resources().get(kind, 0)) for kind in ("GPU", "CPU"))
+        if name == "warp" and not gpus:
+            raise MarshalError(Code.UNAVAILABLE, "the cluster has no GPU; valid choices: auto, stock, native")
+        chosen, reason = "native", "the cluster has no GPU"
+        if name == "warp":
+            chosen, reason = "warp", "it was asked for"
+        elif gpus:
+            # A GPU's own worker knows whether it is usable, compiled, and beats one core at that core's share.
+            ask = _remote(_choose_beside_gpu, on_gpu=True)
+            answers = _get([ask.remote(task, episodes // max(cpus, 1)) for _ in range(gpus)])
+            chosen, reason = min(answers, key=lambda answer: answer[0] == "warp")
+        _LOG.info("running %s on the cluster's %s: %s", task.name, chosen, reason)
+        return Choice(ClusterEngine(chosen), reason)
 
     def close(self) -> None:
         super().close()
@@ -68,17 +88,15 @@ class ClusterEngine(Engine):
     def _run(self, driver: Driver, seeds: np.ndarray, progress: Progress, stop_early: bool) -> Episodes:
         ray, on_gpu = _ray(), self.name == "warp"
         slots = max(int(ray.cluster_resources().get("GPU" if on_gpu else "CPU", 0)), 1)
-        work = ray.remote(num_cpus=1, num_gpus=int(on_gpu), max_retries=RETRIES, max_calls=0)(_run_batch)
+        work = _remote(_run_batch, on_gpu)
         shared = (self.name, software(self.name), ray.put(driver), stop_early)
         results = [work.remote(*shared, batch) for batch in share_out(seeds, slots, _BATCH[self.name])]
         waiting = results
         try:
             while waiting:
                 ready, waiting = ray.wait(waiting, timeout=1.0)
-                progress(sum(len(_unwrap(part)) for part in ray.get(ready)))
-            return Episodes.join(ray.get(results))
-        except ray.exceptions.RayError as error:
-            raise MarshalError(Code.PROBE_FAILED, f"the cluster could not run a batch: {error}") from error
+                progress(sum(map(len, _get(ready))))
+            return Episodes.join(_get(results))
         finally:
             for result in waiting:
                 ray.cancel(result)
@@ -87,15 +105,31 @@ class ClusterEngine(Engine):
         """The cluster keeps its own workers."""
 
 
-def _unwrap(result: Episodes | MarshalError) -> Episodes:
-    if isinstance(result, MarshalError):
-        raise result
-    return result
+def _remote(function: Callable[..., object], on_gpu: bool) -> Any:
+    """`max_calls=0` keeps a worker, and so its warm engines, from one task to the next."""
+    return _ray().remote(num_cpus=1, num_gpus=int(on_gpu), max_retries=RETRIES, max_calls=0)(function)
+
+
+def _get(references: list[Any]) -> list[Any]:
+    ray = _ray()
+    try:
+        results: list[Any] = ray.get(references)
+    except ray.exceptions.RayError as error:
+        raise MarshalError(Code.PROBE_FAILED, f"the cluster could not run a batch: {error}") from error
+    for result in results:
+        if isinstance(result, MarshalError):
+            raise result
+    return results
 
 
 @functools.cache
 def _worker_engines() -> Engines:
     return Engines(workers=1)
+
+
+def _choose_beside_gpu(task: Task, episodes: int) -> tuple[str, str]:
+    engine, reason = _worker_engines().choose("auto", task, episodes)
+    return engine.name, reason
 
 
 def _run_batch(
