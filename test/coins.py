@@ -1,0 +1,75 @@
+"""A desk for the rules of governance, where episodes are coins whose bias the candidate's header states."""
+
+import numpy as np
+
+from skill_marshal_core.governance.adoption import shipped_release
+from skill_marshal_core.governance.authority import Authority
+from skill_marshal_core.governance.intake import Candidate, Offer
+from skill_marshal_core.governance.judge import judge
+from skill_marshal_core.governance.probes import Prober
+from skill_marshal_core.governance.settings import Settings
+from skill_marshal_core.library.library import Library
+from skill_marshal_core.sim.engine import Engine
+from skill_marshal_core.sim.engines import Choice
+from skill_marshal_core.sim.episodes import Episodes
+from support import REACH, linear_ecm
+
+
+def coin(rate, skill=REACH, salt=0):
+    ecm = linear_ecm(np.zeros((12, 1)), np.full(12, salt), ["d"], provenance={"rate": rate})
+    return Candidate(skill, content=ecm.content, label=f"{rate:.0%}")
+
+
+class CoinEngine(Engine):
+    """A program succeeds as often as its weakest coin, and one seed is the same luck for all."""
+
+    name = "native"
+
+    def __init__(self):
+        self.asked = []
+
+    def choose(self, name, task, episodes):
+        return Choice(self, "a test")
+
+    def _run(self, driver, seeds, progress, stop_early):
+        self.asked.append(seeds)
+        rate = min(ecm.contract.provenance.get("rate", 1) for ecm in driver.ecms.values())
+        zeros = np.zeros(len(seeds), int)
+        progress(len(seeds))
+        return Episodes(
+            seeds, seeds * 617 % 1000 < round(1000 * rate), zeros, zeros + 1, zeros, zeros, zeros, zeros > 0
+        )
+
+    def close(self):
+        pass
+
+
+class Desk:
+    """An `Authority` over a real library, whose `reach` starts as a coin."""
+
+    def __init__(self, folder, rate=0.6, **settings):
+        self.library, self.published, self.engine = Library(folder, writable=True), [], CoinEngine()
+        self.ledger = self.library.ledger
+        self.authority = Authority(self.library, Settings(**settings), self.published.append)
+        self.execute = self.authority.execute
+        first = shipped_release("tester")
+        reach = first.skills[0].model_copy(update={"content": coin(rate).content})
+        self.execute(first.model_copy(update={"skills": (reach, *first.skills[1:])}))
+
+    def open(self, *candidates, **fields):
+        return self.authority.open_case(self.authority.propose(Offer(candidates, **fields)).id)
+
+    def judge(self, case, cache=None, report=None):
+        return judge(case, Prober(self.engine, "auto", cache, report))
+
+    def decide(self, *candidates, **fields):
+        case = self.open(*candidates, **fields)
+        return self.authority.conclude(case, self.judge(case))
+
+    @property
+    def generation(self):
+        return self.ledger.live().generation
+
+    @property
+    def label(self):
+        return self.ledger.live().ecms[REACH].label

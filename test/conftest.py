@@ -1,0 +1,13 @@
+import os
+from pathlib import Path
+
+import pytest
+
+# Scenes take seconds to build, so every test process and every node shares one cache.
+os.environ.setdefault("SKILL_MARSHAL_CACHE", str(Path(__file__).parents[1] / ".workspace" / "cache"))
+
+
+@pytest.fixture(autouse=True)
+def _keep_out_of_the_users_library(tmp_path, monkeypatch):
+    monkeypatch.setenv("SKILL_MARSHAL_LIBRARY", str(tmp_path / "library"))
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
