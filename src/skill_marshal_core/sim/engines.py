@@ -8,9 +8,16 @@ from typing import Literal, NamedTuple, get_args
 
 from skill_marshal_core.errors import Code, MarshalError, unknown
 from skill_marshal_core.sim.engine import Engine, usable_cores
+from skill_marshal_core.sim.warp import gpu
+from skill_marshal_core.sim.warp.compilation import Compiler
 from skill_marshal_core.tasks.spec import Task
 
 EngineName = Literal["auto", "stock", "native", "warp"]
+
+WARP_EPISODES_PER_CORE = 32
+"""Under this many episodes for each core, `native` finishes first. See `docs/gpu.md`."""
+WARP_AGREES = frozenset({"TwoArmPegInHole", "Lift", "PickPlaceCan", "Stack", "NutAssemblySquare", "PickPlace"})
+"""The environments on which `warp` was measured within 3 points of `native`. `auto` sends it no other."""
 
 _LOG = logging.getLogger("skill_marshal.sim")
 
@@ -29,6 +36,7 @@ class Engines:
         """`workers` is the number of cores to use, or 0 for all."""
         self.workers = workers or usable_cores()
         self._open: dict[str, Engine] = {}
+        self._compilers = {device: Compiler(device, self.workers) for device in (gpu.DEVICE, "cpu")}
 
     def choose(self, name: str, task: Task, episodes: int) -> Choice:
         """The engine for a comparison whose runs have up to `episodes` each. Use it for both arms."""
@@ -42,23 +50,50 @@ class Engines:
             chosen, reason = "stock", "it was asked for"
         elif (obstacle := unsupported(task)) is not None:
             chosen, reason = "stock", obstacle
+        elif name != "auto":
+            chosen, reason = name, "it was asked for"
+        elif (obstacle := self._why_not_warp(task, episodes)) is not None:
+            chosen, reason = "native", obstacle
         else:
-            chosen, reason = "native", "it was asked for" if name == "native" else "it is the fastest on a CPU"
+            chosen, reason = "warp", f"the {gpu.gpu_name()} is the fastest for {episodes:,} episodes"
+        if chosen not in self._open:
+            self._open[chosen] = self._start(chosen)
         level = logging.INFO if name in ("auto", chosen) else logging.WARNING
         _LOG.log(level, "running %s on %s: %s", task.name, chosen, reason)
-        return Choice(self._engine(chosen), reason)
+        return Choice(self._open[chosen], reason)
 
-    def _engine(self, name: str) -> Engine:
-        if name not in self._open:
-            if name == "stock":
-                from skill_marshal_core.sim.stock.engine import StockEngine
+    def _why_not_warp(self, task: Task, episodes: int) -> str | None:
+        """The cheap questions come first. The last one starts the compile, which then runs in the background."""
+        if gpu.gpu_name() is None:
+            return gpu.why_no_gpu()
+        if task.environment not in WARP_AGREES:
+            return f"warp is not within 3 points of native on {task.environment}"
+        if episodes < (enough := WARP_EPISODES_PER_CORE * self.workers):
+            return f"the GPU pays only from {enough:,} episodes"
+        if obstacle := gpu.why_no_gpu():
+            return obstacle
+        try:
+            compilation = self._compilers[gpu.DEVICE].pending(task)
+        except MarshalError as error:
+            return error.message
+        return None if compilation is None else compilation.failure or "the GPU's kernels are still being compiled"
 
-                self._open[name] = StockEngine(self.workers)
-            else:
-                from skill_marshal_core.sim.native.engine import NativeEngine
+    def _start(self, name: str) -> Engine:
+        if name == "stock":
+            from skill_marshal_core.sim.stock.engine import StockEngine
 
-                self._open[name] = NativeEngine(self.workers)
-        return self._open[name]
+            return StockEngine(self.workers)
+        if name == "native":
+            from skill_marshal_core.sim.native.engine import NativeEngine
+
+            return NativeEngine(self.workers)
+        if missing := gpu.missing_packages():
+            raise MarshalError(Code.UNAVAILABLE, f"the warp engine needs {', '.join(missing)}; {gpu.INSTALL_HINT}")
+        if obstacle := gpu.why_no_gpu():
+            _LOG.warning("warp runs on the CPU, where it is far slower than native: %s", obstacle)
+        from skill_marshal_core.sim.warp.engine import WarpEngine
+
+        return WarpEngine(self._compilers["cpu" if obstacle else gpu.DEVICE])
 
     def close(self) -> None:
         while self._open:

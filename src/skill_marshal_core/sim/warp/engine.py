@@ -1,0 +1,85 @@
+"""Episodes in MuJoCo Warp, as many at once as the device holds."""
+
+from __future__ import annotations
+
+import dataclasses
+import logging
+import math
+
+import numpy as np
+
+from skill_marshal_core.sim.engine import Engine, Progress, physical, simulator_fault
+from skill_marshal_core.sim.episodes import Episodes
+from skill_marshal_core.sim.rollout import rollout
+from skill_marshal_core.sim.warp.buffers import BufferFull, Buffers
+from skill_marshal_core.sim.warp.compilation import Compiler
+from skill_marshal_core.sim.warp.device import on_device
+from skill_marshal_core.sim.warp.simulator import MOST_WORLDS
+from skill_marshal_core.sim.warp.world import WarpWorld
+from skill_marshal_core.tasks.driver import Driver
+from skill_marshal_core.tasks.spec import Task
+
+_LOG = logging.getLogger("skill_marshal.sim")
+_KEPT_WORLDS = 2
+_LARGEST_BUFFER = 8192
+"""No sound state of these scenes needs more of anything."""
+
+
+class WarpEngine(Engine):
+    """On a GPU the order of sums varies, so a few seeds end differently from one run to the next."""
+
+    name = "warp"
+
+    def __init__(self, compiler: Compiler, batch: int = MOST_WORLDS, buffers: Buffers | None = None) -> None:
+        """It runs on the compiler's device. `batch` caps the worlds, and `buffers` replaces the first guess."""
+        self._compiler, self._batch, self._first_buffers = compiler, batch, buffers
+        self._buffers: dict[str, Buffers] = {}
+        self._worlds: dict[str, WarpWorld] = {}
+
+    def _run(self, driver: Driver, seeds: np.ndarray, progress: Progress, stop_early: bool) -> Episodes:
+        task = driver.task
+        if compilation := self._compiler.pending(task):
+            compilation.wait(lambda: progress(0))
+        parts = []
+        with on_device(self._compiler.device):
+            while len(seeds):
+                try:
+                    parts.append(self._run_some(driver, seeds, progress, stop_early))
+                except BufferFull as full:
+                    self._grow(task, full)
+                    continue
+                seeds = seeds[len(parts[-1]) :]
+                progress(len(parts[-1]))
+        return Episodes.join(parts)
+
+    def _run_some(self, driver: Driver, seeds: np.ndarray, progress: Progress, stop_early: bool) -> Episodes:
+        """The first of the even batches that `seeds` need."""
+        world = self._world(driver.task)
+        count = math.ceil(len(seeds) / math.ceil(len(seeds) / world.capacity))
+        episodes = rollout(world, driver, seeds[:count], stop_early, lambda _: progress(0))
+        world.check()
+        floats = {name: getattr(episodes, name).astype(float) for name in ("reward", "peak_force", "peak_speed")}
+        return dataclasses.replace(episodes, **floats)
+
+    def _world(self, task: Task) -> WarpWorld:
+        """The worlds used last stay warm."""
+        key = physical(task).id
+        if key not in self._worlds:
+            while len(self._worlds) >= _KEPT_WORLDS:
+                del self._worlds[next(iter(self._worlds))]
+            buffers = self._buffers.setdefault(task.environment, self._first_buffers or Buffers.first_guess(task))
+            self._worlds[key] = WarpWorld(task, buffers, self._batch)
+        self._worlds[key] = self._worlds.pop(key)
+        return self._worlds[key]
+
+    def _grow(self, task: Task, full: BufferFull) -> None:
+        before = self._buffers[task.environment]
+        after = before.grown(full.flags)
+        if after == before or max(after) > _LARGEST_BUFFER:
+            raise simulator_fault(full.seed, f"MuJoCo Warp flagged {full}, and more room does not help") from None
+        _LOG.info("a batch of %s overflowed (%s), so it runs again with %s", task.name, full, after)
+        self._buffers[task.environment] = after
+        del self._worlds[physical(task).id]
+
+    def close(self) -> None:
+        self._worlds.clear()

@@ -1,0 +1,185 @@
+"""The warp engine on Warp's CPU device, with `native` as the oracle."""
+
+import logging
+
+import numpy as np
+import pytest
+import torch
+
+from skill_marshal_core.composition.machine import Program
+from skill_marshal_core.composition.spec import load_composition
+from skill_marshal_core.ecm.format import load_ecm
+from skill_marshal_core.errors import Code, MarshalError
+from skill_marshal_core.files import shipped
+from skill_marshal_core.sim.native.engine import NativeEngine
+from skill_marshal_core.sim.native.world import NativeWorld
+from skill_marshal_core.sim.rollout import rollout
+from skill_marshal_core.sim.warp import engine as engine_module
+from skill_marshal_core.sim.warp.buffers import Buffers
+from skill_marshal_core.sim.warp.compilation import Compiler, kernel_folder
+from skill_marshal_core.sim.warp.device import on_device
+from skill_marshal_core.sim.warp.engine import WarpEngine
+from skill_marshal_core.sim.warp.world import WarpWorld
+from skill_marshal_core.tasks.experts.expert import Expert
+from skill_marshal_core.tasks.spec import load_task
+
+PICK = load_task("pick")
+BRIEF = Expert(PICK.changed(horizon=2))
+SEEDS = np.array([5, 70, 7])
+"""Three variants of the model."""
+
+
+@pytest.fixture(scope="module", autouse=True)
+def compiler():
+    compiler = Compiler("cpu", workers=2)
+    if compilation := compiler.pending(PICK):
+        compilation.wait(lambda: None)
+    with on_device("cpu"):
+        yield compiler
+
+
+@pytest.fixture(scope="module")
+def world():
+    return WarpWorld(PICK, Buffers.first_guess(PICK))
+
+
+def step(world, *active):
+    return world.step(torch.full((len(active), 7), 0.3), torch.tensor(active))
+
+
+def test_the_compile_leaves_no_kernel_for_the_first_run(compiler):
+    before = set(kernel_folder().rglob("*.o"))
+    WarpEngine(compiler).run(BRIEF, SEEDS)
+    assert before
+    assert set(kernel_folder().rglob("*.o")) == before
+
+
+@pytest.mark.parametrize("name", ["pick", "peg_in_hole"])
+def test_one_control_step_matches_native(name):
+    """From native's own states along noisy expert episodes, a few in free air and the rest in contact."""
+    task, seeds = load_task(name), np.arange(100, 116)
+    native, samples, before = NativeWorld(task), {False: [], True: []}, {}
+
+    def note(moment):
+        for row in np.flatnonzero(moment.active) if before else ():
+            state = {key: values[row] for key, values in before.items()}
+            result = [column[row].copy() for column in moment.frame]
+            samples[bool(moment.frame.force[row] > 1)].append((seeds[row], state, moment.turn.actions[row], result))
+        for key in ("qpos", "qvel", "qacc_warmstart"):
+            before[key] = np.array([getattr(data, key) for data in native.datas])
+        before["grips"] = native.grips.copy()
+
+    rollout(native, Expert(task, noisy=True), seeds, watch=note)
+    chosen = [group[i] for group in samples.values() for i in np.linspace(0, len(group) - 1, 24, dtype=int)]
+    owners, states, actions, results = zip(*chosen, strict=True)
+    features, reward, success, force = (np.array(column) for column in zip(*results, strict=True))
+
+    warp = WarpWorld(task, Buffers.first_guess(task))
+    warp.reset(np.array(owners))
+    for key in before:
+        warp.rows[key][:] = torch.tensor(np.array([state[key] for state in states]))
+    frame = warp.step(torch.tensor(np.array(actions)), torch.ones(len(chosen), dtype=torch.bool))
+    warp.check()
+
+    poses = task.layout.columns(key for key in task.features if key.endswith(("_pos", "_qpos", "_quat")))
+    error = abs(frame.features.numpy() - features)[:, poses].max(axis=1)
+    # float32 explains free air. In contact, rounding can also make a contact begin a substep apart.
+    assert error[:24].max() < 2e-5
+    assert np.median(error[24:]) < 1e-4
+    assert error[24:].max() < 2e-3
+    assert np.median(abs(frame.force.numpy()[24:] / force[24:] - 1)) < 0.02
+    np.testing.assert_allclose(frame.reward, reward, atol=2e-3)
+    np.testing.assert_array_equal(frame.success, success)
+
+
+def test_a_reset_matches_native(world):
+    expected = NativeWorld(PICK).reset(SEEDS)
+    np.testing.assert_allclose(world.reset(SEEDS).features, expected.features, rtol=1e-3, atol=1e-3)
+
+
+def test_a_composition_of_networks_matches_native_under_noise(compiler):
+    composition = load_composition("peg_in_hole")
+    task = composition.task.changed(noise={"observation_sigma": 0.002, "action_drop": 0.1})
+    ecms = {skill: load_ecm(shipped("skills", f"{skill}.safetensors")) for skill in composition.skills}
+    program = Program(composition.model_copy(update={"task": task}), ecms)
+    with NativeEngine(1) as native:
+        pool = native.run(program, range(32))
+    # Contact magnifies rounding, so whole episodes are compared only where there is none.
+    gentle = pool[(pool.peak_force == 0) & (pool.phase == 3)]
+    expected = gentle[np.argsort(gentle.steps)[:3]]
+    with pytest.MonkeyPatch.context() as patch:
+        # Its few kernels beyond those of `pick` compile here, which saves starting a process.
+        patch.setattr(compiler, "pending", lambda _: None)
+        actual = WarpEngine(compiler).run(program, expected.seeds)
+    assert len(actual) == 3
+    for column in ("seeds", "success", "steps", "phase", "broken"):
+        np.testing.assert_array_equal(getattr(actual, column), getattr(expected, column))
+    np.testing.assert_allclose(actual.reward, expected.reward, rtol=1e-3)
+    np.testing.assert_allclose(actual.peak_speed, expected.peak_speed, rtol=1e-2)
+
+
+def test_finished_worlds_are_dropped_and_the_rest_keep_their_model_and_state(world):
+    world.reset(SEEDS)
+    for _ in range(3):
+        together = step(world, True, True, True)
+    world.reset(SEEDS)
+    sizes = []
+    for active in [(True, True, True), (False, True, True), (False, False, True)]:
+        alone = step(world, *active)
+        sizes.append(world.stepped)
+    assert sizes == [3, 2, 1]
+    assert torch.equal(alone.features[2], together.features[2])
+
+
+def test_batches_keep_the_order_of_the_seeds_and_report_progress(compiler):
+    reports = []
+    split = WarpEngine(compiler, batch=2).run(BRIEF, SEEDS, reports.append)
+    assert split.to_json() == WarpEngine(compiler).run(BRIEF, SEEDS).to_json()
+    assert reports == [0, 0, 2, 0, 0, 1]
+
+
+def test_a_run_can_be_cancelled_inside_a_batch_and_the_engine_used_again(compiler):
+    def cancel(_):
+        raise InterruptedError
+
+    engine = WarpEngine(compiler)
+    with pytest.raises(InterruptedError):
+        engine.run(BRIEF, SEEDS, cancel)
+    assert engine.run(BRIEF, SEEDS).steps.tolist() == [2, 2, 2]
+
+
+@pytest.mark.parametrize("tight", [Buffers(contacts=2, constraints=320), Buffers(contacts=48, constraints=16)])
+def test_an_overflow_is_grown_and_rerun(compiler, caplog, tight):
+    with caplog.at_level(logging.INFO, "skill_marshal.sim"):
+        actual = WarpEngine(compiler, buffers=tight).run(BRIEF, SEEDS)
+    assert "overflowed" in caplog.text
+    np.testing.assert_allclose(actual.reward, WarpEngine(compiler).run(BRIEF, SEEDS).reward, rtol=1e-5)
+
+
+def test_an_overflow_in_the_last_step_that_room_cannot_cure_is_an_error(compiler, monkeypatch):
+    monkeypatch.setattr(engine_module, "_LARGEST_BUFFER", 320)
+    monkeypatch.setattr(Buffers, "grown", lambda self, _: self._replace(matches=640))
+    with pytest.raises(MarshalError, match="more room does not help") as caught:
+        WarpEngine(compiler, buffers=Buffers(2, 320)).run(Expert(PICK.changed(horizon=1)), SEEDS)
+    assert caught.value.code == Code.PROBE_FAILED
+
+
+def test_a_blow_up_is_a_fault_that_names_its_seed(world):
+    world.reset(SEEDS)
+    world.rows["qvel"][1, 0] = 1e15
+    step(world, True, True, True)
+    with pytest.raises(MarshalError, match=r"seed 70 cannot be scored.*BADQACC"):
+        step(world, True, True, True)
+
+
+def test_a_finished_row_that_fills_a_spare_world_does_no_harm(world, monkeypatch):
+    """A GPU steps a round number of worlds."""
+    monkeypatch.setattr(world._simulator, "round_up", lambda _: 4)
+    world.reset(SEEDS)
+    expected = step(world, True, True, True)
+    world.reset(SEEDS)
+    world.rows["qpos"][1] = world.rows["qvel"][1] = torch.nan
+    actual = step(world, True, False, True)
+    world.check()
+    assert torch.equal(actual.features[::2], expected.features[::2])
+    assert actual.features.isfinite().all()
