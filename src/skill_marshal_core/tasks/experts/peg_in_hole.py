@@ -33,4 +33,4 @@ def _in_base(world: Array, side: float) -> Array:
     return namespace(world).stack([side * y, -side * x, z, side * ry, -side * rx, rz], axis=1)
 
 
-SCRIPT = Script(act, sloppy=0.03)
+SCRIPT = Script(act, sloppy=0.04)
