@@ -12,8 +12,8 @@ from skill_marshal_core.stats.intervals import paired_interval
 
 CONFIDENCE = 0.99
 CLOSE_SHARE = 0.75
-"""The share of steps that must be within tolerance. While the fingers hold a mesh, about one step in ten
-magnifies the last bit of a joint angle beyond it, in any MuJoCo simulation."""
+"""The share of steps that must be within tolerance. With a can or a nut in the fingers, up to one step in five
+magnifies the last bit of a joint angle beyond it."""
 
 
 class Tolerance(NamedTuple):
