@@ -34,8 +34,7 @@ def start_nodes(context: LaunchContext) -> list[Node]:
         raise FileNotFoundError(f"params_file {files[0]} does not exist")
 
     def node(executable: str, **texts: str) -> Node:
-        # Without a type, launch reads a folder named 123E5 as a number.
-        own = {name: ParameterValue([text], value_type=str) for name, text in texts.items() if text}
+        own = {name: ParameterValue(text, value_type=str) for name, text in texts.items() if text}
         return Node(
             package="skill_marshal",
             executable=executable,
@@ -46,7 +45,8 @@ def start_nodes(context: LaunchContext) -> list[Node]:
             output="screen",
         )
 
-    nodes, library = [], given["library"]
+    # An absolute path also keeps a folder named 123E5 from being read as a number.
+    nodes, library = [], given["library"] and str(Path(given["library"]).expanduser().absolute())
     if role != "robot":
         nodes.append(node("governor", library=library, robot=robot, engine=given["engine"], selector=given["selector"]))
         nodes.append(node("version_server", library=library))
