@@ -45,7 +45,7 @@ def state(here):
 def test_within_300_episodes_it_catches_a_drop_of_30_points_and_spares_an_unchanged_robot(old, new, least, most):
     rng = np.random.default_rng(0)
     runs = [
-        assess("c", outcomes(rng.random(300) < old), outcomes(rng.random(300) < new), Settings()) for _ in range(400)
+        assess("c", outcomes(rng.random(300) < old), outcomes(rng.random(300) < new), Settings()) for _ in range(2000)
     ]
     assert least <= np.mean([finding.state == "harmful" for finding in runs]) <= most
 
