@@ -90,14 +90,15 @@ def _next_item(items: tuple[Item, ...], seen: dict[str, Array]) -> tuple[Array, 
     """The first item not yet left in the second bin: its pose, its numbers and target, and whether there is one."""
     hand = seen["robot0_eef_pos"]
     xp = namespace(hand)
-    chosen, pending = 0.0, xp.zeros_like(hand[:, 0] > 0)
+    chosen: Array = None
+    pending = xp.zeros_like(hand[:, 0] > 0)
     for item in reversed(items):
         position = seen[f"{item.name}_pos"]
         in_hand = (norm(position - hand) < item.grip + 0.03) & (opening(seen) < item.width + 0.012)
         waiting = (position[:, 1] < 0.02) | in_hand
         numbers = xp.broadcast_to(constant(item[1:], hand), (len(hand), 8))
         row = xp.concatenate([position, seen[f"{item.name}_quat"], numbers], axis=1)
-        chosen, pending = row if item is items[-1] else xp.where(waiting[:, None], row, chosen), pending | waiting
+        chosen, pending = row if chosen is None else xp.where(waiting[:, None], row, chosen), pending | waiting
     return chosen[:, :3], chosen[:, 3:7], chosen[:, 7:], pending
 
 
