@@ -113,6 +113,16 @@ def decided(adopted, tmp_path):
         return authority.conclude(case, judge(case, Prober(engines, "native", None)))
 
 
+def test_history_and_status_show_a_person_what_happened(decided, capsys):
+    for command in (["rollback", "--actor", "lead", "--reason", "a drill"], ["history"], ["status"]):
+        with pytest.raises(SystemExit, match="0"):
+            main(command)
+    shown = capsys.readouterr().out
+    assert f"generation 2  {decided.id}  verdict  accept  {REACH}=<script>" in shown
+    assert "rollback  by lead\n    back from generation 2 to the content of 1: a drill" in shown
+    assert f"generation 3\n  {REACH}: first" in shown and "quarantine: '<script>" in shown
+
+
 def test_explain_writes_one_page_that_loads_nothing(cli, decided, tmp_path):
     code, result = cli("explain", decided.proposal_id)
     page, comparison = (tmp_path / result["path"]).read_text(), decided.evidence["comparisons"][0]

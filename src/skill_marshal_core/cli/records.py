@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.table import Table
 
 from skill_marshal_core.cli.common import JsonOption, LibraryOption, emit
 from skill_marshal_core.governance.settings import Settings
 from skill_marshal_core.governance.status import read_status
 from skill_marshal_core.library.library import Library, library_folder
+from skill_marshal_core.library.records import Decision, EpisodeRecord
 
 VerdictArgument = Annotated[str, typer.Argument(metavar="ID", help="A decision's or a proposal's id, or 'latest'.")]
 
@@ -43,18 +43,19 @@ def history(
     as_json: JsonOption = False,
 ) -> None:
     """List the decisions, oldest first."""
-    columns = ["id", "generation", "kind", "verdict", "actor", "reason"]
-    if episodes:
-        columns = ["generation", "composition", "outcome", "steps", "cause"]
     with Library(library_folder(library)) as opened:
         records = opened.ledger.episodes(limit) if episodes else opened.ledger.decisions(limit)
-    table = Table(box=None)
-    for name in ("time", *columns):
-        table.add_column(name, no_wrap=name not in ("time", "reason", "cause"))
-    for record in records:
-        when = f"{datetime.fromtimestamp(record.time):%Y-%m-%d %H:%M:%S}"
-        table.add_row(when, *(str(getattr(record, name)) for name in columns))
-    emit(as_json, {"episodes" if episodes else "decisions": [each.model_dump(mode="json") for each in records]}, table)
+    data = {"episodes" if episodes else "decisions": [each.model_dump(mode="json") for each in records]}
+    emit(as_json, data, "\n".join(map(_line, records)) or "none yet")
+
+
+def _line(record: Decision | EpisodeRecord) -> str:
+    start = f"{datetime.fromtimestamp(record.time):%Y-%m-%d %H:%M:%S}  generation {record.generation}"
+    if isinstance(record, EpisodeRecord):
+        return f"{start}  {record.composition}  {record.outcome} after {record.steps} steps  {record.cause}".rstrip()
+    labels = [f"{skill}={ecm.label}" for skill, ecm in record.ecms.items() if record.proposal_id]
+    parts = [start, record.id, record.kind, record.verdict, *labels, record.actor and f"by {record.actor}"]
+    return f"{'  '.join(filter(None, parts))}\n    {record.reason}"
 
 
 def explain(
