@@ -69,9 +69,7 @@ def assess(name: str, old: list[Outcome], new: list[Outcome], settings: Settings
         return Finding("clear", tally)
     if len(known_old) < settings.monitor_baseline:
         need = f"and needs {settings.monitor_baseline}"
-        return Finding(
-            "blind", f"it has {len(known_old)} known outcomes of {name} from before the update, {need}"
-        )
+        return Finding("blind", f"it has {len(known_old)} known outcomes of {name} from before the update, {need}")
     if len(new) >= _ENOUGH_TO_TELL and 2 * len(known_new) < len(new):
         return Finding("blind", f"only {len(known_new)} of {len(new)} episodes of {name} ended with a known outcome")
     if pairs == len(known_old):
