@@ -74,7 +74,7 @@ def test_a_failed_compile_is_the_reason_for_native(chooser, card):
 
 def test_a_task_that_disagrees_needs_warp_by_name(chooser, card, monkeypatch):
     monkeypatch.setattr(engines, "WARP_AGREES", frozenset())
-    assert picked(chooser) == ("native", "warp is not within 3 points of native on Lift")
+    assert picked(chooser) == ("native", "warp has not been shown to be within 3 points of native on Lift")
     assert picked(chooser, "warp")[0] == "warp"
 
 

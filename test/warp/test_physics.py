@@ -17,8 +17,10 @@ from skill_marshal_core.sim.rollout import rollout
 from skill_marshal_core.sim.warp import engine as engine_module
 from skill_marshal_core.sim.warp.buffers import Buffers
 from skill_marshal_core.sim.warp.compilation import Compiler, kernel_folder
+from skill_marshal_core.sim.warp.controller import Controller
 from skill_marshal_core.sim.warp.device import on_device
 from skill_marshal_core.sim.warp.engine import WarpEngine
+from skill_marshal_core.sim.warp.trial import run_trial
 from skill_marshal_core.sim.warp.world import WarpWorld
 from skill_marshal_core.tasks.experts.expert import Expert
 from skill_marshal_core.tasks.spec import load_task
@@ -56,15 +58,21 @@ def test_the_compile_leaves_no_kernel_for_the_first_run(compiler):
 
 @pytest.mark.parametrize("name", ["pick", "peg_in_hole"])
 def test_one_control_step_matches_native(name):
-    """From native's own states along noisy expert episodes, a few in free air and the rest in contact."""
+    """From native's own states along noisy expert episodes, half before any contact and half in contact."""
     task, seeds = load_task(name), np.arange(100, 116)
-    native, samples, before = NativeWorld(task), {False: [], True: []}, {}
+    native, samples, before = NativeWorld(task), {"free": [], "contact": []}, {}
+    touched = np.zeros(len(seeds), bool)
 
     def note(moment):
+        touched[moment.frame.force > 0] = True
         for row in np.flatnonzero(moment.active) if before else ():
             state = {key: values[row] for key, values in before.items()}
             result = [column[row].copy() for column in moment.frame]
-            samples[bool(moment.frame.force[row] > 1)].append((seeds[row], state, moment.turn.actions[row], result))
+            sample = (seeds[row], state, moment.turn.actions[row], result)
+            if moment.frame.force[row] > 1:
+                samples["contact"].append(sample)
+            elif not touched[row]:
+                samples["free"].append(sample)
         for key in ("qpos", "qvel", "qacc_warmstart"):
             before[key] = np.array([getattr(data, key) for data in native.datas])
         before["grips"] = native.grips.copy()
@@ -90,6 +98,12 @@ def test_one_control_step_matches_native(name):
     assert np.median(abs(frame.force.numpy()[24:] / force[24:] - 1)) < 0.02
     np.testing.assert_allclose(frame.reward, reward, atol=2e-3)
     np.testing.assert_array_equal(frame.success, success)
+
+
+def test_a_device_that_moves_the_arm_wrongly_fails_its_trial(monkeypatch):
+    monkeypatch.setattr(Controller, "set_torques", lambda *_: None)
+    with pytest.raises(MarshalError, match="from native on pick"):
+        run_trial(PICK, 2)
 
 
 def test_a_reset_matches_native(world):

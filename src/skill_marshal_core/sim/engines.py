@@ -15,9 +15,9 @@ from skill_marshal_core.tasks.spec import Task
 EngineName = Literal["auto", "stock", "native", "warp"]
 
 WARP_EPISODES_PER_CORE = 32
-"""Under this many episodes for each core, `native` finishes first. See `docs/gpu.md`."""
-WARP_AGREES = frozenset({"TwoArmPegInHole", "Lift", "PickPlaceCan", "Stack", "NutAssemblySquare", "PickPlace"})
-"""The environments on which `warp` was measured within 3 points of `native`. `auto` sends it no other."""
+"""Under this many episodes for each core, `native` is expected to finish first. See `docs/gpu.md`."""
+WARP_AGREES = frozenset({"TwoArmPegInHole", "Lift"})
+"""The environments on which MuJoCo Warp was found within 3 points of `native`. `auto` sends it no other."""
 
 _LOG = logging.getLogger("skill_marshal.sim")
 
@@ -67,7 +67,7 @@ class Engines:
         if gpu.gpu_name() is None:
             return gpu.why_no_gpu()
         if task.environment not in WARP_AGREES:
-            return f"warp is not within 3 points of native on {task.environment}"
+            return f"warp has not been shown to be within 3 points of native on {task.environment}"
         if episodes < (enough := WARP_EPISODES_PER_CORE * self.workers):
             return f"the GPU pays only from {enough:,} episodes"
         if obstacle := gpu.why_no_gpu():

@@ -29,7 +29,7 @@ def kernel_folder() -> Path:
 
 
 def receipt(task: Task, device: str) -> Path:
-    """The file that exists once every kernel of `task` is in the cache."""
+    """The file that exists once every kernel of `task` is in the cache, and has passed a trial."""
     hardware = device if device == "cpu" else gpu_name()
     made_by = [hardware, installed_version("warp-lang"), installed_version("mujoco-warp")]
     return kernel_folder() / f"{task.environment}-{digest_of([*made_by, source_digest('sim/warp', 'sim/scene')])[:16]}"
@@ -67,7 +67,7 @@ class Compilation:
         """One sentence if the process has ended without compiling everything."""
         if self._follower.is_alive() or self._receipt.exists():
             return None
-        return f"the warp kernels failed to compile (exit code {self._process.returncode}); see {self._log}"
+        return f"the warp kernels failed their compile or trial (exit code {self._process.returncode}); see {self._log}"
 
     def wait(self, tick: Callable[[], None]) -> None:
         """Returns when the kernels are ready. `tick` is called meanwhile, and may raise to stop waiting."""

@@ -26,6 +26,8 @@ _BYTES_PER_WORKER = 3 << 30
 _REPORT_SECONDS = 5
 _DEFAULT_BLOCK = 256
 _REHEARSED_WORLDS = 1024
+_TRIAL_EPISODES = 256
+"""Enough that dropping half of them needs a second graph."""
 
 
 def _report(text: str) -> None:
@@ -59,6 +61,7 @@ def _rehearse(tasks: Sequence[Task], on_gpu: bool) -> list[tuple[Any, int]]:
 
 def compile_tasks(tasks: Sequence[Task], device_name: str, workers: int) -> None:
     from skill_marshal_core.sim.warp.device import on_device
+    from skill_marshal_core.sim.warp.trial import run_trial
 
     start = reported = time.monotonic()
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
@@ -74,8 +77,10 @@ def compile_tasks(tasks: Sequence[Task], device_name: str, workers: int) -> None
             if count == len(loads) or time.monotonic() > reported + _REPORT_SECONDS:
                 reported = time.monotonic()
                 _report(f"{count} of {len(loads)} ready after {reported - start:.0f} s")
-    for task in tasks:
-        receipt(task, device_name).touch()
+        for task in tasks:
+            run_trial(task, _TRIAL_EPISODES if device.is_cuda else 2)
+            receipt(task, device_name).touch()
+            _report(f"{task.name} passed its trial against native")
 
 
 def main() -> None:

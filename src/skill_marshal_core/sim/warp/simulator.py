@@ -22,7 +22,7 @@ from skill_marshal_core.sim.warp.storage import Storage
 from skill_marshal_core.tasks.spec import Task
 
 MOST_WORLDS = 16_384
-"""More worlds at once are no faster."""
+"""Enough to fill a large card. Capping it keeps memory flat however many episodes a probe has."""
 _MOST_WORLDS_ON_CPU = 64
 _FEWEST_WORLDS = 128
 """Fewer worlds take a GPU just as long."""
