@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import platform
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -17,6 +16,7 @@ from skill_marshal_core.composition.machine import Program
 from skill_marshal_core.errors import Code, MarshalError, unknown
 from skill_marshal_core.schema import shipped_names
 from skill_marshal_core.sim.engine import usable_cores
+from skill_marshal_core.sim.engines import require_simulator
 from skill_marshal_core.sim.versions import software
 from skill_marshal_core.sim.warp.gpu import gpu_name
 from skill_marshal_core.tasks.driver import Driver
@@ -43,8 +43,7 @@ def bench(
     as_json: common.JsonOption = False,
 ) -> None:
     """Measure control steps a second on stock, bare mj_step, native and warp."""
-    if importlib.util.find_spec("mujoco") is None:
-        raise MarshalError(Code.UNAVAILABLE, 'no simulator is installed; run pip install ".[sim]" in a clone')
+    require_simulator()
     from skill_marshal_core.sim.scene.store import unsupported
 
     if not (speed or scaling or tenfold):

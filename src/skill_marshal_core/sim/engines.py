@@ -22,6 +22,11 @@ WARP_AGREES = frozenset({"TwoArmPegInHole", "Lift"})
 _LOG = logging.getLogger("skill_marshal.sim")
 
 
+def require_simulator() -> None:
+    if importlib.util.find_spec("mujoco") is None:
+        raise MarshalError(Code.UNAVAILABLE, "no simulator is installed; run 'pip install .' on Python 3.11 or 3.12")
+
+
 class Choice(NamedTuple):
     """An engine, and one sentence on why it is the one."""
 
@@ -42,8 +47,7 @@ class Engines:
         """The engine for a comparison whose runs have up to `episodes` each. Use it for both arms."""
         if name not in get_args(EngineName):
             raise MarshalError(Code.BAD_PARAMETER, unknown("engine", name, get_args(EngineName)))
-        if importlib.util.find_spec("mujoco") is None:
-            raise MarshalError(Code.UNAVAILABLE, 'no simulator is installed; run pip install ".[sim]" in a clone')
+        require_simulator()
         from skill_marshal_core.sim.scene.store import unsupported
 
         if name == "stock":

@@ -8,11 +8,11 @@ import math
 import mujoco
 import mujoco_warp as mw
 import numpy as np
+import warp as wp
 from mujoco_warp._src.collision_convex import convex_narrowphase
 from mujoco_warp._src.collision_core import CollisionContext
 from mujoco_warp._src.collision_driver import _collision_table_pairs
 
-import warp as wp
 from skill_marshal_core.sim.warp.clearance import CELLS, find_clearances
 from skill_marshal_core.sim.warp.device import Branch
 

@@ -37,6 +37,7 @@ def _report(text: str) -> None:
 def _rehearse(tasks: Sequence[Task], on_gpu: bool) -> list[tuple[Any, int]]:
     """Each Warp module that the tasks launch, with its block size."""
     import warp as wp
+
     from skill_marshal_core.sim.warp.buffers import Buffers
     from skill_marshal_core.sim.warp.simulator import Simulator
 

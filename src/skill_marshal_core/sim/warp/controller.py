@@ -10,8 +10,8 @@ arm, so W's triangular factor comes from Gram-Schmidt on B.
 
 import mujoco_warp as mw
 import numpy as np
-
 import warp as wp
+
 from skill_marshal_core.sim.scene.control import GRIPPER_SPEED, JOINTS, POSTURE_KD, POSTURE_KP, Control
 
 wp.set_module_options({"enable_backward": False})

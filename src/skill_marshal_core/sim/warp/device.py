@@ -6,8 +6,8 @@ import contextlib
 from collections.abc import Iterator
 
 import torch
-
 import warp as wp
+
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.sim.warp.compilation import kernel_folder
 

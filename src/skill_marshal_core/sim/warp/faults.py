@@ -5,7 +5,6 @@
 
 import mujoco
 import mujoco_warp as mw
-
 import warp as wp
 
 wp.set_module_options({"enable_backward": False})

@@ -5,8 +5,8 @@ from __future__ import annotations
 import mujoco_warp as mw
 import numpy as np
 import torch
-
 import warp as wp
+
 from skill_marshal_core.sim.scene.scene import Scene
 
 _BOUNDS = ("geom_aabb", "geom_rbound")

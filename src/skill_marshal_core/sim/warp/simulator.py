@@ -6,8 +6,8 @@ import functools
 from collections.abc import Callable
 
 import mujoco_warp as mw
-
 import warp as wp
+
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.sim.scene.control import control_tables
 from skill_marshal_core.sim.scene.scene import Scene

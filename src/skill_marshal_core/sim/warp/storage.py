@@ -7,9 +7,9 @@ from typing import Any
 
 import mujoco
 import mujoco_warp as mw
+import warp as wp
 from mujoco_warp._src.collision_driver import prepare_collision_context
 
-import warp as wp
 from skill_marshal_core.sim.warp.buffers import Buffers
 
 _SPARE_WORLDS = 64

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import numpy as np
 import torch
-
 import warp as wp
+
 from skill_marshal_core.arrays import place, to_host
 from skill_marshal_core.sim.engine import simulator_fault
 from skill_marshal_core.sim.rollout import Frame
