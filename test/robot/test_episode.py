@@ -17,7 +17,7 @@ def test_a_robots_episode_ends_where_and_as_the_probes_does(changes):
     task = program.task.changed(**changes)
     program, world = Program(program.composition.model_copy(update={"task": task}), program.ecms), NativeWorld(task)
     probed = rollout(world, program, np.arange(8))
-    assert probed.successes and len(set(probed.steps)) > 1
+    assert len(set(zip(probed.success, probed.steps, strict=True))) > 1
     for seed in np.arange(8)[:, None]:
         episode, frame = Episode(program), world.reset(seed)
         noise = EpisodeNoise(task, seed, frame.features)

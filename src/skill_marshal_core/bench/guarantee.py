@@ -118,12 +118,12 @@ def score(updates: Sequence[tuple[float, float]], runs: int) -> Score:
 
 def main(arguments: list[str]) -> None:
     for rate, shared in itertools.product(RATES, SHARED_LUCK):
-        print(f"rate {rate}, shared luck {shared}: {false_accepts(rate, shared, 1000):.1%} false accepts", flush=True)
+        print(f"rate {rate}, shared luck {shared}: {false_accepts(rate, shared, 500):.1%} false accepts", flush=True)
     for shared in SHARED_LUCK:
-        retried, slid = lucky_retries(0.6, shared, 200), ratchets(0.9, shared, 200)
+        retried, slid = lucky_retries(0.6, shared, 100), ratchets(0.9, shared, 100)
         print(f"shared luck {shared}: {retried:.1%} win by retrying, {slid:.1%} slide past the tolerance", flush=True)
     for path in arguments:
-        print(score(published_updates(Path(path)), 200))
+        print(score(published_updates(Path(path)), 100))
 
 
 if __name__ == "__main__":
