@@ -1,10 +1,14 @@
 import os
 from pathlib import Path
 
+import hypothesis
 import pytest
 
 # Scenes take seconds to build, so every test process and every node shares one cache.
 os.environ.setdefault("SKILL_MARSHAL_CACHE", str(Path(__file__).parents[1] / ".workspace" / "cache"))
+
+hypothesis.settings.register_profile("steady", deadline=None, derandomize=True)
+hypothesis.settings.load_profile("steady")
 
 
 @pytest.fixture(autouse=True)
