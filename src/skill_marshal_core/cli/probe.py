@@ -8,8 +8,8 @@ from typing import Annotated
 import numpy as np
 import typer
 
+from skill_marshal_core.bench.workload import WarmUp
 from skill_marshal_core.cli import common
-from skill_marshal_core.composition.machine import Program
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.governance.evidence import broken_reason, phases_reached
 from skill_marshal_core.governance.probes import Prober
@@ -40,8 +40,7 @@ def probe(
         chosen, why = engines.choose(engine, program.task, episodes)
         if chosen.name != "warp" and not prober.is_cached(chosen, program, seeds):
             # One step on each worker loads the simulator, which `seconds` leaves out.
-            brief = program.composition.model_copy(update={"task": program.task.changed(horizon=1)})
-            chosen.run(Program(brief, program.ecms), seeds[: engines.workers])
+            chosen.run(WarmUp(program), seeds[: engines.workers])
         started = time.perf_counter()
         result = prober.run(chosen, program, seeds)
         seconds = time.perf_counter() - started

@@ -74,10 +74,6 @@ class MeanTest:
                 return None
         return total - len(values)
 
-    def wealth(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The logarithm of the wealth of the bet for, and of the bet against, after each value."""
-        return self._log_wealth(self._running_counts(values), self.threshold)
-
     def _running_counts(self, values: np.ndarray) -> np.ndarray:
         return np.cumsum(np.asarray(values)[:, None] == np.arange(self.low, 2), axis=0, dtype=float)
 
