@@ -9,7 +9,7 @@ LATCHED = QoSProfile(depth=1, reliability=ReliabilityPolicy.RELIABLE, durability
 """The release and the statuses: a late subscriber gets the current one."""
 
 CONTROL = QoSProfile(depth=10, reliability=ReliabilityPolicy.RELIABLE)
-"""Commands, and the simulated robot's observations."""
+"""Commands, the robot's observations, and diagnostics."""
 
 NEWEST = QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT)
 """The scheduler's view of observations. It fits any publisher, and never works through a backlog."""

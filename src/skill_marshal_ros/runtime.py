@@ -100,17 +100,24 @@ def serve(node: Node, kind: Any, name: str, handle: Callable[[Any, Any], None]) 
     node.create_service(kind, name, callback)
 
 
+def result_of(future: Any, timeout: float, what: str) -> Any:
+    """Waits for an rclpy future, the answer of `what`. Another thread must be spinning its node."""
+    done = threading.Event()
+    future.add_done_callback(lambda _: done.set())
+    if not done.wait(timeout):
+        raise MarshalError(Code.UNAVAILABLE, f"{what} did not answer within {timeout:g} s")
+    return future.result()
+
+
 def call(client: Any, request: Any, timeout: float) -> Any:
     """Calls a service and waits. Another thread must be spinning the client's node."""
-    answered = threading.Event()
     if not client.wait_for_service(timeout):
         raise MarshalError(Code.UNAVAILABLE, f"nobody offers {client.srv_name}")
     future = client.call_async(request)
-    future.add_done_callback(lambda _: answered.set())
-    if not answered.wait(timeout):
+    try:
+        return checked(result_of(future, timeout, client.srv_name))
+    finally:
         client.remove_pending_request(future)
-        raise MarshalError(Code.UNAVAILABLE, f"{client.srv_name} did not answer within {timeout:g} s")
-    return checked(future.result())
 
 
 def checked(reply: Any) -> Any:
