@@ -1,4 +1,6 @@
 import numpy as np
+import pytest
+import torch
 
 from skill_marshal_core.composition.machine import Program
 from skill_marshal_core.composition.spec import build_composition, load_composition
@@ -57,3 +59,52 @@ def test_the_papers_schedule_is_62_steps_each_twice_round_with_the_last_running_
         0.01,
         0.05,
     )
+
+
+def causes(composition, distances, convert=np.asarray):
+    """For each row of `distances`, the step at which a condition broke and the cause, or None."""
+    program = Program(composition, dict.fromkeys(composition.skills, linear_ecm(np.zeros((12, 1)), [1] * 12, ["d"])))
+    layout, found = composition.task.layout, [None] * len(distances)
+    features, active = convert(np.zeros((len(distances), layout.width))), convert(np.ones(len(distances), bool))
+    machine = program.start(np.arange(len(distances)), features)
+    for step, column in enumerate(convert(np.array(distances, float)).T):
+        features[:, layout.slices["d"]] = column[:, None]
+        turn = machine.act(features, active)
+        for row in np.flatnonzero(turn.violation.tolist()):
+            assert turn.finished[row] and turn.gave_up[row] and not turn.actions[row].any() and not found[row]
+            found[row] = step, program.cause(turn.violation[row])
+        active = active & ~turn.finished
+    return found
+
+
+@pytest.mark.parametrize("convert", [np.asarray, torch.tensor])
+def test_a_broken_condition_ends_the_episode_and_is_named(convert):
+    first = {"max_steps": 2, "preconditions": "d < 1", "invariants": ["d < 9", "d > -9"]}
+    second = {"max_steps": 2, "preconditions": ["d < 5"], "invariants": ["d > -5"]}
+    expected = {
+        (0, 8, 4, 20, 20): None,
+        (2, 0, 0, 0, 0): (0, "the precondition 'd < 1' of phase 'p0' does not hold"),
+        (-10, 0, 0, 0, 0): (0, "the invariant 'd > -9' of phase 'p0' does not hold"),
+        (0, 10, 0, 0, 0): (1, "the invariant 'd < 9' of phase 'p0' does not hold"),
+        (0, np.nan, 0, 0, 0): (1, "the invariant 'd < 9' of phase 'p0' does not hold"),
+        (0, 0, 10, 0, 0): (2, "the invariant 'd < 9' of phase 'p0' does not hold"),
+        (0, 0, 6, 0, 0): (2, "the precondition 'd < 5' of phase 'p1' does not hold"),
+        (0, 0, -6, 0, 0): (2, "the invariant 'd > -5' of phase 'p1' does not hold"),
+        (0, 0, 0, 0, -6): (4, "the invariant 'd > -5' of phase 'p1' does not hold"),
+    }
+    assert causes(compose(first, second), list(expected), convert) == list(expected.values())
+
+
+def test_conditions_hold_in_every_round_and_in_a_last_phase_that_runs_on():
+    composition = compose({"max_steps": 2, "preconditions": "d < 1", "invariants": "d < 9"}, repeat=2, end="horizon")
+    assert trace(composition, [[0, 5, 5, 0, 0, 0], [0, 5, 0, 5, 5, 5], [0, 5, 0, 5, 5, 10]]) == [
+        "00F",
+        "000000",
+        "00000F",
+    ]
+
+
+def test_a_robot_must_supply_what_the_conditions_read():
+    composition = compose({"preconditions": "angle > 0", "invariants": "hole_pos[2] > 0"})
+    program = Program(composition, {"s0": linear_ecm(np.zeros((12, 1)), np.zeros(12), ["d"])})
+    assert program.features_read == {"d", "angle", "hole_pos"}

@@ -42,9 +42,12 @@ def test_a_file_as_editors_save_it_is_the_same_composition(tmp_path, content):
         ("name: grasp", "name: reach", "two phases are named 'reach'"),
         ("    until: d < 0.04 and angle > 0.95\n", "", "would always fail"),
         ("  - name: reach", "\t- name: reach", "line 8: not valid YAML"),
+        ("max_steps: 50", "invariants: [d < 1, angel > 0]", "phase 'reach': unknown feature 'angel'"),
+        ("max_steps: 50", "precondition: d < 1", "did you mean 'preconditions'"),
+        ("max_steps: 50", f"invariants: {['d < 1'] * 65}", "at most 64 items"),
         (TEXT, "", "key: value"),
     ],
-    ids=range(13),
+    ids=range(16),
 )
 def test_a_typo_is_named(tmp_path, old, new, cause):
     message = refusal(Code.BAD_CONFIG, load, tmp_path, TEXT.replace(old, new))
@@ -60,3 +63,9 @@ def test_a_task_file_is_found_beside_its_composition(tmp_path):
 def test_the_stored_form_reads_back_whole():
     composition = load_composition("peg_in_hole_paper")
     assert Composition.model_validate_json(composition.to_bytes()) == composition
+
+
+def test_conditions_are_stored_only_where_they_are_used(tmp_path):
+    assert load_composition("peg_in_hole").phases[0].to_bytes().endswith(b'"max_steps":50,"on_timeout":"fail"}')
+    guarded = load(tmp_path, TEXT.replace("max_steps: 50", "max_steps: 50\n    invariants: d < 1"))
+    assert Composition.model_validate_json(guarded.to_bytes()).phases[0].invariants == ("d < 1",)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,16 @@ from skill_marshal_core.ecm.format import Ecm
 from skill_marshal_core.ecm.policy import Policy
 from skill_marshal_core.errors import Code, MarshalError, unknown
 from skill_marshal_core.tasks.driver import Turn
-from skill_marshal_core.tasks.predicates import compile_predicate, features_read
+from skill_marshal_core.tasks.predicates import Predicate, compile_predicate, features_read
+
+
+class Condition(NamedTuple):
+    """A precondition or an invariant of the phase at `position`. `cause` is what to say when it does not hold."""
+
+    position: int
+    invariant: bool
+    holds: Predicate
+    cause: str
 
 
 class Program:
@@ -31,6 +40,17 @@ class Program:
         layout = self.task.layout
         self.policies = {skill: Policy(ecm, layout.columns(ecm.contract.features)) for skill, ecm in self.ecms.items()}
         self.predicates = [phase.until and compile_predicate(phase.until, layout) for phase in composition.phases]
+        self.conditions = [
+            Condition(
+                position,
+                kind == "invariant",
+                compile_predicate(text, layout),
+                f"the {kind} '{' '.join(text.split())}' of phase '{phase.name}' does not hold",
+            )
+            for position, phase in enumerate(composition.phases)
+            for kind, texts in (("precondition", phase.preconditions), ("invariant", phase.invariants))
+            for text in texts
+        ]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Program, (self.composition, self.ecms)
@@ -39,8 +59,12 @@ class Program:
     def features_read(self) -> set[str]:
         """The features that a robot must supply."""
         names = {name for ecm in self.ecms.values() for name in ecm.contract.features}
-        predicates = [phase.until for phase in self.composition.phases if phase.until]
+        predicates = [text for phase in self.composition.phases for text in phase.predicates]
         return names.union(*(features_read(text, self.task.layout) for text in predicates))
+
+    def cause(self, violation: int) -> str:
+        """Names the phase and the condition behind a `Turn.violation` that is not zero."""
+        return self.conditions[violation - 1].cause
 
     def start(self, seeds: np.ndarray, like: Array) -> PhaseMachine:
         """A machine at the first phase for each seed, with its state beside `like`."""
@@ -75,6 +99,10 @@ class PhaseMachine:
             ended, gave_up = ended & (self._phase < self._last), gave_up & (self._phase < self._last)
         finished = gave_up | (ended & (self._phase == self._last))
         acting = active & ~finished
+        violation = self._violation(features, active, ended & acting)
+        if program.conditions:
+            broken = violation > 0
+            finished, gave_up, acting = finished | broken, gave_up | broken, acting & ~broken
         self._phase = self._phase + (ended & acting)
         self._spent = xp.where(ended, 0, self._spent) + acting
 
@@ -82,4 +110,22 @@ class PhaseMachine:
         actions = xp.zeros_like(self._no_actions)
         for number, phase in enumerate(phases):
             program.policies[phase.skill].act(features, acting & (position == number), actions)
-        return Turn(actions, finished, gave_up, self._phase)
+        return Turn(actions, finished, gave_up, self._phase, violation)
+
+    def _violation(self, features: Array, active: Array, handing_over: Array) -> Array:
+        """The first condition that each episode breaks, counted from 1. The outgoing phase answers first."""
+        xp, program = namespace(features), self._program
+        violation = xp.zeros_like(self._phase)
+        if not program.conditions:
+            return violation
+        count = len(program.composition.phases)
+        outgoing, incoming = self._phase % count, (self._phase + handing_over) % count
+        entering = handing_over | (active & (self._spent == 0))
+        on_entry = xp.zeros_like(violation)
+        for number, condition in reversed(list(enumerate(program.conditions, 1))):
+            fails = ~condition.holds(features)
+            on_entry = xp.where(fails & entering & (incoming == condition.position), number, on_entry)
+            if condition.invariant:
+                acted = active & (self._spent > 0) & (outgoing == condition.position)
+                violation = xp.where(fails & acted, number, violation)
+        return xp.where(violation > 0, violation, on_entry)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import pydantic
 from pydantic import Field
@@ -14,6 +14,15 @@ from skill_marshal_core.schema import Document, Name, is_yaml_path, read_yaml, s
 from skill_marshal_core.tasks.predicates import compile_predicate
 from skill_marshal_core.tasks.spec import Task, load_task
 
+MAX_CONDITIONS = 64
+
+Conditions = Annotated[
+    tuple[str, ...],
+    pydantic.BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
+    Field(max_length=MAX_CONDITIONS),
+]
+"""Predicates that must all hold. One may be written without a list."""
+
 
 class Phase(Document):
     """One skill's turn. It lasts at least one control step.
@@ -22,6 +31,8 @@ class Phase(Document):
         until: A predicate on features that hands over to the next phase.
         max_steps: The step budget.
         on_timeout: Whether a budget that runs out before `until` holds hands over, or fails the episode.
+        preconditions: They must hold when the phase is about to act for the first time.
+        invariants: They must hold before and after each of its actions.
     """
 
     name: Name
@@ -29,6 +40,17 @@ class Phase(Document):
     until: str | None = None
     max_steps: int = Field(100_000, ge=1, le=100_000)
     on_timeout: Literal["next", "fail"] = "next"
+    preconditions: Conditions = ()
+    invariants: Conditions = ()
+
+    @property
+    def predicates(self) -> list[str]:
+        return [*([] if self.until is None else [self.until]), *self.preconditions, *self.invariants]
+
+    @pydantic.model_serializer(mode="wrap")
+    def _leave_out_unused_conditions(self, dump: pydantic.SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Keeps the id of a composition that has none."""
+        return {key: value for key, value in dump(self).items() if value not in ((), [])}
 
     @pydantic.model_validator(mode="after")
     def _can_pass(self) -> Phase:
@@ -58,8 +80,8 @@ class Composition(Document):
             if names.count(phase.name) > 1:
                 raise ValueError(f"two phases are named '{phase.name}'")
             try:
-                if phase.until is not None:
-                    compile_predicate(phase.until, self.task.layout)
+                for text in phase.predicates:
+                    compile_predicate(text, self.task.layout)
             except ValueError as error:
                 raise ValueError(f"phase '{phase.name}': {error}") from None
         return self

@@ -16,14 +16,17 @@ class Turn(NamedTuple):
     Attributes:
         actions: (n, size), in [-1, 1], or NaN where a policy broke down.
         finished: (n,) The episode ends now, and its action is not to be applied.
-        gave_up: (n,) It ends because a phase ran out of time, so this step does not count as a success.
+        gave_up: (n,) It ends because a phase ran out of time or broke a condition.
         phase: (n,) The phase that acts, counted on through every round.
+        violation: (n,) Zero, or the number of the precondition or invariant that does not hold, which
+            `Program.cause` puts in words. Such a step is no success under either rule.
     """
 
     actions: Array
     finished: Array
     gave_up: Array
     phase: Array
+    violation: Array = 0
 
 
 class Run(Protocol):
