@@ -1,0 +1,1 @@
+"""The paper's study: recording its episodes, and its tables from them."""
