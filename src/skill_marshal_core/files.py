@@ -3,10 +3,16 @@
 from __future__ import annotations
 
 import os
+import stat
 import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 from skill_marshal_core.errors import Code, MarshalError
+
+_CONFINEMENT: ContextVar[Sequence[Path] | None] = ContextVar("confinement", default=None)
 
 
 def shipped(*parts: str) -> Path:
@@ -27,20 +33,57 @@ def data_folder() -> Path:
     return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "skill_marshal"
 
 
-def read_file(path: str | Path, limit: int) -> bytes:
-    """The content of a regular file of at most `limit` bytes."""
+@contextmanager
+def confined_to(folders: Sequence[Path]) -> Iterator[None]:
+    """Within it, this thread's `read_file` reads only under `folders`, whose own links must be resolved.
+
+    That covers a file that another file names, such as a composition's task.
+    """
+    token = _CONFINEMENT.set(folders)
     try:
-        file = Path(path).expanduser()
-        if not file.is_file():
-            cause = "is not a regular file" if file.exists() else "does not exist"
-            raise MarshalError(Code.UNREADABLE_FILE, f"{file.absolute()} {cause}")
-        with file.open("rb") as stream:
-            content = stream.read(limit + 1)
-    except (OSError, RuntimeError) as error:
+        yield
+    finally:
+        _CONFINEMENT.reset(token)
+
+
+def read_file(path: str | Path, limit: int) -> bytes:
+    """The content of a regular file of at most `limit` bytes. It never waits on a pipe or a device."""
+    file = Path(path)
+    try:
+        file = file.expanduser().absolute()
+        _refuse_outside(file, file)
+        _refuse_irregular(file, file.stat())
+        with open(file, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as stream:
+            # The path may have been replaced since it was checked, so what is open is checked again.
+            if (link := Path(f"/proc/self/fd/{stream.fileno()}")).is_symlink():
+                _refuse_outside(file, link)
+            _refuse_irregular(file, status := os.fstat(stream.fileno()))
+            if status.st_size > limit:
+                raise too_large(path, limit)
+            return stream.read(status.st_size)
+    except (FileNotFoundError, NotADirectoryError):
+        raise MarshalError(Code.UNREADABLE_FILE, f"{file} does not exist") from None
+    except (OSError, RuntimeError, ValueError) as error:
         raise MarshalError(Code.UNREADABLE_FILE, f"cannot read {path}: {error}") from error
-    if len(content) > limit:
-        raise MarshalError(Code.BAD_FILE, f"{path} is larger than the limit of {limit:,} bytes")
-    return content
+
+
+def too_large(source: object, limit: int) -> MarshalError:
+    return MarshalError(Code.BAD_FILE, f"{source} is larger than the limit of {limit:,} bytes")
+
+
+def _refuse_irregular(file: Path, status: os.stat_result) -> None:
+    if not stat.S_ISREG(status.st_mode):
+        raise MarshalError(Code.UNREADABLE_FILE, f"{file} is not a regular file")
+
+
+def _refuse_outside(file: Path, link: Path) -> None:
+    folders = _CONFINEMENT.get()
+    if folders is not None and not any(map(Path(os.path.realpath(link)).is_relative_to, folders)):
+        raise MarshalError(
+            Code.UNREADABLE_FILE,
+            f"{file} leads outside the folders that proposals may come from ({', '.join(map(str, folders))}); "
+            "send the file's content instead, or list its folder in the governor's parameter proposal_folders",
+        )
 
 
 def write_file(path: Path, content: bytes) -> None:

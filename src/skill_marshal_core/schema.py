@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import re
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -13,9 +13,8 @@ import pydantic
 import yaml
 
 from skill_marshal_core.errors import BadArgumentError, Code, MarshalError, unknown
-from skill_marshal_core.files import read_file, shipped
-
-MAX_YAML_BYTES = 1 << 20
+from skill_marshal_core.files import read_file, shipped, too_large
+from skill_marshal_core.strict_yaml import MAX_YAML_BYTES, LimitError, StrictLoader
 
 
 def check_name(name: str) -> str:
@@ -84,27 +83,17 @@ def _describe(fault: Mapping[str, Any]) -> str:
     return f"{where}: {what}" if where else what
 
 
-class _Loader(yaml.SafeLoader):
-    """Refuses a repeated key, which PyYAML would let overwrite the first."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    raise yaml.MarkedYAMLError(problem=f"'{key.value}' is given twice", problem_mark=key.start_mark)
-                seen.add(key.value)
-        return super().construct_mapping(node, deep)
-
-
 def parse_yaml(content: bytes | str, source: str) -> dict[str, Any]:
     """The mapping that a YAML document holds."""
+    if len(content) > MAX_YAML_BYTES:
+        raise too_large(source, MAX_YAML_BYTES)
     try:
-        data = yaml.load(content, _Loader)
+        data = yaml.load(content, StrictLoader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise MarshalError(Code.BAD_CONFIG, f"{source}{line}: not valid YAML: {error.problem}") from None
-    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        cause = error.problem if isinstance(error, LimitError) else f"not valid YAML: {error.problem}"
+        raise MarshalError(Code.BAD_CONFIG, f"{source}{line}: {cause}") from None
+    except (yaml.YAMLError, OverflowError, ValueError) as error:
         cause = str(error).splitlines()[0]
         raise MarshalError(Code.BAD_CONFIG, f"{source}: not valid YAML in UTF-8 or UTF-16: {cause}") from None
     if not isinstance(data, dict):

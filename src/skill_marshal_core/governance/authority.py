@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
+import logging
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
-from skill_marshal_core.errors import Code, MarshalError, unknown
+from skill_marshal_core.errors import Code, MarshalError
+from skill_marshal_core.files import confined_to
 from skill_marshal_core.governance import commands
-from skill_marshal_core.governance.adoption import adopted_release
 from skill_marshal_core.governance.case import Case, matchups, next_attempt
 from skill_marshal_core.governance.evidence import Judgement
-from skill_marshal_core.governance.intake import Offer, admit, refuse_quarantined
-from skill_marshal_core.governance.monitor import watch
-from skill_marshal_core.governance.releases import about, activate, because, move_anchor, record, roll_back
+from skill_marshal_core.governance.folders import proposal_folders
+from skill_marshal_core.governance.intake import Offer, admit, refuse_full_queue, refuse_quarantined
+from skill_marshal_core.governance.monitor import keep_episode, watch
+from skill_marshal_core.governance.orders import carry_out
+from skill_marshal_core.governance.releases import about, activate, move_anchor, record, roll_back
 from skill_marshal_core.governance.settings import Settings
 from skill_marshal_core.library.library import Library
 from skill_marshal_core.library.records import Decision, EpisodeRecord, Proposal
+from skill_marshal_core.library.storage import StorageError
 
 Publish = Callable[[Decision], None]
+
+_LOG = logging.getLogger("skill_marshal.governor")
 
 
 class Authority:
@@ -29,6 +35,15 @@ class Authority:
         self.library, self.settings = library, settings
         self._ledger, self._publish = library.ledger, publish
         self._lock = threading.RLock()
+        self._announced = self._stuck_on = ""
+
+    def exclusive(self) -> AbstractContextManager[object]:
+        """Within it, no other thread changes the ledger or stores a file."""
+        return self._lock
+
+    def confined(self) -> AbstractContextManager[None]:
+        """Within it, a path that a proposal names must lie in the folders that proposals may come from."""
+        return confined_to(proposal_folders(self.settings, self.library.folder))
 
     @contextmanager
     def _change(self) -> Iterator[None]:
@@ -38,24 +53,48 @@ class Authority:
             self.settle()
 
     def settle(self) -> None:
-        """Publishes what is stored and makes its release live. After a crash, this finishes the work."""
+        """Publishes what is stored and makes its release live. After a crash, this finishes the work.
+
+        A disk that fails here leaves the rest to the next call: the change is stored, so it must not be refused.
+        """
         with self._lock:
             for decision in self._ledger.unpublished():
-                if self._publish is not None:
-                    self._publish(decision)
-                with self._ledger.transaction():
-                    if self._publish is not None:
-                        self._ledger.mark_published(decision.id)
-                    if decision.activated:
-                        self._ledger.mark_live(decision.generation)
+                try:
+                    self._announce(decision)
+                    self._finish(decision)
+                except StorageError as error:
+                    if self._publish is None:
+                        raise StorageError(f"decision {decision.id} is stored and not yet in force: {error}") from error
+                    if self._stuck_on != decision.id:
+                        self._stuck_on = decision.id
+                        _LOG.error(
+                            "decision %s is stored, and takes effect once this is mended: %s", decision.id, error
+                        )
+                    return
+
+    def _announce(self, decision: Decision) -> None:
+        if self._publish is not None and self._announced != decision.id:
+            self._publish(decision)
+            self._announced = decision.id
+
+    def _finish(self, decision: Decision) -> None:
+        with self._ledger.transaction():
+            if self._publish is not None:
+                self._ledger.mark_published(decision.id)
+            if decision.activated:
+                self._ledger.mark_live(decision.generation)
 
     def propose(self, offer: Offer) -> Proposal:
         """Checks an offer and queues it. Once this returns, the proposal survives a crash."""
-        proposal, files = admit(self.library, self.settings, offer)
-        for content in files:
-            self.library.objects.put(content)
-        with self._change():
-            return self._ledger.save_proposal(proposal)
+        refuse_full_queue(self.library, self.settings)
+        with self.confined():
+            proposal, files = admit(self.library, self.settings, offer)
+        with self._lock:
+            refuse_full_queue(self.library, self.settings)
+            for content in files:
+                self.library.objects.put(content)
+            with self._change():
+                return self._ledger.save_proposal(proposal)
 
     def open_case(self, proposal_id: str) -> Case:
         """Starts an attempt, or resumes the one that was interrupted if the release is the same."""
@@ -125,7 +164,9 @@ class Authority:
         with self._change():
             if self._ledger.release(episode.generation).decision_id != episode.release_id:
                 raise MarshalError(Code.UNKNOWN_GENERATION, f"episode {episode.id} ran a release of another library")
-            self._ledger.add_episode(episode)
+            keep_episode(self._ledger, episode)
+        # The episode stays recorded even if the monitor cannot act on it.
+        with self._change():
             finding = watch(self._ledger, self.library.objects, self.settings)
             if finding.state == "harmful":
                 abort, evidence = self.settings.monitor_aborts, finding.evidence
@@ -136,19 +177,7 @@ class Authority:
 
     def execute(self, command: commands.Command) -> Decision:
         with self._change():
-            match command:
-                case commands.Adopt():
-                    return self._adopt(command)
-                case commands.Review():
-                    return self._review(command)
-                case commands.Rollback():
-                    return roll_back(self._ledger, command)
-                case commands.Pause():
-                    return self._pause(command)
-                case commands.Anchor():
-                    return self._anchor(command)
-                case commands.Pardon():
-                    return self._pardon(command)
+            return carry_out(self.library, command)
 
     def _undecided(self, proposal_id: str) -> Proposal:
         proposal = self._ledger.proposal(proposal_id)
@@ -162,69 +191,3 @@ class Authority:
             return True
         now = matchups(self._ledger, self.library.objects, release, case.proposal)
         return [matchup.generation for matchup in now] != [matchup.generation for matchup in case.matchups]
-
-    def _adopt(self, command: commands.Adopt) -> Decision:
-        if self._ledger.facts("pause"):
-            raise MarshalError(Code.WRONG_STATE, "activations are paused; 'skill-marshal resume' lifts that")
-        release = adopted_release(self.library.objects, self._ledger.head(), command)
-        ecms = {version.skill: release.ecms[version.skill] for version in command.skills}
-        what = f"adopted {', '.join([*ecms, *(composition.name for composition in command.compositions)])}"
-        reason = because(what, command.reason)
-        decision = Decision(kind="adoption", reason=reason, skill=next(iter(ecms), ""), ecms=ecms, actor=command.actor)
-        return record(self._ledger, decision, release)
-
-    def _review(self, command: commands.Review) -> Decision:
-        waiting = {each.id: each for each in self._ledger.proposals("awaiting_approval", "inconclusive", "held")}
-        proposal = waiting.get(command.proposal_id)
-        if proposal is None and (history := self._ledger.decisions(1, command.proposal_id)) and command.proposal_id:
-            last = history[0]
-            cause = last.reason if last.kind == "lapse" else "it is closed, or the release has changed since its probe"
-            raise MarshalError(Code.WRONG_STATE, f"proposal {command.proposal_id} cannot be reviewed: {cause}")
-        if proposal is None:
-            raise MarshalError(Code.NOT_FOUND, unknown("proposal to review", command.proposal_id, waiting))
-        if not command.actor.strip():
-            raise MarshalError(Code.BAD_PARAMETER, "a review needs an actor: the name of the person who decides")
-        resolving = proposal.state == "inconclusive"
-        if resolving and not command.reason.strip():
-            raise MarshalError(Code.BAD_PARAMETER, "resolving an inconclusive proposal needs a reason")
-        decision = about(
-            proposal,
-            kind="resolution" if resolving else "approval",
-            verdict="accept" if command.approve else "reject",
-            reason=because(f"{'approved' if command.approve else 'declined'} by {command.actor}", command.reason),
-            actor=command.actor,
-        )
-        if command.approve:
-            return activate(self._ledger, proposal, decision)
-        self._ledger.save_proposal(proposal, state="closed")
-        return record(self._ledger, decision)
-
-    def _pause(self, command: commands.Pause) -> Decision:
-        reason = because(f"activations are {'paused' if command.paused else 'resumed'}", command.reason)
-        self._ledger.set_fact("pause", "reason", reason if command.paused else None)
-        decision = Decision(kind="pause" if command.paused else "resume", reason=reason, actor=command.actor)
-        decision = record(self._ledger, decision)
-        if not command.paused and (held := self._ledger.proposals("held")):
-            activate(
-                self._ledger,
-                held[0],
-                about(held[0], kind="activation", reason="the pause has ended", actor=command.actor),
-            )
-        return decision
-
-    def _anchor(self, command: commands.Anchor) -> Decision:
-        release = self._ledger.release(command.generation)
-        for subject in self._ledger.facts("anchors").keys() & {*release.ecms, *release.compositions}:
-            move_anchor(self._ledger, subject, release.generation)
-        reason = because(f"generation {release.generation} is the anchor", command.reason)
-        return record(self._ledger, Decision(kind="anchor", reason=reason, actor=command.actor))
-
-    def _pardon(self, command: commands.Pardon) -> Decision:
-        quarantine = self._ledger.facts("quarantine")
-        found = [object_id for object_id in quarantine if command.object_id and object_id.startswith(command.object_id)]
-        if len(found) != 1:
-            choices = [f"{object_id[:12]} ({what})" for object_id, what in quarantine.items()]
-            raise MarshalError(Code.NOT_FOUND, unknown("id in quarantine", command.object_id, choices))
-        self._ledger.set_fact("quarantine", found[0], None)
-        reason = because(f"{quarantine[found[0]]} is out of quarantine", command.reason)
-        return record(self._ledger, Decision(kind="pardon", reason=reason, actor=command.actor))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import secrets
 from dataclasses import dataclass
 from typing import Literal
@@ -64,8 +65,10 @@ def matchups(ledger: Ledger, objects: ObjectStore, release: Release, proposal: P
 
     A skill that no deployed composition uses stands as a composition of its own.
     """
+    objects, anchors = objects.remembering(), ledger.facts("anchors")
     proposed = release.followed_by(proposal.ecms, proposal.compositions)
-    deployed = {name: objects.composition(object_id) for name, object_id in proposed.compositions.items()}
+    composition = functools.cache(objects.composition)
+    deployed = {name: composition(object_id) for name, object_id in proposed.compositions.items()}
     touched = [n for n, c in deployed.items() if n in proposal.compositions or proposal.ecms.keys() & set(c.skills)]
     unused = [skill for skill in proposal.ecms if not any(skill in deployed[name].skills for name in touched)]
 
@@ -73,7 +76,7 @@ def matchups(ledger: Ledger, objects: ObjectStore, release: Release, proposal: P
         return objects.program(atomic(objects.task(source.tasks[source.ecms[skill].task]), skill), source)
 
     def deployment(name: str, source: Release) -> Program:
-        return objects.program(objects.composition(source.compositions[name]), source)
+        return objects.program(composition(source.compositions[name]), source)
 
     found = [
         Matchup("atomic", skill, "incumbent", release.generation, alone(skill, release), alone(skill, proposed))
@@ -82,8 +85,8 @@ def matchups(ledger: Ledger, objects: ObjectStore, release: Release, proposal: P
     for subject, bind in [*((name, deployment) for name in touched), *((skill, alone) for skill in unused)]:
         incumbent, candidate = bind(subject, release), bind(subject, proposed)
         found.append(Matchup("composition", subject, "incumbent", release.generation, incumbent, candidate))
-        generation = ledger.facts("anchors")[subject][-1]
-        anchor = bind(subject, ledger.release(generation))
+        generation = anchors[subject][-1]
+        anchor = incumbent if generation == release.generation else bind(subject, ledger.release(generation))
         if program_key(anchor) != program_key(incumbent):
             found.append(Matchup("composition", subject, "anchor", generation, anchor, candidate))
     return found

@@ -9,11 +9,14 @@ from pathlib import Path
 from skill_marshal_core.composition.spec import Composition
 from skill_marshal_core.ecm.format import MAX_ECM_BYTES, Ecm, parse_ecm
 from skill_marshal_core.errors import Code, MarshalError, unknown
-from skill_marshal_core.files import read_file
+from skill_marshal_core.files import read_file, too_large
 from skill_marshal_core.governance.case import matchups
 from skill_marshal_core.governance.settings import Settings
 from skill_marshal_core.library.library import Library
 from skill_marshal_core.library.records import ActiveEcm, Proposal, Release
+
+MAX_TEXT = 10_000
+"""Characters in a label, an actor or a reason."""
 
 
 @dataclass(frozen=True)
@@ -27,14 +30,16 @@ class Candidate:
 
     @property
     def source(self) -> str:
-        return self.path or "the uploaded file"
+        return self.path or (f"the uploaded file '{self.label:.200}'" if self.label else "the uploaded file")
 
     def read(self) -> tuple[Ecm, str]:
         """The ECM and its label. The file is read once, so what is checked is what is stored."""
         if bool(self.path) == bool(self.content):
             raise MarshalError(Code.BAD_PARAMETER, f"give '{self.skill}' either a path or the file's bytes")
+        if len(self.content) > MAX_ECM_BYTES:
+            raise too_large(self.source, MAX_ECM_BYTES)
         ecm = parse_ecm(self.content or read_file(self.path, MAX_ECM_BYTES), self.source)
-        return ecm, self.label or ecm.contract.label or Path(self.path).stem or ecm.id[:12]
+        return ecm, _brief("label", self.label or ecm.contract.label or Path(self.path).stem or ecm.id[:12])
 
 
 @dataclass(frozen=True)
@@ -75,8 +80,8 @@ def admit(library: Library, settings: Settings, offer: Offer) -> tuple[Proposal,
         compositions=compositions,
         selector=selector,
         dry_run=offer.dry_run or not settings.may_activate(selector),
-        actor=offer.actor,
-        reason=offer.reason,
+        actor=_brief("actor", offer.actor),
+        reason=_brief("reason", offer.reason),
     )
     if not proposal.dry_run:
         refuse_quarantined(library, proposal)
@@ -87,13 +92,28 @@ def admit(library: Library, settings: Settings, offer: Offer) -> tuple[Proposal,
 
 def refuse_quarantined(library: Library, proposal: Proposal) -> None:
     quarantine = library.ledger.facts("quarantine")
-    for object_id in (*(ecm.id for ecm in proposal.ecms.values()), *proposal.compositions.values()):
+    for object_id in proposal.object_ids():
         if object_id in quarantine:
             raise MarshalError(
                 Code.QUARANTINED,
                 f"{quarantine[object_id]} was rolled back and is in quarantine; offer a new version, or lift that "
                 f"with 'skill-marshal pardon {object_id[:12]}'",
             )
+
+
+def refuse_full_queue(library: Library, settings: Settings) -> None:
+    if library.ledger.queue_length() >= settings.max_queue:
+        raise MarshalError(
+            Code.UNAVAILABLE,
+            f"the queue is at its limit of {settings.max_queue:,} proposals; try again after a verdict, or raise "
+            "the governor's parameter max_queue",
+        )
+
+
+def _brief(what: str, text: str) -> str:
+    if len(text) > MAX_TEXT:
+        raise MarshalError(Code.BAD_PARAMETER, f"the {what} is longer than the limit of {MAX_TEXT:,} characters")
+    return text
 
 
 def _check_candidate(library: Library, release: Release, candidate: Candidate) -> tuple[ActiveEcm, bytes]:

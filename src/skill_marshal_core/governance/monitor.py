@@ -13,11 +13,14 @@ from typing import Literal
 from skill_marshal_core.governance.settings import Settings
 from skill_marshal_core.library.ledger import Ledger
 from skill_marshal_core.library.objects import ObjectStore
-from skill_marshal_core.library.records import Outcome, Release
+from skill_marshal_core.library.records import EpisodeRecord, Outcome, Release
 from skill_marshal_core.stats.sequential import compare
 
 WINDOW = 4096
 """The most episodes of either release that are read."""
+KEPT_EPISODES = 100_000
+"""The latest episodes that the ledger keeps, besides those that the monitor may still read."""
+_PRUNE_EVERY = 1000
 _ENOUGH_TO_TELL = 10
 _HISTORY = 64
 
@@ -30,6 +33,13 @@ class Finding:
     state: State
     detail: str
     evidence: dict[str, object] = field(default_factory=dict)
+
+
+def keep_episode(ledger: Ledger, episode: EpisodeRecord) -> None:
+    """Stores an episode, and now and then drops old ones that `watch` can never read again."""
+    count = ledger.add_episode(episode)
+    if count > KEPT_EPISODES and count % _PRUNE_EVERY == 0:
+        ledger.prune_episodes(KEPT_EPISODES, ledger.head().generation - 1 - _HISTORY, WINDOW)
 
 
 def watch(ledger: Ledger, objects: ObjectStore, settings: Settings) -> Finding:

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import json
-import logging
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from skill_marshal_core.composition.machine import Program
-from skill_marshal_core.files import write_file
 from skill_marshal_core.governance.case import program_key
+from skill_marshal_core.governance.probe_cache import ProbeCache
 from skill_marshal_core.schema import digest_of
 from skill_marshal_core.sim.engine import Engine
 from skill_marshal_core.sim.engines import Engines
@@ -23,8 +20,6 @@ from skill_marshal_core.tasks.spec import Task
 Report = Callable[[str, int, int], None]
 """Told the stage, the episodes done in it, and the most that it can take. It may raise to stop the probe."""
 
-_LOG = logging.getLogger("skill_marshal.probes")
-
 
 class Prober:
     """Serves one proposal or one command.
@@ -34,7 +29,7 @@ class Prober:
     """
 
     def __init__(self, engines: Engines, engine: str, cache: Path | None, report: Report | None = None) -> None:
-        self._engines, self._asked, self._cache = engines, engine, cache
+        self._engines, self._asked, self._cache = engines, engine, ProbeCache(cache)
         self._report = report or (lambda *_: None)
         self._stage, self._done, self._total = "", 0, 0
         self.simulated = 0
@@ -42,9 +37,9 @@ class Prober:
     def engine_for(self, task: Task, episodes: int, stream: str = "") -> Engine:
         """The engine for both arms of a comparison. A seed `stream` that resumes keeps the one that it began on."""
         key = digest_of(["engine", stream, task.id, self._asked])
-        engine = self._engines.choose((stream and self._load(key)) or self._asked, task, episodes).engine
+        engine = self._engines.choose((stream and self._cache.load(key)) or self._asked, task, episodes).engine
         if stream:
-            self._save(key, engine.name)
+            self._cache.save(key, engine.name)
         return engine
 
     def begin(self, stage: str, total: int) -> None:
@@ -53,40 +48,21 @@ class Prober:
         self._advance(0)
 
     def is_cached(self, engine: Engine, program: Program, seeds: np.ndarray) -> bool:
-        return self._load(_key(engine, program, seeds)) is not None
+        return self._cache.load(_key(engine, program, seeds)) is not None
 
     def run(self, engine: Engine, program: Program, seeds: np.ndarray) -> Episodes:
         key = _key(engine, program, seeds)
-        if (stored := self._load(key)) is not None:
+        if (stored := self._cache.load(key)) is not None:
             self._advance(len(seeds))
             return Episodes.from_json(stored)
         episodes = engine.run(program, seeds, self._advance)
         self.simulated += int(episodes.steps.sum())
-        self._save(key, episodes.to_json())
+        self._cache.save(key, episodes.to_json())
         return episodes
 
     def _advance(self, count: int) -> None:
         self._done += count
         self._report(self._stage, self._done, self._total)
-
-    def _load(self, key: str) -> Any:
-        """None unless the entry is there and whole."""
-        if self._cache is None:
-            return None
-        try:
-            entry = json.loads((self._cache / f"{key}.json").read_bytes())
-            return entry["value"] if entry["check"] == digest_of([key, entry["value"]]) else None
-        except (OSError, ValueError, KeyError, TypeError):
-            return None
-
-    def _save(self, key: str, value: object) -> None:
-        if self._cache is None:
-            return
-        try:
-            entry = {"check": digest_of([key, value]), "value": value}
-            write_file(self._cache / f"{key}.json", json.dumps(entry).encode())
-        except OSError as error:
-            _LOG.warning("cannot cache a probe: %s", error)
 
 
 def _key(engine: Engine, program: Program, seeds: np.ndarray) -> str:

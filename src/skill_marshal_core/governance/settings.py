@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Literal, get_args
+from typing import Annotated, Literal, get_args
 
 from pydantic import Field
 
@@ -37,6 +37,10 @@ class Settings(Document):
     workers: int = Field(0, ge=0, le=1024, description="Cores for probes; 0 for all.")
     cluster: str = Field("", description="The address of a Ray cluster to spread probes over.")
     probe_timeout: float = Field(7200.0, ge=1, le=1e6, description="Seconds that one proposal's probes may take.")
+    max_queue: int = Field(1000, ge=1, le=100_000, description="Proposals that may wait for a verdict.")
+    proposal_folders: tuple[Annotated[str, Field(min_length=1)], ...] = Field(
+        (), description="Folders that a proposal's path may lie in; empty for the usual ones."
+    )
 
     robot: Literal["sim", "external"] = Field("sim", description="Whether the robot is simulated.")
     approval: Literal["auto", "always", "never"] = Field(

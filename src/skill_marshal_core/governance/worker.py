@@ -6,6 +6,7 @@ import contextlib
 import logging
 import multiprocessing
 import os
+import pickle
 import threading
 import time
 from collections.abc import Callable
@@ -29,6 +30,9 @@ from skill_marshal_core.sim.cluster import open_engines
 _NICENESS = 10
 """Probes give way to the control loop when they share a machine with it."""
 
+Job = Case | Program | None
+"""A case to judge, or what to warm up on."""
+
 
 class WorkerDiedError(Exception):
     """The process ended without an answer. The probe may be run again."""
@@ -41,14 +45,15 @@ class Worker:
         self._settings, self._cache = settings, cache
         self._process: BaseProcess | None = None
         self._pipe: Connection
+        self._sender: threading.Thread
 
     @property
     def pid(self) -> int | None:
         return self._process.pid if self._process else None
 
-    def warm_up(self, programs: list[Program], stop: Callable[[], bool]) -> None:
-        """Loads the simulator and the scenes that `programs` need."""
-        self._call(programs, lambda *_: None, stop)
+    def warm_up(self, program: Program | None, stop: Callable[[], bool]) -> None:
+        """Starts the process, and loads the simulator and the scene that `program` needs."""
+        self._call(program, lambda *_: None, stop)
 
     def judge(self, case: Case, report: Report, stop: Callable[[], bool]) -> Judgement:
         """Blocks until there is a verdict. Once `stop` is true it ends the process and raises `CANCELLED`."""
@@ -59,34 +64,47 @@ class Worker:
         if self._process is not None:
             self._process.kill()
             self._process.join()
+            self._sender.join()
             self._pipe.close()
             self._process = None
 
-    def _call(self, job: Case | list[Program], report: Report, stop: Callable[[], bool]) -> Any:
-        deadline = time.monotonic() + self._settings.probe_timeout
+    def _call(self, job: Job, report: Report, stop: Callable[[], bool]) -> Any:
         try:
-            self._start()
-            self._pipe.send(job)
-            while not stop() and time.monotonic() < deadline:
-                if not self._pipe.poll(0.1):
-                    continue
-                kind, payload = self._pipe.recv()
-                if kind == "result":
-                    return payload
-                if kind == "error":
-                    raise payload
-                if kind == "progress":
-                    report(*payload)
-                else:
-                    logging.getLogger("skill_marshal.worker").log(*payload)
-        except (EOFError, OSError) as error:
+            kind, payload = self._answer(job, report, stop)
+        except BaseException as error:
+            # Left running, it would give this job's answer to the next job.
             self.close()
-            raise WorkerDiedError from error
-        self.close()
-        if stop():
-            raise MarshalError(Code.CANCELLED, "the proposal was cancelled")
+            if isinstance(error, EOFError | OSError):
+                raise WorkerDiedError from error
+            raise
+        if kind == "error":
+            raise payload
+        return payload
+
+    def _answer(self, job: Job, report: Report, stop: Callable[[], bool]) -> tuple[str, Any]:
         limit = self._settings.probe_timeout
-        raise MarshalError(Code.PROBE_FAILED, f"the probes did not finish within probe_timeout, {limit:g} s")
+        deadline, message = time.monotonic() + limit, pickle.dumps(job)
+        self._start()
+        # A job is larger than the pipe, and a process that hangs must not hold up the time-out.
+        self._sender = threading.Thread(target=self._send, args=(message,), daemon=True)
+        self._sender.start()
+        while not stop():
+            if time.monotonic() > deadline:
+                raise MarshalError(Code.PROBE_FAILED, f"the probes did not finish within probe_timeout, {limit:g} s")
+            if not self._pipe.poll(0.1):
+                continue
+            kind, payload = self._pipe.recv()
+            if kind == "progress":
+                report(*payload)
+            elif kind == "log":
+                logging.getLogger("skill_marshal.worker").log(*payload)
+            else:
+                return kind, payload
+        raise MarshalError(Code.CANCELLED, "the proposal was cancelled")
+
+    def _send(self, message: bytes) -> None:
+        with contextlib.suppress(OSError):
+            self._pipe.send_bytes(message)
 
     def _start(self) -> None:
         if self._process is not None and self._process.is_alive():
@@ -129,8 +147,8 @@ def _serve(pipe: Connection, settings: Settings, cache: Path) -> None:
                 if isinstance(job, Case):
                     outbox.send("result", judge(job, prober))
                     continue
-                for program in job:
-                    prober.engine_for(program.task, settings.max_pairs).run(program, np.zeros(1, np.int64))
+                if job is not None:
+                    prober.engine_for(job.task, settings.max_pairs).run(job, np.zeros(1, np.int64))
                 outbox.send("result", None)
             except Exception as error:
                 if not isinstance(error, MarshalError):

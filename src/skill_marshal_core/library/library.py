@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import fcntl
 import os
 from pathlib import Path
@@ -36,6 +37,8 @@ class Library:
         except BaseException:
             self._release_lock()
             raise
+        if writable:
+            self.objects.remove_partial_files()
 
     def active(self) -> Release:
         """The live release. An empty library is an error."""
@@ -78,8 +81,10 @@ def _take_lock(folder: Path) -> IO[str]:
     except BlockingIOError:
         with lock:
             lock.seek(0)
-            holder = lock.read().strip()
-        raise MarshalError(Code.LIBRARY_LOCKED, f"process {holder} already governs the library {folder}") from None
-    lock.truncate(0)
-    print(os.getpid(), file=lock, flush=True)
+            holder = f"process {pid}" if (pid := lock.read().strip()) else "another process"
+        raise MarshalError(Code.LIBRARY_LOCKED, f"{holder} already governs the library {folder}") from None
+    # The pid only serves that message, so a full disk may leave it out.
+    with contextlib.suppress(OSError):
+        lock.truncate(0)
+        os.write(lock.fileno(), f"{os.getpid()}\n".encode())
     return lock

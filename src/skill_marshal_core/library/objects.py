@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from skill_marshal_core.ecm.format import Ecm, parse_ecm
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.files import write_file
 from skill_marshal_core.library.records import Release
+from skill_marshal_core.library.storage import StorageError
 from skill_marshal_core.schema import digest
 from skill_marshal_core.tasks.spec import Task
 
@@ -21,18 +23,34 @@ class ObjectStore:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._unsaved: dict[str, bytes] = {}
+        self._parsed: dict[str, Ecm] | None = None
 
     def put(self, content: bytes) -> str:
         """Stores `content`, which also mends a damaged copy of it, and returns its id."""
         object_id = digest(content)
         if not self.has(object_id):
-            write_file(self.folder / object_id, content)
+            try:
+                write_file(self.folder / object_id, content)
+            except OSError as error:
+                raise StorageError(f"cannot store a file in {self.folder}: {error.strerror}") from error
         return object_id
+
+    def remove_partial_files(self) -> None:
+        """Clears away what a killed writer left. Only the store's one writer may call it."""
+        for path in self.folder.glob(".*.partial"):
+            with contextlib.suppress(OSError):
+                path.unlink()
 
     def with_unsaved(self, contents: list[bytes]) -> ObjectStore:
         """A view that also holds `contents`, in memory only."""
         view = ObjectStore(self.folder)
         view._unsaved = {digest(content): content for content in contents}
+        return view
+
+    def remembering(self) -> ObjectStore:
+        """A view for one piece of work, which reads and parses each ECM once."""
+        view = ObjectStore(self.folder)
+        view._unsaved, view._parsed = self._unsaved, {}
         return view
 
     def has(self, object_id: str) -> bool:
@@ -55,11 +73,17 @@ class ObjectStore:
         except OSError as error:
             raise MarshalError(Code.LIBRARY_DAMAGED, f"cannot read {path}: {error.strerror}") from error
         if digest(content) != object_id:
-            raise MarshalError(Code.LIBRARY_DAMAGED, f"{path} is damaged: its content no longer has that SHA-256")
+            raise MarshalError(
+                Code.LIBRARY_DAMAGED,
+                f"{path} is damaged: its content no longer has that SHA-256; put a good copy in its place",
+            )
         return content
 
     def ecm(self, object_id: str) -> Ecm:
-        return parse_ecm(self.get(object_id), f"ECM {object_id[:12]}")
+        parsed = {} if self._parsed is None else self._parsed
+        if object_id not in parsed:
+            parsed[object_id] = parse_ecm(self.get(object_id), f"ECM {object_id[:12]}")
+        return parsed[object_id]
 
     def task(self, object_id: str) -> Task:
         return Task.model_validate_json(self.get(object_id))

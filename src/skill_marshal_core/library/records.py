@@ -93,6 +93,10 @@ class Proposal(Record):
         """What it would change. Attempts are counted for each."""
         return [*self.ecms, *(f"composition:{name}" for name in self.compositions)]
 
+    def object_ids(self) -> list[str]:
+        """The files that it brought."""
+        return [*(ecm.id for ecm in self.ecms.values()), *self.compositions.values()]
+
 
 class Decision(Record):
     """One entry of the library's history.

@@ -1,0 +1,96 @@
+"""A YAML loader that refuses what PyYAML would misread, or would take minutes or gigabytes over."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import yaml
+
+MAX_YAML_BYTES = 1 << 20
+MAX_YAML_VALUES = 20_000
+MAX_YAML_DEPTH = 32
+MAX_YAML_SCALAR = 10_000
+
+
+class LimitError(yaml.MarkedYAMLError):
+    """Valid YAML that is past a limit."""
+
+
+class _Extent(NamedTuple):
+    """Of a node, with its aliases written out."""
+
+    values: int
+    characters: int
+    depth: int
+
+
+class StrictLoader(yaml.SafeLoader):
+    """Checks each node as it is read, so a refusal comes before any alias is expanded."""
+
+    def __init__(self, stream: bytes | str) -> None:
+        super().__init__(stream)
+        self._anchored: dict[yaml.Node | None, _Extent] = {}
+        self._values = self._characters = self._depth = self._deepest = 0
+
+    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+        event = self.peek_event()
+        if isinstance(event, yaml.AliasEvent):
+            node = super().compose_node(parent, index)
+            if node not in self._anchored:
+                raise yaml.MarkedYAMLError(problem=f"*{event.anchor} contains itself", problem_mark=event.start_mark)
+            self._count(self._anchored[node], event)
+            return node
+
+        values, characters, deepest = self._values, self._characters, self._deepest
+        self._deepest = 0
+        self._count(_Extent(1, _length(event), 1), event)
+        self._depth += 1
+        node = super().compose_node(parent, index)
+        self._depth -= 1
+        if event.anchor is not None:
+            depth = self._deepest - self._depth
+            self._anchored[node] = _Extent(self._values - values, self._characters - characters, depth)
+        self._deepest = max(self._deepest, deepest)
+        if isinstance(node, yaml.MappingNode):
+            _refuse_repeated_keys(node)
+        return node
+
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        try:
+            return super().construct_object(node, deep)
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
+            # PyYAML converts a value such as 2025-02-30 or `!!bool maybe` with no check of its own.
+            problem = f"{node.value!r:.60} is no valid {node.tag.rpartition(':')[2]}; quote it to make it text"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark) from None
+
+    def _count(self, extent: _Extent, event: Any) -> None:
+        self._values += extent.values
+        self._characters += extent.characters
+        self._deepest = max(self._deepest, self._depth + extent.depth)
+        for found, limit, what in (
+            (self._deepest, MAX_YAML_DEPTH, "levels of nesting"),
+            (self._values, MAX_YAML_VALUES, "keys and values"),
+            (self._characters, MAX_YAML_BYTES, "characters"),
+        ):
+            if found > limit:
+                problem = f"over the limit of {limit:,} {what}, counting each alias as what it stands for"
+                raise LimitError(problem=problem, problem_mark=event.start_mark)
+
+
+def _length(event: Any) -> int:
+    text = event.value if isinstance(event, yaml.ScalarEvent) else ""
+    if len(text) > MAX_YAML_SCALAR:
+        problem = f"over the limit of {MAX_YAML_SCALAR:,} characters in one value"
+        raise LimitError(problem=problem, problem_mark=event.start_mark)
+    text.encode()  # An escape can spell half of a surrogate pair, which no message or file can carry.
+    return len(text)
+
+
+def _refuse_repeated_keys(node: yaml.MappingNode) -> None:
+    """PyYAML would let the second overwrite the first."""
+    seen = set()
+    for key, _ in node.value:
+        if isinstance(key, yaml.ScalarNode):
+            if key.value in seen:
+                raise yaml.MarkedYAMLError(problem=f"'{key.value}' is given twice", problem_mark=key.start_mark)
+            seen.add(key.value)
