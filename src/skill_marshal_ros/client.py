@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import rclpy
 from rclpy.action import ActionClient
 from rclpy.executors import ExternalShutdownException, SingleThreadedExecutor
+from rclpy.parameter import Parameter
 from rclpy.signals import SignalHandlerOptions
 from skill_marshal import action, msg, srv
 
@@ -20,7 +21,7 @@ from skill_marshal_core.ecm.format import MAX_ECM_BYTES
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.files import read_file
 from skill_marshal_ros import qos
-from skill_marshal_ros.runtime import call, checked
+from skill_marshal_ros.runtime import call, checked, result_of
 
 Found = TypeVar("Found")
 
@@ -35,7 +36,10 @@ class Client:
         scheduler: The scheduler's latest status.
     """
 
-    def __init__(self, namespace: str = "", timeout: float = 60.0, domain_id: int | None = None) -> None:
+    def __init__(
+        self, namespace: str = "", timeout: float = 60.0, domain_id: int | None = None, listen: bool = True
+    ) -> None:
+        """Without `listen` the attributes stay empty, which spares a caller of services the whole history."""
         self.timeout = timeout
         self.decisions: dict[str, msg.Decision] = {}
         self.episodes: dict[str, msg.Episode] = {}
@@ -44,14 +48,17 @@ class Client:
         self._services: dict[str, Any] = {}
         self._context = rclpy.Context()
         rclpy.init(args=[], context=self._context, domain_id=domain_id, signal_handler_options=SignalHandlerOptions.NO)
-        self.node = rclpy.create_node(f"client_{uuid.uuid4().hex[:8]}", namespace=namespace, context=self._context)
-        self._execute = ActionClient(self.node, action.ExecuteComposition, "scheduler/execute")
-        self.follow(
-            msg.Decision, "governor/decisions", qos.HISTORY, lambda m: self.decisions.update({m.decision_id: m})
+        # It offers no service, and makes each client on first use, so a watcher needs only a watcher's permissions.
+        self.node = rclpy.create_node(
+            f"client_{uuid.uuid4().hex[:8]}",
+            namespace=namespace,
+            context=self._context,
+            start_parameter_services=False,
+            parameter_overrides=[Parameter("start_type_description_service", value=False)],
         )
-        self.follow(msg.Episode, "scheduler/episodes", qos.HISTORY, lambda m: self.episodes.update({m.id: m}))
-        self.follow(msg.GovernorStatus, "governor/status", qos.LATCHED, lambda m: setattr(self, "governor", m))
-        self.follow(msg.SchedulerStatus, "scheduler/status", qos.LATCHED, lambda m: setattr(self, "scheduler", m))
+        self._execute: ActionClient | None = None
+        if listen:
+            self._listen()
         self._executor = SingleThreadedExecutor(context=self._context)
         self._executor.add_node(self.node)
         self._thread = threading.Thread(target=self._spin, daemon=True)
@@ -83,6 +90,8 @@ class Client:
 
     def execute(self, composition: str, seed: int = -1, timeout: float = 600.0) -> Any:
         """Runs one episode, and returns the action's result. An aborted episode raises."""
+        if self._execute is None:
+            self._execute = ActionClient(self.node, action.ExecuteComposition, "scheduler/execute")
         if not self._execute.wait_for_server(self.timeout):
             raise MarshalError(Code.UNAVAILABLE, "nobody offers scheduler/execute")
         goal = action.ExecuteComposition.Goal(composition=composition, seed=seed)
@@ -119,17 +128,22 @@ class Client:
 
     def result_of(self, future: Any, timeout: float | None = None) -> Any:
         """Waits for an rclpy future."""
-        done = threading.Event()
-        future.add_done_callback(lambda _: done.set())
-        if not done.wait(self.timeout if timeout is None else timeout):
-            raise MarshalError(Code.UNAVAILABLE, "an action did not answer in time")
-        return future.result()
+        return result_of(future, self.timeout if timeout is None else timeout, "an action")
 
     def close(self) -> None:
         self._context.try_shutdown()
         self._thread.join()
-        self._execute.destroy()
+        if self._execute is not None:
+            self._execute.destroy()
         self.node.destroy_node()
+
+    def _listen(self) -> None:
+        self.follow(
+            msg.Decision, "governor/decisions", qos.HISTORY, lambda m: self.decisions.update({m.decision_id: m})
+        )
+        self.follow(msg.Episode, "scheduler/episodes", qos.HISTORY, lambda m: self.episodes.update({m.id: m}))
+        self.follow(msg.GovernorStatus, "governor/status", qos.LATCHED, lambda m: setattr(self, "governor", m))
+        self.follow(msg.SchedulerStatus, "scheduler/status", qos.LATCHED, lambda m: setattr(self, "scheduler", m))
 
     def _spin(self) -> None:
         with contextlib.suppress(ExternalShutdownException):

@@ -12,15 +12,18 @@ from rclpy.node import Node
 from rclpy.task import Future
 from skill_marshal import action, msg, srv
 
-from skill_marshal_core.errors import Code
+from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.governance import commands
 from skill_marshal_core.governance.governor import Governor
+from skill_marshal_core.governance.requests import Receipt, queue, status_of
 from skill_marshal_core.governance.settings import Settings
-from skill_marshal_core.governance.status import read_status
+from skill_marshal_core.governance.terms import save_terms
 from skill_marshal_core.library.library import library_folder
 from skill_marshal_core.library.records import Decision
+from skill_marshal_core.library.replica import refuse_replica
 from skill_marshal_ros import qos
-from skill_marshal_ros.messages import decision_message, read_episode, read_offer
+from skill_marshal_ros.diagnostics import Diagnostics, Health
+from skill_marshal_ros.messages import COMMAND_SERVICES, decision_message, read_episode, read_offer
 from skill_marshal_ros.parameters import LibraryParameters, declare
 from skill_marshal_ros.runtime import LOG, every, fail, run_node, serve
 
@@ -33,7 +36,7 @@ class GovernorNode(Node):
     """Judges proposals, and alone writes the library.
 
     Publishes:
-        ~/decisions (Decision), ~/status (GovernorStatus)
+        ~/decisions (Decision), ~/status (GovernorStatus), /diagnostics
     Services:
         ~/propose_update, ~/review_proposal, ~/rollback, ~/set_paused, ~/set_anchor, ~/lift_quarantine,
         ~/record_episode
@@ -52,16 +55,15 @@ class GovernorNode(Node):
         self._status = msg.GovernorStatus()
         self._goals: dict[str, tuple[Any, Future]] = {}
         self._serving = False
+        refuse_replica(folder)
         self._governor = Governor(folder, settings, self._publish)
         self._ledger = self._governor.library.ledger
+        self._use_settings(settings)
 
         serve(self, srv.ProposeUpdate, "~/propose_update", self._propose)
         serve(self, srv.RecordEpisode, "~/record_episode", self._record_episode)
-        serve(self, srv.ReviewProposal, "~/review_proposal", self._command(commands.Review))
-        serve(self, srv.Rollback, "~/rollback", self._command(commands.Rollback))
-        serve(self, srv.SetPaused, "~/set_paused", self._command(commands.Pause))
-        serve(self, srv.SetAnchor, "~/set_anchor", self._command(commands.Anchor))
-        serve(self, srv.LiftQuarantine, "~/lift_quarantine", self._command(commands.Pardon))
+        for command, (kind, name) in COMMAND_SERVICES.items():
+            serve(self, kind, f"~/{name}", self._command(command))
         self._action = ActionServer(
             self,
             action.EvaluateUpdate,
@@ -72,6 +74,7 @@ class GovernorNode(Node):
         )
         every(self, 0.2, self._follow_goals)
         every(self, 0.5, self._publish_status)
+        Diagnostics(self, self._health)
         self._serving = True
         self.get_logger().info(
             f"governing {folder} at generation {self._ledger.live().generation} with {settings.selector}"
@@ -83,6 +86,10 @@ class GovernorNode(Node):
 
     def _use_settings(self, settings: Settings) -> None:
         self._governor.authority.settings = settings
+        try:
+            save_terms(self._governor.library.folder, settings)
+        except MarshalError as error:
+            LOG.warning("'check' and 'propose' will not see these settings: %s", error)
 
     def _publish(self, decision: Decision) -> None:
         self._decisions.publish(decision_message(decision))
@@ -93,11 +100,12 @@ class GovernorNode(Node):
                 self._decisions.wait_for_all_acked(_ACKNOWLEDGEMENT)
 
     def _propose(self, request: Any, response: Any) -> None:
-        proposal = self._governor.propose(read_offer(request))
-        response.proposal_id = proposal.id
-        response.message = f"queued for {proposal.selector}{', as a dry run' if proposal.dry_run else ''}"
-        if proposal.dry_run and not request.dry_run:
-            response.message += ", since that selector is not in allowed_selectors"
+        receipt = self._queue(request)
+        response.proposal_id, response.message = receipt.proposal_id, receipt.message
+
+    def _queue(self, request: Any) -> Receipt:
+        with self._governor.authority.confined():
+            return queue(self._governor, read_offer(request))
 
     def _record_episode(self, request: Any, _: Any) -> None:
         self._governor.authority.add_episode(read_episode(request.episode))
@@ -109,19 +117,19 @@ class GovernorNode(Node):
             fields = {name: getattr(request, name) for name in kind.model_fields if hasattr(request, name)}
             decision = self._governor.authority.execute(kind(**fields))
             response.message, response.decision_id = decision.reason, decision.id
-            response.generation = decision.generation
+            response.generation, response.details_json = decision.generation, decision.model_dump_json()
 
         return handle
 
     async def _evaluate(self, goal: Any) -> Any:
         result = action.EvaluateUpdate.Result()
         try:
-            proposal = self._governor.propose(read_offer(goal.request))
+            proposal_id = self._queue(goal.request).proposal_id
         except Exception as error:
             goal.abort()
             return fail(result, error)
-        self._goals[proposal.id] = goal, Future(executor=self.executor)
-        decision = await self._goals[proposal.id][1]
+        self._goals[proposal_id] = goal, Future(executor=self.executor)
+        decision = await self._goals[proposal_id][1]
         result.decision, result.message = decision_message(decision), decision.reason
         result.code = decision.evidence.get("code", int(Code.OK))
         if decision.verdict == "cancelled":
@@ -150,7 +158,7 @@ class GovernorNode(Node):
             goal.publish_feedback(feedback)
 
     def _publish_status(self) -> None:
-        now = read_status(self._governor.library, self._governor.authority.settings)
+        now = status_of(self._governor)
         status = msg.GovernorStatus(
             stage=self._governor.progress.stage,
             details_json=now.model_dump_json(),
@@ -164,6 +172,21 @@ class GovernorNode(Node):
         if status != self._status:
             self._status = status
             self._statuses.publish(status)
+
+    def _health(self) -> Health:
+        now = self._status
+        concerns = {
+            "the library is empty": self._ledger.live().generation == 0,
+            "activations are paused": now.paused,
+            f"the monitor is blind: {now.monitor_detail}": now.monitor == "blind",
+            **{f"a probe failed: {each.reason}": each.verdict == "error" for each in self._ledger.decisions(1)},
+        }
+        found = "; ".join(text for text, holds in concerns.items() if holds)
+        counts = {"queue": len(now.queue), "to_review": len(now.to_review)}
+        values = {"generation": now.generation, "stage": now.stage, "monitor": now.monitor, **counts}
+        if now.stage == "waiting for the disk":
+            return Health("error", "the library cannot be written", values)
+        return Health("warn" if found else "ok", found or now.stage, values)
 
 
 def main() -> None:

@@ -2,20 +2,32 @@
 
 from __future__ import annotations
 
+import array
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import yaml
 from builtin_interfaces.msg import Time
-from skill_marshal import msg
+from skill_marshal import msg, srv
 
 from skill_marshal_core.composition.spec import build_composition, load_composition_file
 from skill_marshal_core.errors import Code, MarshalError
+from skill_marshal_core.governance import commands
 from skill_marshal_core.governance.evidence import Evidence
 from skill_marshal_core.governance.intake import Candidate, Offer
 from skill_marshal_core.library.records import ActiveEcm, Decision, EpisodeRecord, Release
 from skill_marshal_core.schema import parse_yaml, validate
 from skill_marshal_ros.runtime import refuse_options
+
+COMMAND_SERVICES: dict[type[commands.Command], tuple[Any, str]] = {
+    commands.Review: (srv.ReviewProposal, "review_proposal"),
+    commands.Rollback: (srv.Rollback, "rollback"),
+    commands.Pause: (srv.SetPaused, "set_paused"),
+    commands.Anchor: (srv.SetAnchor, "set_anchor"),
+    commands.Pardon: (srv.LiftQuarantine, "lift_quarantine"),
+}
+"""The governor's service for each command. Its request has the command's fields."""
 
 
 def _stamp(time: float) -> Time:
@@ -70,6 +82,17 @@ def read_episode(message: msg.Episode) -> EpisodeRecord:
     fields = {name: getattr(message, name) for name in EpisodeRecord.model_fields if name != "time"}
     time = message.stamp.sec + message.stamp.nanosec / 1e9
     return validate(EpisodeRecord, {**fields, "time": time}, "the episode", Code.BAD_PARAMETER)
+
+
+def offer_fields(offer: Offer) -> dict[str, Any]:
+    """The fields of a `ProposeUpdate` request. A composition carries its whole task, so it names no file."""
+    also = [
+        msg.Candidate(skill=each.skill, path=each.path, data=array.array("B", each.content), label=each.label)
+        for each in offer.candidates
+    ]
+    text = yaml.safe_dump(offer.composition.model_dump(mode="json"), sort_keys=False) if offer.composition else ""
+    terms = {name: getattr(offer, name) for name in ("selector", "dry_run", "actor", "reason")}
+    return {"also": also, "composition_yaml": text, **terms}
 
 
 def read_offer(request: Any) -> Offer:

@@ -9,20 +9,26 @@ from rclpy.node import Node
 from skill_marshal import msg, srv
 
 from skill_marshal_core.errors import Code, MarshalError, unknown
+from skill_marshal_core.governance.link import LocalLink
 from skill_marshal_core.library.library import Library, library_folder
+from skill_marshal_core.library.records import Record
 from skill_marshal_ros import qos
+from skill_marshal_ros.diagnostics import Diagnostics, Health
 from skill_marshal_ros.messages import decision_message, ecm_message, release_message
 from skill_marshal_ros.parameters import LibraryParameters, declare
 from skill_marshal_ros.runtime import LOG, every, run_node, serve
+
+_MAX_DECISIONS, _MAX_EPISODES = 1000, 100_000
+"""A report shares this node with the robot's fetches, and must not hold them up."""
 
 
 class VersionServer(Node):
     """Serves the library to the robot. It only reads, and may start before the library exists.
 
     Publishes:
-        ~/release (Release)
+        ~/release (Release), /diagnostics
     Services:
-        ~/get_file, ~/list_ecms, ~/list_decisions
+        ~/get_file, ~/get_report, ~/list_ecms, ~/list_decisions
     Parameters:
         `library`
     """
@@ -34,9 +40,11 @@ class VersionServer(Node):
         self._generation, self._complaint = 0, ""
         self._releases = self.create_publisher(msg.Release, "~/release", qos.LATCHED)
         serve(self, srv.GetFile, "~/get_file", self._get_file)
+        serve(self, srv.GetFile, "~/get_report", self._get_report)
         serve(self, srv.ListEcms, "~/list_ecms", self._list_ecms)
         serve(self, srv.ListDecisions, "~/list_decisions", self._list_decisions)
         every(self, 0.05, self._follow_ledger)
+        Diagnostics(self, self._health)
 
     def _library(self) -> Library:
         if self._opened is None:
@@ -65,6 +73,33 @@ class VersionServer(Node):
             self._releases.publish(release_message(release))
             LOG.info("serving generation %d", release.generation)
 
+    def _health(self) -> Health:
+        try:
+            generation = self._library().active().generation
+        except MarshalError as error:
+            if error.code != Code.EMPTY_LIBRARY:
+                raise
+            return Health("warn", "waiting for a first release", {"library": self._folder})
+        return Health("ok", f"serving generation {generation}", {"library": self._folder, "generation": generation})
+
+    def _get_report(self, request: Any, response: Any) -> None:
+        """What the commands show, as JSON."""
+        link = LocalLink(self._folder)
+        report: Record
+        match request.id.split("/"):
+            case ["overview"]:
+                report = link.overview()
+            case ["snapshot"]:
+                report = link.snapshot()
+            case ["history", limit] if limit.isdecimal():
+                report = link.history(_within(limit, _MAX_DECISIONS))
+            case ["episodes", limit] if limit.isdecimal():
+                report = link.episodes(_within(limit, _MAX_EPISODES))
+            case _:
+                choices = ["overview", "snapshot", "history/N", "episodes/N"]
+                raise MarshalError(Code.NOT_FOUND, unknown("report", request.id, choices))
+        response.details_json = report.model_dump_json()
+
     def _get_file(self, request: Any, response: Any) -> None:
         response.data = array.array("B", self._library().objects.get(request.id))
 
@@ -81,6 +116,14 @@ class VersionServer(Node):
     def _list_decisions(self, request: Any, response: Any) -> None:
         decisions = self._library().ledger.decisions(request.limit, request.proposal_id)
         response.decisions = [decision_message(decision) for decision in decisions]
+
+
+def _within(limit: str, most: int) -> int:
+    if float(limit) > most:
+        raise MarshalError(
+            Code.BAD_PARAMETER, f"over ROS the limit is at most {most:,}; read more from the library itself"
+        )
+    return int(limit)
 
 
 def main() -> None:

@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
+import dataclasses
+import logging
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from skill_marshal_core.cli import common
-from skill_marshal_core.composition.spec import load_composition
-from skill_marshal_core.errors import Code, MarshalError
-from skill_marshal_core.governance.intake import Candidate, Offer
+from skill_marshal_core.cli import common, offers
+from skill_marshal_core.errors import MarshalError
+from skill_marshal_core.governance.intake import refuse_quarantined
 from skill_marshal_core.governance.judge import dry_run_case, judge
 from skill_marshal_core.governance.probes import Prober
 from skill_marshal_core.governance.releases import about
 from skill_marshal_core.governance.settings import Settings
+from skill_marshal_core.governance.terms import changed, saved_terms
 from skill_marshal_core.library.library import Library, library_folder
-from skill_marshal_core.schema import validate
+from skill_marshal_core.library.records import Proposal
+from skill_marshal_core.library.replica import pulled
 from skill_marshal_core.sim.cluster import open_engines
+from skill_marshal_core.sim.versions import software
 
-_EXIT = {"accept": 0, "reject": common.EXIT_REJECT, "inconclusive": common.EXIT_INCONCLUSIVE}
+_LOG = logging.getLogger("skill_marshal")
 _DEFAULT = Settings()
 
 
@@ -29,13 +33,11 @@ def _setting(name: str) -> Any:
 
 def check(
     context: typer.Context,
-    file: Annotated[Path | None, typer.Argument(help="The candidate ECM.")] = None,
-    skill: Annotated[str, typer.Option(help="The skill that it would replace.")] = "",
-    also: Annotated[list[str] | None, typer.Option(metavar="SKILL=FILE", help="Another candidate.")] = None,
-    composition: Annotated[str, typer.Option(metavar="YAML", help="An edited composition.")] = "",
-    selector: Annotated[
-        str, typer.Option(help="certified, naive, freeze, atomic_only, full_reval or hybrid.")
-    ] = _DEFAULT.selector,
+    file: offers.FileArgument = None,
+    skill: offers.SkillOption = "",
+    also: offers.AlsoOption = None,
+    composition: offers.CompositionOption = "",
+    selector: offers.SelectorOption = _DEFAULT.selector,
     tau: Annotated[float, _setting("tau")] = _DEFAULT.tau,
     episodes: Annotated[int, _setting("episodes")] = _DEFAULT.episodes,
     first_seed: Annotated[int, _setting("first_seed")] = _DEFAULT.first_seed,
@@ -54,20 +56,20 @@ def check(
     library: common.LibraryOption = None,
     as_json: common.JsonOption = False,
 ) -> None:
-    """Judge a candidate as the governor would, and change nothing. Exits 0 accept, 1 reject, 3 inconclusive."""
-    flags = {name: value for name, value in context.params.items() if name in Settings.model_fields}
+    """Judge a candidate as the governor would, and change nothing. Exits 0 accept, 1 reject, 3 inconclusive.
+
+    A setting that no flag gives is that of the library's last governor, if it had one.
+    """
     _DEFAULT.pick_selector(selector)
-    settings = validate(Settings, flags, "check", Code.BAD_PARAMETER)
-    candidates = [Candidate(skill, str(file or ""))] if file or skill else []
-    offer = Offer(
-        [*candidates, *map(_candidate, also or [])],
-        load_composition(composition) if composition else None,
-        dry_run=True,
-    )
-    with Library(library_folder(library)) as opened:
+    flags = {name: context.params[name] for name in Settings.model_fields if _is_given(context, name)}
+    folder = library_folder(library)
+    settings = changed(saved_terms(folder) or _DEFAULT, flags, "check")
+    offer = dataclasses.replace(offers.build_offer(file, skill, also, composition), dry_run=True)
+    with Library(folder) as opened:
         case = dry_run_case(opened, settings, offer)
+        _warn_of_differences(opened, case.proposal)
     with open_engines(workers, cluster) as engines, common.progress_bars() as report:
-        judgement = judge(case, Prober(engines, engine, None if no_cache else opened.probe_cache, report))
+        judgement = judge(case, Prober(engines, settings.engine, None if no_cache else opened.probe_cache, report))
     decision = about(
         case.proposal, kind="dry_run", generation=case.proposal.generation, **judgement.model_dump(mode="json")
     )
@@ -75,12 +77,21 @@ def check(
         from skill_marshal_core.report.explain import write_page
 
         write_page(decision, explain)
-    common.emit(as_json, decision.model_dump(mode="json"), f"{decision.verdict}: {decision.reason}")
-    raise typer.Exit(_EXIT[decision.verdict])
+    offers.finish(decision, as_json)
 
 
-def _candidate(text: str) -> Candidate:
-    skill, separator, path = text.partition("=")
-    if not separator:
-        raise MarshalError(Code.BAD_PARAMETER, f"--also takes SKILL=FILE, got '{text}'")
-    return Candidate(skill, path)
+def _is_given(context: typer.Context, name: str) -> bool:
+    source = context.get_parameter_source(name)
+    return source is not None and source.name != "DEFAULT"
+
+
+def _warn_of_differences(library: Library, proposal: Proposal) -> None:
+    """Says where the governor could answer otherwise."""
+    try:
+        refuse_quarantined(library, proposal)
+    except MarshalError as error:
+        _LOG.warning("the governor would refuse this: %s", error)
+    if source := pulled(library.folder):
+        for name, version in software("native").items():
+            if (theirs := source.software.get(name, version)) != version:
+                _LOG.warning("%s is %s here and %s at the governor, so the verdicts may differ", name, version, theirs)

@@ -8,20 +8,20 @@ from typing import Annotated
 import typer
 
 from skill_marshal_core.cli.common import ActorOption, JsonOption, LibraryOption, ReasonOption, emit, who
+from skill_marshal_core.cli.reach import RosOption, reach
 from skill_marshal_core.composition.spec import load_composition
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.governance import commands
 from skill_marshal_core.governance.adoption import shipped_release
-from skill_marshal_core.governance.channel import submit
 from skill_marshal_core.governance.intake import Candidate
-from skill_marshal_core.library.library import library_folder
 from skill_marshal_core.schema import is_yaml_path
 
 ProposalArgument = Annotated[str, typer.Argument(help="Its id; 'skill-marshal status' lists those that wait.")]
 
 
-def _carry_out(command: commands.Command, library: Path | None, as_json: bool) -> None:
-    decision = submit(library_folder(library), command.model_copy(update={"actor": who(command.actor)}))
+def _carry_out(command: commands.Command, library: Path | None, ros: str | None, as_json: bool) -> None:
+    with reach(library, ros) as link:
+        decision = link.execute(command.model_copy(update={"actor": who(command.actor)}))
     emit(as_json, decision.model_dump(mode="json"), f"generation {decision.generation}: {decision.reason}")
 
 
@@ -46,7 +46,7 @@ def adopt(
         command = commands.Adopt(skills=(version,), actor=actor, reason=reason)
     else:
         raise MarshalError(Code.BAD_PARAMETER, "adopt takes one of: FILE --skill NAME, COMPOSITION.yaml, --shipped")
-    _carry_out(command, library, as_json)
+    _carry_out(command, library, None, as_json)
 
 
 def rollback(
@@ -55,11 +55,12 @@ def rollback(
     actor: ActorOption = "",
     reason: ReasonOption = "",
     library: LibraryOption = None,
+    ros: RosOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Return to an earlier release, and quarantine what that replaces."""
     _carry_out(
-        commands.Rollback(generation=generation, abort_episode=abort, actor=actor, reason=reason), library, as_json
+        commands.Rollback(generation=generation, abort_episode=abort, actor=actor, reason=reason), library, ros, as_json
     )
 
 
@@ -68,10 +69,11 @@ def approve(
     actor: ActorOption = "",
     reason: ReasonOption = "",
     library: LibraryOption = None,
+    ros: RosOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Activate a proposal that awaits approval, or an inconclusive one, which needs a reason."""
-    _carry_out(commands.Review(proposal_id=proposal, approve=True, actor=actor, reason=reason), library, as_json)
+    _carry_out(commands.Review(proposal_id=proposal, approve=True, actor=actor, reason=reason), library, ros, as_json)
 
 
 def decline(
@@ -79,24 +81,33 @@ def decline(
     actor: ActorOption = "",
     reason: ReasonOption = "",
     library: LibraryOption = None,
+    ros: RosOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Close a proposal that awaits approval, is held, or is inconclusive."""
-    _carry_out(commands.Review(proposal_id=proposal, approve=False, actor=actor, reason=reason), library, as_json)
+    _carry_out(commands.Review(proposal_id=proposal, approve=False, actor=actor, reason=reason), library, ros, as_json)
 
 
 def pause(
-    actor: ActorOption = "", reason: ReasonOption = "", library: LibraryOption = None, as_json: JsonOption = False
+    actor: ActorOption = "",
+    reason: ReasonOption = "",
+    library: LibraryOption = None,
+    ros: RosOption = None,
+    as_json: JsonOption = False,
 ) -> None:
     """Hold all activations. Probes and rollbacks go on."""
-    _carry_out(commands.Pause(paused=True, actor=actor, reason=reason), library, as_json)
+    _carry_out(commands.Pause(paused=True, actor=actor, reason=reason), library, ros, as_json)
 
 
 def resume(
-    actor: ActorOption = "", reason: ReasonOption = "", library: LibraryOption = None, as_json: JsonOption = False
+    actor: ActorOption = "",
+    reason: ReasonOption = "",
+    library: LibraryOption = None,
+    ros: RosOption = None,
+    as_json: JsonOption = False,
 ) -> None:
     """End the pause, and activate the oldest proposal that it held."""
-    _carry_out(commands.Pause(paused=False, actor=actor, reason=reason), library, as_json)
+    _carry_out(commands.Pause(paused=False, actor=actor, reason=reason), library, ros, as_json)
 
 
 def anchor(
@@ -104,10 +115,11 @@ def anchor(
     actor: ActorOption = "",
     reason: ReasonOption = "",
     library: LibraryOption = None,
+    ros: RosOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Name the release that every later candidate must also pass against."""
-    _carry_out(commands.Anchor(generation=generation, actor=actor, reason=reason), library, as_json)
+    _carry_out(commands.Anchor(generation=generation, actor=actor, reason=reason), library, ros, as_json)
 
 
 def pardon(
@@ -115,7 +127,8 @@ def pardon(
     actor: ActorOption = "",
     reason: ReasonOption = "",
     library: LibraryOption = None,
+    ros: RosOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Lift the quarantine of a rolled-back ECM or composition, so that it may be proposed again."""
-    _carry_out(commands.Pardon(object_id=object_id, actor=actor, reason=reason), library, as_json)
+    _carry_out(commands.Pardon(object_id=object_id, actor=actor, reason=reason), library, ros, as_json)

@@ -2,60 +2,92 @@
 
 from __future__ import annotations
 
-from datetime import datetime
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from skill_marshal_core.cli import wording
 from skill_marshal_core.cli.common import JsonOption, LibraryOption, emit
-from skill_marshal_core.governance.settings import Settings
-from skill_marshal_core.governance.status import read_status
+from skill_marshal_core.cli.reach import RosOption, reach
 from skill_marshal_core.library.library import Library, library_folder
 from skill_marshal_core.library.records import Decision, EpisodeRecord
+from skill_marshal_core.library.timeline import Run
 
 VerdictArgument = Annotated[str, typer.Argument(metavar="ID", help="A decision's or a proposal's id, or 'latest'.")]
 
 
-def status(library: LibraryOption = None, as_json: JsonOption = False) -> None:
-    """Show the release, and the proposals that wait."""
-    with Library(library_folder(library)) as opened:
-        opened.active()
-        now = read_status(opened, Settings())
+def status(library: LibraryOption = None, ros: RosOption = None, as_json: JsonOption = False) -> None:
+    """Show the release, how it does on the robot, the governor, and the proposals that wait."""
+    with reach(library, ros) as link:
+        view = link.overview()
+    now, live = view.status, view.releases[-1:]
     lines = [f"generation {now.generation}{', activations paused' if now.paused else ''}"]
     lines += [f"  {skill}: {ecm.label} ({ecm.id[:12]})" for skill, ecm in now.ecms.items()]
+    waiting = {each.id: f"{each.id} ({', '.join(each.changes)}; {each.actor or 'unnamed'})" for each in now.waiting}
     lists = {
+        "live since": [f"{wording.when(run.start)}, {wording.people(run)}" for run in live],
+        "on the robot": [wording.tally(run) for run in live],
         "deployed": [f"{name} (anchor: generation {now.anchors[name]})" for name in now.compositions],
-        "queue": now.queue,
-        "to review": now.to_review,
-        "held": now.held,
+        "governor": [wording.doing(now.governor)],
+        "monitor": [f"{now.monitor}; {now.monitor_detail}"] if now.governor else [],
+        "queue": [waiting[each] for each in now.queue],
+        "to review": [waiting[each] for each in now.to_review],
+        "held": [waiting[each] for each in now.held],
         "quarantine": [f"{what} ({object_id[:12]})" for object_id, what in now.quarantine.items()],
     }
     lines += [f"{title}: {', '.join(items)}" for title, items in lists.items() if items]
-    # The monitor's state depends on the governor's settings, so only the governor can state it.
-    emit(as_json, now.model_dump(mode="json", exclude={"monitor", "monitor_detail"}), "\n".join(lines))
+    data = {**now.model_dump(mode="json"), "release": live[0].model_dump(mode="json") if live else None}
+    emit(as_json, data, _text(lines))
 
 
 def history(
     limit: Annotated[int, typer.Option(min=1, max=10**9, help="How many of the latest to show.")] = 20,
     episodes: Annotated[bool, typer.Option("--episodes", help="Show the robot's episodes instead.")] = False,
     library: LibraryOption = None,
+    ros: RosOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """List the decisions, oldest first."""
-    with Library(library_folder(library)) as opened:
-        records = opened.ledger.episodes(limit) if episodes else opened.ledger.decisions(limit)
-    data = {"episodes" if episodes else "decisions": [each.model_dump(mode="json") for each in records]}
-    emit(as_json, data, "\n".join(map(_line, records)) or "none yet")
+    """List the decisions, then what ran when and who proposed it. Both are oldest first."""
+    with reach(library, ros) as link:
+        if episodes:
+            ran = link.episodes(limit)
+            emit(as_json, ran.model_dump(mode="json"), _text(map(_episode_line, ran.episodes)) or "none yet")
+            return
+        past = link.history(limit)
+    lines = [line for decision in past.decisions for line in _decision_lines(decision)]
+    if past.releases:
+        lines = ["Decisions", *lines, "", "What ran", *(line for run in past.releases for line in _run_lines(run))]
+    emit(as_json, past.model_dump(mode="json"), _text(lines) or "none yet")
 
 
-def _line(record: Decision | EpisodeRecord) -> str:
-    start = f"{datetime.fromtimestamp(record.time):%Y-%m-%d %H:%M:%S}  generation {record.generation}"
-    if isinstance(record, EpisodeRecord):
-        return f"{start}  {record.composition}  {record.outcome} after {record.steps} steps  {record.cause}".rstrip()
-    labels = [f"{skill}={ecm.label}" for skill, ecm in record.ecms.items() if record.proposal_id]
-    parts = [start, record.id, record.kind, record.verdict, *labels, record.actor and f"by {record.actor}"]
-    return f"{'  '.join(filter(None, parts))}\n    {record.reason}"
+def _text(lines: Iterable[str]) -> str:
+    return "\n".join(map(wording.printable, lines))
+
+
+def _start(record: Decision | EpisodeRecord) -> str:
+    return f"{wording.when(record.time)}  generation {record.generation}"
+
+
+def _episode_line(episode: EpisodeRecord) -> str:
+    ending = f"{episode.outcome} after {episode.steps} steps  {episode.cause}".rstrip()
+    return f"{_start(episode)}  {episode.composition}  {ending}"
+
+
+def _decision_lines(decision: Decision) -> list[str]:
+    labels = [f"{skill}={ecm.label}" for skill, ecm in decision.ecms.items() if decision.proposal_id]
+    parts = [decision.id, decision.kind, decision.verdict, *labels, decision.actor and f"by {decision.actor}"]
+    return ["  ".join(filter(None, [_start(decision), *parts])), f"    {decision.reason}"]
+
+
+def _run_lines(run: Run) -> list[str]:
+    span = f"{wording.when(run.start)} to {wording.when(run.end) if run.end else 'now'}"
+    last = f", the last at {wording.when(run.last_episode)}" if run.last_episode else ""
+    return [
+        f"{span}  generation {run.generation}  {wording.people(run)}",
+        f"    {wording.changes(run) or 'no new version'}; {wording.tally(run)}{last}",
+    ]
 
 
 def explain(

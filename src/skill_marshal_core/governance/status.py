@@ -5,7 +5,25 @@ from __future__ import annotations
 from skill_marshal_core.governance.monitor import watch
 from skill_marshal_core.governance.settings import Settings
 from skill_marshal_core.library.library import Library
-from skill_marshal_core.library.records import ActiveEcm, Record
+from skill_marshal_core.library.records import ActiveEcm, Proposal, Record
+
+
+class Activity(Record):
+    """What a running governor is doing. `total` is the most episodes that the stage can take."""
+
+    proposal_id: str
+    stage: str
+    done: int
+    total: int
+
+
+class Waiting(Record):
+    """An open proposal, as anyone may see it: the secret of its seeds is left out."""
+
+    id: str
+    state: str
+    changes: list[str]
+    actor: str
 
 
 class Status(Record):
@@ -15,6 +33,7 @@ class Status(Record):
         to_review: Proposals that await approval, or are inconclusive.
         held: Accepted proposals that wait for the pause to end.
         attempts: Attempts spent on each skill since its last accept.
+        governor: None if no governor answers.
     """
 
     generation: int
@@ -29,22 +48,34 @@ class Status(Record):
     quarantine: dict[str, str]
     monitor: str
     monitor_detail: str
+    waiting: list[Waiting]
+    governor: Activity | None
 
 
-def read_status(library: Library, settings: Settings) -> Status:
+def read_status(library: Library, settings: Settings, governor: Activity | None = None) -> Status:
     ledger = library.ledger
     release, finding = ledger.live(), watch(ledger, library.objects, settings)
+    waiting = [
+        Waiting(id=each.id, state=each.state, changes=_changes(each), actor=each.actor)
+        for each in ledger.proposals("probing", "queued", "awaiting_approval", "inconclusive", "held")
+    ]
     return Status(
         generation=release.generation,
         ecms=release.ecms,
         compositions=list(release.compositions),
         paused=bool(ledger.facts("pause")),
-        queue=[proposal.id for proposal in ledger.proposals("probing", "queued")],
-        to_review=[proposal.id for proposal in ledger.proposals("awaiting_approval", "inconclusive")],
-        held=[proposal.id for proposal in ledger.proposals("held")],
+        queue=[each.id for each in waiting if each.state in ("probing", "queued")],
+        to_review=[each.id for each in waiting if each.state in ("awaiting_approval", "inconclusive")],
+        held=[each.id for each in waiting if each.state == "held"],
         anchors={subject: stack[-1] for subject, stack in ledger.facts("anchors").items()},
         attempts=ledger.facts("attempts"),
         quarantine=ledger.facts("quarantine"),
         monitor=finding.state,
         monitor_detail=finding.detail,
+        waiting=waiting,
+        governor=governor,
     )
+
+
+def _changes(proposal: Proposal) -> list[str]:
+    return [*(f"{skill}={ecm.label}" for skill, ecm in proposal.ecms.items()), *proposal.compositions]

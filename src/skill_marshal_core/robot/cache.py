@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import logging
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -64,26 +67,41 @@ class ReleaseCache:
 
 
 class Outbox:
-    """A queue on disk, so that no episode is lost while the governor is away."""
+    """A queue on disk, so that no episode is lost while the governor is away. A full disk spills into memory."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder / "outbox"
-        self._paths = sorted(self._folder.glob("*.json"))
+        paths = sorted(self._folder.glob("*.json"))
+        self._queue: deque[Path | EpisodeRecord] = deque(paths)
+        self._numbers = itertools.count(int(paths[-1].stem) + 1 if paths else 0)
+        self._spilling = False
 
     def add(self, episode: EpisodeRecord) -> None:
-        number = int(self._paths[-1].stem) + 1 if self._paths else 0
-        path = self._folder / f"{number:012}.json"
-        write_file(path, episode.model_dump_json().encode())
-        self._paths.append(path)
+        path = self._folder / f"{next(self._numbers):012}.json"
+        try:
+            write_file(path, episode.model_dump_json().encode())
+        except OSError as error:
+            if not self._spilling:
+                _LOG.warning("episodes cannot be stored, and wait in memory for the governor: %s", error)
+            self._spilling = True
+            self._queue.append(episode)
+        else:
+            self._spilling = False
+            self._queue.append(path)
 
     def oldest(self) -> EpisodeRecord | None:
-        while self._paths:
+        while self._queue:
+            entry = self._queue[0]
             try:
-                return EpisodeRecord.model_validate_json(self._paths[0].read_bytes())
+                return EpisodeRecord.model_validate_json(entry.read_bytes()) if isinstance(entry, Path) else entry
             except (FileNotFoundError, ValueError):
-                _LOG.error("dropping the damaged episode record %s", self._paths[0])
+                _LOG.error("dropping the damaged episode record %s", entry)
                 self.remove_oldest()
         return None
 
     def remove_oldest(self) -> None:
-        self._paths.pop(0).unlink(missing_ok=True)
+        entry = self._queue.popleft()
+        # A record that cannot be removed is sent again after a restart, and is stored once.
+        if isinstance(entry, Path):
+            with contextlib.suppress(OSError):
+                entry.unlink()

@@ -1,0 +1,75 @@
+"""`skill-marshal library`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from skill_marshal_core.cli.common import EXIT_INTERNAL, JsonOption, LibraryOption, emit
+from skill_marshal_core.cli.reach import RosOption, reach
+from skill_marshal_core.errors import Code, MarshalError
+from skill_marshal_core.governance.channel import collect_garbage
+from skill_marshal_core.library import upkeep
+from skill_marshal_core.library.inspection import inspect
+from skill_marshal_core.library.library import Library, library_folder
+from skill_marshal_core.library.replica import write_replica
+
+
+def register(app: typer.Typer) -> None:
+    group = typer.Typer(no_args_is_help=True, help="Copy, check and tidy a library.", rich_markup_mode=None)
+    for command in (pull, verify, export, gc):
+        group.command()(command)
+    app.add_typer(group, name="library")
+
+
+def pull(
+    folder: Annotated[Path, typer.Argument(help="A new folder, or an earlier pull to bring up to date.")],
+    library: LibraryOption = None,
+    ros: RosOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Copy the live release, its anchors and the governor's settings, to 'check --library FOLDER' against."""
+    with reach(library, ros) as link:
+        snapshot = link.snapshot()
+        fetched = write_replica(folder.expanduser(), snapshot, link.file)
+    generation = snapshot.releases[-1].generation
+    data = {"generation": generation, "path": str(folder), "fetched": fetched, "software": snapshot.software}
+    emit(as_json, data, f"pulled generation {generation} into {folder}; files fetched: {fetched}")
+
+
+def verify(library: LibraryOption = None, as_json: JsonOption = False) -> None:
+    """Read every record, and check every file against its SHA-256. Exits 4 if anything is damaged."""
+    with Library(library_folder(library)) as opened:
+        found = inspect(opened)
+        if not found.faults:
+            opened.active()
+    counts = ", ".join(f"{kind} {count}" for kind, count in found.counts.items())
+    emit(as_json, {"ok": not found.faults, **found.model_dump()}, "\n".join(found.faults) or f"no faults; {counts}")
+    raise typer.Exit(EXIT_INTERNAL if found.faults else 0)
+
+
+def export(
+    output: Annotated[Path, typer.Argument(metavar="FILE.tar.gz", help="It unpacks to a folder named library.")],
+    library: LibraryOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Pack the whole library into one file. A governor may be running."""
+    if not output.name.endswith((".tar.gz", ".tgz")):
+        raise MarshalError(Code.BAD_PARAMETER, f"the name of an export ends in .tar.gz or .tgz, got '{output}'")
+    with Library(library_folder(library)) as opened:
+        opened.active()
+        files = upkeep.export(opened, output.expanduser())
+    emit(as_json, {"path": str(output), "files": files}, f"wrote {output}, with the ledger and {files} files")
+
+
+def gc(
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
+    library: LibraryOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Remove cached probes, and the files that no release, decision or proposal refers to."""
+    swept = collect_garbage(library_folder(library), dry_run)
+    what = f"{swept.files} files and {swept.probes} cached probes, {swept.freed / 1e6:.1f} MB"
+    emit(as_json, swept.model_dump(), f"{'would remove' if dry_run else 'removed'} {what}; {swept.kept} files stay")

@@ -1,0 +1,38 @@
+"""How a command reaches the governor's side: through the library's folder, or over ROS."""
+
+from __future__ import annotations
+
+import pkgutil
+from collections.abc import Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from skill_marshal_core.errors import Code, MarshalError
+from skill_marshal_core.governance.link import Link, LocalLink
+from skill_marshal_core.library.library import library_folder
+
+_ROS_PLUGIN = "skill_marshal_ros.remote:RosLink"
+"""The ROS package supplies this `Link`. It is loaded only for `--ros`, so the core needs no ROS."""
+
+RosOption = Annotated[
+    str | None,
+    typer.Option("--ros", metavar="NAMESPACE", help="Reach the governor over ROS, in this namespace; / for none."),
+]
+
+
+def reach(library: Path | None, ros: str | None, changes: Mapping[str, object] | None = None) -> closing[Link]:
+    """`changes` are to the settings with which this process would stand in for a governor."""
+    if ros is None:
+        return closing(LocalLink(library_folder(library), changes))
+    if library is not None or changes:
+        raise MarshalError(Code.BAD_PARAMETER, "with --ros the library and the settings are the governor's own")
+    try:
+        plugin = pkgutil.resolve_name(_ROS_PLUGIN)
+    except ImportError as error:
+        raise MarshalError(
+            Code.UNAVAILABLE, f"--ros needs ROS 2 and the built skill_marshal package, both sourced ({error})"
+        ) from error
+    return closing(plugin(ros))

@@ -1,0 +1,45 @@
+"""Records in words, for `status`, `history` and `watch`."""
+
+from __future__ import annotations
+
+from datetime import datetime
+
+from skill_marshal_core.governance.status import Activity
+from skill_marshal_core.library.timeline import Run
+
+_MOST_CHANGES = 4
+
+
+def when(time: float) -> str:
+    return f"{datetime.fromtimestamp(time):%Y-%m-%d %H:%M:%S}"
+
+
+def printable(text: str) -> str:
+    """Labels, actors and reasons come from anyone, and must not steer a terminal or forge a line."""
+    return "".join(each if each.isprintable() else " " for each in text)
+
+
+def doing(governor: Activity | None) -> str:
+    if governor is None:
+        return "not running, or not answering"
+    count = f", {governor.done} of at most {governor.total} episodes" if governor.total else ""
+    return f"{governor.stage}{governor.proposal_id and ' of '}{governor.proposal_id}{count}"
+
+
+def changes(run: Run) -> str:
+    named = [f"{subject}={version}" for subject, version in run.changes.items()]
+    more = len(named) - _MOST_CHANGES
+    return ", ".join(named[:_MOST_CHANGES]) + (f" and {more} more" if more > 0 else "")
+
+
+def people(run: Run) -> str:
+    if run.origin != "update":
+        return f"{run.origin} by {run.decided_by or 'someone unnamed'}"
+    return f"proposed by {run.proposed_by or 'someone unnamed'}{run.decided_by and ', let in by '}{run.decided_by}"
+
+
+def tally(run: Run) -> str:
+    if run.last_episode is None:
+        return "no episodes"
+    others = "".join(f", {run.episodes[each]} {each}" for each in ("aborted", "unknown") if each in run.episodes)
+    return f"{run.episodes.get('success', 0)} of {sum(run.episodes.values())} episodes succeeded{others}"

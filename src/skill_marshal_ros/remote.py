@@ -1,0 +1,72 @@
+"""The `Link` that `skill-marshal --ros` uses: a governor's side on any machine of the DDS domain."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rclpy.exceptions import InvalidNamespaceException
+from rclpy.validate_namespace import validate_namespace
+from skill_marshal import srv
+
+from skill_marshal_core.errors import Code, MarshalError
+from skill_marshal_core.governance.commands import Command
+from skill_marshal_core.governance.intake import Offer
+from skill_marshal_core.governance.link import Episodes, History, Overview
+from skill_marshal_core.governance.requests import Receipt
+from skill_marshal_core.library.records import Decision
+from skill_marshal_core.library.replica import Snapshot
+from skill_marshal_ros.client import Client
+from skill_marshal_ros.messages import COMMAND_SERVICES, offer_fields
+
+_TIMEOUT = 30.0
+
+
+class RosLink:
+    """Changes go to `governor`, and all reading to `version_server`."""
+
+    def __init__(self, namespace: str) -> None:
+        namespace = f"/{namespace.strip('/')}"
+        try:
+            validate_namespace(namespace)
+        except InvalidNamespaceException:
+            raise MarshalError(
+                Code.BAD_PARAMETER,
+                f"--ros takes a ROS namespace, such as /cell_1, or / for none; got '{namespace[1:]}'",
+            ) from None
+        self._client = Client(namespace, _TIMEOUT, listen=False)
+
+    def propose(self, offer: Offer) -> Receipt:
+        reply = self._client.call(srv.ProposeUpdate, "governor/propose_update", **offer_fields(offer))
+        return Receipt(proposal_id=reply.proposal_id, message=reply.message)
+
+    def execute(self, command: Command) -> Decision:
+        kind, name = COMMAND_SERVICES[type(command)]
+        fields = command.model_dump(include=set(kind.Request.get_fields_and_field_types()))
+        return Decision.model_validate_json(self._client.call(kind, f"governor/{name}", **fields).details_json)
+
+    def overview(self) -> Overview:
+        return Overview.model_validate_json(self._report("overview"))
+
+    def history(self, limit: int) -> History:
+        return History.model_validate_json(self._report(f"history/{limit}"))
+
+    def episodes(self, limit: int) -> Episodes:
+        return Episodes.model_validate_json(self._report(f"episodes/{limit}"))
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot.model_validate_json(self._report("snapshot"))
+
+    def verdict(self, proposal_id: str) -> Decision:
+        found = self._client.call(srv.ListDecisions, "version_server/list_decisions", proposal_id=proposal_id).decisions
+        if not found:
+            raise MarshalError(Code.NOT_FOUND, f"proposal {proposal_id} has no verdict")
+        return Decision.model_validate_json(found[0].details_json)
+
+    def file(self, object_id: str) -> bytes:
+        return bytes(self._client.call(srv.GetFile, "version_server/get_file", id=object_id).data)
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _report(self, name: str) -> Any:
+        return self._client.call(srv.GetFile, "version_server/get_report", id=name).details_json
