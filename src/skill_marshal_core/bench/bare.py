@@ -11,8 +11,7 @@ import numpy as np
 from skill_marshal_core.bench.joints import shared_joints
 from skill_marshal_core.sim.engine import share_out
 from skill_marshal_core.sim.native import kernel
-from skill_marshal_core.sim.native.engine import DEFAULT_BATCH
-from skill_marshal_core.sim.native.world import NativeWorld
+from skill_marshal_core.sim.native.world import DEFAULT_BATCH, NativeWorld
 from skill_marshal_core.sim.rollout import Frame, rollout
 from skill_marshal_core.sim.scene.store import load_scene
 from skill_marshal_core.sim.seeding import episode_rng, variant_of

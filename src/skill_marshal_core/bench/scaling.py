@@ -12,11 +12,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skill_marshal_core.bench.speed import Rate, Report, counting, first_seeds, timed
+from skill_marshal_core.bench.speed import Rate, first_seeds, timed
 from skill_marshal_core.bench.workload import random_network
 from skill_marshal_core.ecm.policy import Policy
 from skill_marshal_core.processes import exit_with_parent
 from skill_marshal_core.sim.native.engine import NativeEngine
+from skill_marshal_core.sim.progress import Report, counting
 from skill_marshal_core.tasks.driver import Driver
 from skill_marshal_core.tasks.spec import Task
 

@@ -10,19 +10,15 @@ from typing import NamedTuple
 import numpy as np
 
 from skill_marshal_core.bench.bare import replay
-from skill_marshal_core.bench.workload import WarmUp
-from skill_marshal_core.sim.engine import Engine, Progress, share_out
+from skill_marshal_core.sim.engine import Engine, WarmUp, share_out
 from skill_marshal_core.sim.engines import Engines
-from skill_marshal_core.sim.native.engine import DEFAULT_BATCH
-from skill_marshal_core.sim.native.world import NativeWorld
+from skill_marshal_core.sim.native.world import DEFAULT_BATCH, NativeWorld
+from skill_marshal_core.sim.progress import Progress, Report, counting
 from skill_marshal_core.sim.rollout import Moment, rollout
 from skill_marshal_core.sim.warp.gpu import why_no_gpu
 from skill_marshal_core.tasks.driver import Driver
 
 FIRST_SEED = 10_000
-
-Report = Callable[[str, int, int], None]
-"""Told a stage's name, and how many of how many episodes it has done."""
 
 
 class Rate(NamedTuple):
@@ -61,24 +57,11 @@ def first_seeds(count: int) -> np.ndarray:
     return FIRST_SEED + np.arange(count)
 
 
-def counting(report: Report, stage: str, total: int) -> Progress:
-    """Turns an engine's increments into running totals for `report`."""
-    done = 0
-
-    def progress(more: int) -> None:
-        nonlocal done
-        done += more
-        report(stage, done, total)
-
-    progress(0)
-    return progress
-
-
 def timed(
     engine: Engine, driver: Driver, seeds: np.ndarray, clock: Callable[[], float], progress: Progress | None = None
 ) -> Rate:
     """A whole probe on a warm engine: resets, policy, physics and scoring."""
-    engine.run(WarmUp(driver), seeds[: 1 if engine.name == "stock" else DEFAULT_BATCH])
+    engine.warm_up(driver, 1 if engine.name == "stock" else min(len(seeds), DEFAULT_BATCH))
     started = clock()
     episodes = engine.run(driver, seeds, progress)
     return Rate(len(seeds), int(episodes.steps.sum()), clock() - started)

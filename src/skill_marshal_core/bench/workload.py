@@ -64,17 +64,3 @@ class _Both:
     def act(self, features: Array, active: Array) -> Turn:
         self.ignored.act(features, active)
         return self.followed.act(features, active)
-
-
-@dataclass(frozen=True)
-class WarmUp:
-    """One control step of `driver`, which loads the simulator and compiles what a whole run needs."""
-
-    driver: Driver
-
-    @property
-    def task(self) -> Task:
-        return self.driver.task.changed(horizon=1)
-
-    def start(self, seeds: np.ndarray, like: Array) -> Run:
-        return self.driver.start(seeds, like)

@@ -17,12 +17,13 @@ from skill_marshal_core.errors import Code, MarshalError, unknown
 from skill_marshal_core.schema import shipped_names
 from skill_marshal_core.sim.engine import usable_cores
 from skill_marshal_core.sim.engines import require_simulator
+from skill_marshal_core.sim.progress import Report
 from skill_marshal_core.sim.versions import software
 from skill_marshal_core.sim.warp.gpu import gpu_name
 from skill_marshal_core.tasks.driver import Driver
 
 if TYPE_CHECKING:
-    from skill_marshal_core.bench.speed import Rate, Report
+    from skill_marshal_core.bench.speed import Rate
 
 _COLUMNS = ("stock", "bare", "native", "warp")
 

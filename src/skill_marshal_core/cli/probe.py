@@ -8,7 +8,6 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from skill_marshal_core.bench.workload import WarmUp
 from skill_marshal_core.cli import common
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.governance.evidence import broken_reason, phases_reached
@@ -40,7 +39,7 @@ def probe(
         chosen, why = engines.choose(engine, program.task, episodes)
         if chosen.name != "warp" and not prober.is_cached(chosen, program, seeds):
             # One step on each worker loads the simulator, which `seconds` leaves out.
-            chosen.run(WarmUp(program), seeds[: engines.workers])
+            chosen.warm_up(program, min(episodes, engines.workers))
         started = time.perf_counter()
         result = prober.run(chosen, program, seeds)
         seconds = time.perf_counter() - started

@@ -11,6 +11,7 @@ from skill_marshal_core.cli import common
 from skill_marshal_core.errors import Code, MarshalError, unknown
 from skill_marshal_core.governance.evidence import broken_reason
 from skill_marshal_core.sim.engines import Engines
+from skill_marshal_core.sim.progress import counting
 from skill_marshal_core.tasks.driver import Driver
 from skill_marshal_core.tasks.experts.expert import Expert
 
@@ -46,15 +47,15 @@ def verify(
         if tested.name in ("stock", against):
             raise MarshalError(Code.BAD_PARAMETER, f"nothing to verify: {composition} runs on {tested.name}, as {why}")
         # These need the simulator, which `choose` has just found.
-        from skill_marshal_core.bench import agreement, one_step, speed
+        from skill_marshal_core.bench import agreement, one_step
 
         results = []
         for each in (tested, engines.choose(against, driver.task, episodes).engine):
-            results.append(each.run(driver, seeds, speed.counting(report, each.name, episodes)))
+            results.append(each.run(driver, seeds, counting(report, each.name, episodes)))
             if reason := broken_reason(composition, results[-1]):
                 raise MarshalError(Code.BAD_WEIGHTS, reason)
         followed = seeds[:step_episodes]
-        errors = one_step.step_errors(driver, followed, tested.name, speed.counting(report, "steps", len(followed)))
+        errors = one_step.step_errors(driver, followed, tested.name, counting(report, "steps", len(followed)))
 
     pairs = agreement.Agreement(results[0].success, results[1].success)
     faults = agreement.disagreements(pairs, errors, tested.name)

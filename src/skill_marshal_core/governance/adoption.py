@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import importlib.util
+
 from skill_marshal_core.composition.spec import load_composition
 from skill_marshal_core.ecm.format import load_ecm, parse_ecm
-from skill_marshal_core.errors import Code, MarshalError
+from skill_marshal_core.errors import Code, MarshalError, unknown
 from skill_marshal_core.files import shipped
 from skill_marshal_core.governance.commands import Adopt, FirstVersion
 from skill_marshal_core.library.objects import ObjectStore
 from skill_marshal_core.library.records import ActiveEcm, Release
-from skill_marshal_core.schema import check_name
-from skill_marshal_core.tasks.spec import load_task
+from skill_marshal_core.schema import check_name, shipped_names
+from skill_marshal_core.tasks.spec import Task, load_task
 
 DEPLOYED = ("peg_in_hole",)
 """The compositions of the shipped release."""
@@ -33,7 +35,7 @@ def adopted_release(objects: ObjectStore, release: Release, command: Adopt) -> R
             raise _exists("skill", version.skill)
         ecm = parse_ecm(version.content, f"'{version.label}'")
         home = ecm.contract.task
-        task = objects.task(release.tasks[home]) if home in release.tasks else load_task(home)
+        task = _home_task(objects.with_unsaved(files), tasks, home, getattr(version, "task", None))
         task.check_fits(ecm, f"'{version.label}'")
         tasks.setdefault(home, task.id)
         ecms[version.skill] = ActiveEcm(id=ecm.id, label=version.label, task=home)
@@ -51,6 +53,37 @@ def adopted_release(objects: ObjectStore, release: Release, command: Adopt) -> R
     for content in files:
         objects.put(content)
     return adopted
+
+
+def check_buildable(command: Adopt) -> None:
+    """Has robosuite build a user's own tasks, where it is installed, since an adopted task is never replaced."""
+    if importlib.util.find_spec("robosuite") is None:
+        return
+    from skill_marshal_core.sim.scene.store import unsupported
+    from skill_marshal_core.sim.stock.survey import check_task
+
+    for owner in (*command.skills, *command.compositions):
+        if owner.task is not None and unsupported(owner.task):
+            check_task(owner.task)
+
+
+def _home_task(objects: ObjectStore, known: dict[str, str], name: str, given: Task | None) -> Task:
+    """The task that an ECM names: the one given with it, else the release's, else a shipped one."""
+    if given is not None:
+        if given.name != name:
+            raise MarshalError(Code.CONTRACT_MISMATCH, f"the skill was trained for task '{name}', not '{given.name}'")
+        if known.get(name, given.id) != given.id:
+            raise MarshalError(
+                Code.ALREADY_EXISTS,
+                f"another task named '{name}' is deployed; leave out --task to use that one, or rename this one",
+            )
+        return given
+    if name in known:
+        return objects.task(known[name])
+    if name not in (shipped_tasks := shipped_names("tasks")):
+        cause = unknown("task", name, sorted({*known, *shipped_tasks}))
+        raise MarshalError(Code.BAD_CONFIG, f"{cause}; for a task of your own, give its YAML file with --task")
+    return load_task(name)
 
 
 def _exists(kind: str, name: str) -> MarshalError:

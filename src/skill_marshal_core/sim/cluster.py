@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from skill_marshal_core.errors import Code, MarshalError
-from skill_marshal_core.sim.engine import Engine, Progress, share_out
+from skill_marshal_core.sim.engine import Engine, share_out
 from skill_marshal_core.sim.engines import Choice, Engines
 from skill_marshal_core.sim.episodes import Episodes
+from skill_marshal_core.sim.progress import Progress
 from skill_marshal_core.sim.versions import software
 from skill_marshal_core.tasks.driver import Driver
 from skill_marshal_core.tasks.spec import Task
@@ -136,7 +137,7 @@ def _run_batch(
     name: str, expected: dict[str, str], driver: Driver, stop_early: bool, seeds: np.ndarray
 ) -> Episodes | MarshalError:
     """Runs on a worker. An error comes back as a value, so that it keeps its code."""
-    if differing := [key for key, version in software(name).items() if expected.get(key) != version]:
+    if differing := [key for key, version in expected.items() if software(name).get(key) != version]:
         return MarshalError(Code.PROBE_FAILED, f"a cluster worker has another version of {', '.join(differing)}")
     try:
         return _worker_engines().choose(name, driver.task, len(seeds)).engine.run(driver, seeds, None, stop_early)

@@ -5,23 +5,37 @@ from __future__ import annotations
 import math
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future, as_completed
+from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
 
+from skill_marshal_core.arrays import Array
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.sim.episodes import Episodes
-from skill_marshal_core.tasks.driver import Driver
+from skill_marshal_core.sim.progress import Progress
+from skill_marshal_core.tasks.driver import Driver, Run
 from skill_marshal_core.tasks.spec import Noise, Task
 
 MAX_SEED = 2**63 - 1
 
-Progress = Callable[[int], None]
-"""Told how many more episodes have finished, which may be none. It may raise to stop the run."""
-
 Self = TypeVar("Self", bound="Engine")
+
+
+@dataclass(frozen=True)
+class WarmUp:
+    """One control step of `driver`, which loads the simulator and compiles what a whole run needs."""
+
+    driver: Driver
+
+    @property
+    def task(self) -> Task:
+        return self.driver.task.changed(horizon=1)
+
+    def start(self, seeds: np.ndarray, like: Array) -> Run:
+        return self.driver.start(seeds, like)
 
 
 class Engine(ABC):
@@ -45,6 +59,10 @@ class Engine(ABC):
             raise MarshalError(Code.BAD_PARAMETER, f"a probe needs at least one seed, each from 0 to {MAX_SEED}")
         return self._run(driver, np.asarray(seeds, np.int64), progress or (lambda _: None), stop_early)
 
+    def warm_up(self, driver: Driver, episodes: int = 1) -> None:
+        """Runs one control step of `episodes` episodes. Ask for one a worker to warm them all."""
+        self.run(WarmUp(driver), np.arange(episodes))
+
     @abstractmethod
     def _run(self, driver: Driver, seeds: np.ndarray, progress: Progress, stop_early: bool) -> Episodes: ...
 
@@ -65,7 +83,7 @@ def usable_cores() -> int:
 
 def physical(task: Task) -> Task:
     """`task` without the terms that only the rollout loop reads. Tasks that then match can share a world."""
-    return task.model_copy(update={"horizon": 1, "success": "any", "noise": Noise()})
+    return task.model_copy(update={"horizon": 1, "success": "any", "noise": Noise(), "action_delay": 0})
 
 
 def share_out(seeds: np.ndarray, workers: int, batch: int) -> list[np.ndarray]:

@@ -49,11 +49,14 @@ class Engines:
             raise MarshalError(Code.BAD_PARAMETER, unknown("engine", name, get_args(EngineName)))
         require_simulator()
         from skill_marshal_core.sim.scene.store import unsupported
+        from skill_marshal_core.sim.worlds import why_not_native
 
         if name == "stock":
             chosen, reason = "stock", "it was asked for"
-        elif (obstacle := unsupported(task)) is not None:
+        elif (obstacle := why_not_native(task)) is not None:
             chosen, reason = "stock", obstacle
+        elif name != "native" and (obstacle := unsupported(task)) is not None:
+            chosen, reason = "native", f"warp cannot run it, as {obstacle}"
         elif name != "auto":
             chosen, reason = name, "it was asked for"
         elif (obstacle := self._why_not_warp(task, episodes)) is not None:

@@ -84,6 +84,9 @@ def rollout(
         turn = run.act(observed, active)
         if task.success == "final":
             success = success & ~turn.gave_up
+        elif step:
+            success = success | (active & frame.success & (turn.violation == 0))
+            active = active & ~success if stop_early else active
         if step == task.horizon:
             break
         invalid = active & xp.isnan(turn.actions).any(axis=1)
@@ -102,9 +105,6 @@ def rollout(
             watch(Moment(step, active, observed, turn, frame))
         if task.success == "final":
             success = xp.where(active, frame.success, success)
-        else:
-            success = success | (active & frame.success)
-            active = active & ~success if stop_early else active
 
     columns = (success, reward, steps, phase, force, speed * task.rate, broken)
     return Episodes(np.asarray(seeds, np.int64), *(to_host(column) for column in columns))

@@ -1,12 +1,13 @@
-"""Observation noise and dropped actions, as pure functions of an episode's seed and step.
+"""What comes between a skill and the robot: observation noise, dropped actions and their delay.
 
-Each number is a hash of (seed, stream, step, column). There is no generator state to share, so an
+Each random number is a hash of (seed, stream, step, column). There is no generator state to share, so an
 episode meets the same noise in any batch, in any order, on any engine, and in both arms of a pair.
 """
 
 from __future__ import annotations
 
 import math
+from collections import deque
 
 import numpy as np
 
@@ -30,6 +31,8 @@ class EpisodeNoise:
     def __init__(self, task: Task, seeds: np.ndarray, like: Array) -> None:
         self._noise = task.noise
         self._like = like
+        self._delay = task.action_delay
+        self._on_the_way: deque[Array] = deque()
         seeds = np.asarray(seeds, np.int64)
         self._keys = place(_mix(_mix(seeds >> 32) ^ (seeds & _MASK))[:, None], like)
         self._columns = place(_mix(np.arange(1, task.layout.width + 1)), like)
@@ -44,10 +47,18 @@ class EpisodeNoise:
         return features + self._noise.observation_sigma * radius * xp.cos(angle)
 
     def deliver(self, actions: Array, step: int) -> Array:
-        """What the robot receives of `actions` (n, size)."""
+        """What the robot receives at `step`, when it is sent `actions` (n, size). Call it once for each step.
+
+        Until the first action has waited out the task's delay, that is zeros.
+        """
+        xp = namespace(actions)
+        if self._delay:
+            # Adding zero copies, so the caller may reuse its array.
+            self._on_the_way.append(actions + 0.0)
+            actions = self._on_the_way.popleft() if len(self._on_the_way) > self._delay else xp.zeros_like(actions)
         if not self._noise.action_drop:
             return actions
-        return namespace(actions).where(self._uniform(_DROP, step, 0) < self._noise.action_drop, 0.0, actions)
+        return xp.where(self._uniform(_DROP, step, 0) < self._noise.action_drop, 0.0, actions)
 
     def _uniform(self, stream: int, step: int, columns: Array) -> Array:
         """Numbers in (0, 1) with 23 random bits, which float32 holds exactly."""

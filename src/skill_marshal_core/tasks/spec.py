@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import importlib.util
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import pydantic
 from pydantic import Field, PositiveFloat, PositiveInt
@@ -14,20 +15,57 @@ from skill_marshal_core.files import shipped
 from skill_marshal_core.schema import Document, Name, is_yaml_path, read_yaml, shipped_names, validate
 from skill_marshal_core.tasks.features import Layout
 
+_POSE_TERMS = {"output_max": "action_scale", "output_min": "action_scale", "input_ref_frame": "frame"}
 
-class Controller(Document):
-    """The arm controller. All but `type` apply to `OSC_POSE`; other types keep robosuite's defaults.
+
+def _check_module_name(name: str) -> str:
+    if name.endswith(".py") or not all(part.isidentifier() for part in name.split(".")):
+        raise ValueError(f"'{name}' is no module's name; write it as Python's import takes it, such as my_robots.arm")
+    return name
+
+
+ModuleName = Annotated[str, pydantic.AfterValidator(_check_module_name)]
+
+
+class _Extended(Document):
+    """A document whose `optional_keys` are stored only when used, so that a task without them keeps its id."""
+
+    optional_keys: ClassVar[tuple[str, ...]]
+
+    @pydantic.model_serializer(mode="wrap")
+    def _leave_out_unused(self, dump: pydantic.SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {key: value for key, value in dump(self).items() if value or key not in self.optional_keys}
+
+
+class Controller(_Extended):
+    """The arms' controller. The scale, frame and gains apply to `OSC_POSE`; other types keep robosuite's defaults.
 
     Attributes:
         action_scale: Metres and radians that an action of 1 asks for.
         kp: Stiffness, in 1/s^2.
+        options: Further keys of robosuite's configuration of each arm.
+        composite: The registered composite controller that shares an action out, in place of the robot's own.
+        composite_options: Its `composite_controller_specific_configs`.
     """
+
+    optional_keys = ("options", "composite", "composite_options")
 
     type: str = "OSC_POSE"
     action_scale: tuple[PositiveFloat, PositiveFloat] = (0.05, 0.5)
     frame: Literal["base", "world"] = "base"
     kp: float = Field(150.0, gt=0)
     damping_ratio: float = Field(1.0, gt=0)
+    options: dict[str, pydantic.JsonValue] = Field(default_factory=dict)
+    composite: str = ""
+    composite_options: dict[str, pydantic.JsonValue] = Field(default_factory=dict)
+
+    @pydantic.model_validator(mode="after")
+    def _keep_the_contract_true(self) -> Controller:
+        """An ECM's contract is checked against these terms, so `options` may not change them unseen."""
+        terms = {"type": "type"} | (_POSE_TERMS if self.type == "OSC_POSE" else {})
+        if hidden := sorted(terms.keys() & self.options.keys()):
+            raise ValueError(f"give '{terms[hidden[0]]}' in place of the option '{hidden[0]}'")
+        return self
 
 
 class Noise(Document):
@@ -44,7 +82,7 @@ class Dynamics(Document):
     joint_friction: float = Field(1.0, ge=0)
 
 
-class Task(Document):
+class Task(_Extended):
     """See `docs/configuration.md`.
 
     Attributes:
@@ -53,7 +91,11 @@ class Task(Document):
         horizon: The most control steps in an episode.
         success: Whether robosuite's success flag counts at the `final` step or at `any` step.
         features: The size of each observation, by robosuite's name.
+        modules: The Python modules that register the user's own environment, robots or controller.
+        action_delay: Control steps between choosing an action and its reaching the robot.
     """
+
+    optional_keys = ("modules", "action_delay")
 
     name: Name
     environment: str
@@ -67,6 +109,8 @@ class Task(Document):
     noise: Noise = Noise()
     action_size: int = Field(ge=1)
     features: dict[str, PositiveInt] = Field(min_length=1)
+    modules: tuple[ModuleName, ...] = ()
+    action_delay: int = Field(0, ge=0, le=1000)
 
     @property
     def layout(self) -> Layout:
@@ -103,6 +147,7 @@ def load_task(reference: object, folder: Path = Path()) -> Task:
     """A task from a shipped name, a YAML path under `folder`, or a mapping.
 
     A file or mapping with the key `base` starts from that shipped task, and replaces the keys it gives.
+    Sizes that it leaves out are found by building it in robosuite.
     """
     source = "task"
     if isinstance(reference, str):
@@ -110,8 +155,30 @@ def load_task(reference: object, folder: Path = Path()) -> Task:
         reference, source = read_yaml(path), str(path)
     if isinstance(reference, dict) and "base" in reference:
         changes = dict(reference)
-        reference = {**read_yaml(_shipped_task(str(changes.pop("base")))), **changes}
+        base = read_yaml(_shipped_task(str(changes.pop("base"))))
+        if any(changes.get(key, base.get(key)) != base.get(key) for key in ("environment", "robots")):
+            del base["features"], base["action_size"]
+        reference = {**base, **changes}
+    if isinstance(reference, dict) and not ("action_size" in reference and isinstance(reference.get("features"), dict)):
+        reference = _with_sizes(reference, source)
     return validate(Task, reference, source)
+
+
+def _with_sizes(data: dict[str, Any], source: str) -> dict[str, Any]:
+    """`features` may be missing, which means all of them, or a list of names."""
+    wanted = data.get("features")
+    unsized = wanted is None or (isinstance(wanted, list) and all(isinstance(name, str) for name in wanted))
+    outline = validate(Task, {"action_size": 1, **data, **({"features": {"none": 1}} if unsized else {})}, source)
+    if importlib.util.find_spec("robosuite") is None:
+        raise MarshalError(Code.UNAVAILABLE, f"{source} leaves out sizes, and no simulator is installed to find them")
+    from skill_marshal_core.sim.stock.survey import survey
+
+    action_size, offered = survey(outline)
+    for name in wanted or ():
+        if name not in offered:
+            raise MarshalError(Code.BAD_CONFIG, f"{source}: {unknown('feature', name, offered)}")
+    features = {name: offered[name] for name in (offered if wanted is None else wanted)} if unsized else wanted
+    return {"action_size": action_size, **data, "features": features}
 
 
 def _shipped_task(name: str) -> Path:

@@ -1,4 +1,4 @@
-"""Native episodes, one thread a core."""
+"""Native episodes, one thread a core, or one process a core for a task with no batched rules."""
 
 from __future__ import annotations
 
@@ -7,16 +7,17 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 
 import numpy as np
 
-from skill_marshal_core.sim.engine import Engine, Progress, collect, physical, share_out
+from skill_marshal_core.sim.engine import Engine, collect, physical, share_out
 from skill_marshal_core.sim.episodes import Episodes
-from skill_marshal_core.sim.native.world import NativeWorld
+from skill_marshal_core.sim.hosted.world import HostedWorld
+from skill_marshal_core.sim.native.world import DEFAULT_BATCH, NativeWorld
+from skill_marshal_core.sim.pool import EpisodePool
+from skill_marshal_core.sim.progress import Progress
 from skill_marshal_core.sim.rollout import Moment, rollout
+from skill_marshal_core.sim.scene.store import unsupported
 from skill_marshal_core.sim.warnings import route_warnings_to_log
 from skill_marshal_core.tasks.driver import Driver
 from skill_marshal_core.tasks.spec import Task
-
-DEFAULT_BATCH = 64
-"""Enough episodes that the Python of one control step costs a few percent of its physics."""
 
 
 class NativeEngine(Engine):
@@ -29,8 +30,11 @@ class NativeEngine(Engine):
         self._workers, self._batch = workers, batch
         self._pool = ThreadPoolExecutor(workers, "native")
         self._own = threading.local()
+        self._hosted = EpisodePool(HostedWorld, workers)
 
     def _run(self, driver: Driver, seeds: np.ndarray, progress: Progress, stop_early: bool) -> Episodes:
+        if unsupported(driver.task):
+            return self._hosted.run(driver, seeds, progress, stop_early)
         abandoned = threading.Event()
 
         def watch(_: Moment) -> None:
@@ -54,3 +58,4 @@ class NativeEngine(Engine):
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
+        self._hosted.close()

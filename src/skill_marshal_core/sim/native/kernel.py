@@ -6,8 +6,8 @@ With J the hand's Jacobian, M the arm's mass matrix and W = J M^-1 J^T, the torq
     tau = J^T (f - W^-1 J u) + M u + bias
 
 where f is the position and the orientation PD term, each divided by its own 3x3 block of W, and u
-pulls the joints toward their start pose. It is one file because Numba's cache follows only the
-file that a function is in.
+pulls the joints toward their start pose. `step_batch` serves the shipped tasks' Pandas, and
+`step_parts` any robot. It is one file because Numba's cache follows only the file that a function is in.
 """
 
 from __future__ import annotations
@@ -22,6 +22,7 @@ import numba
 import numpy as np
 from numba.extending import intrinsic
 
+from skill_marshal_core.sim.native.parts import Parts
 from skill_marshal_core.sim.scene.control import GRIPPER_SPEED, JOINTS, POSTURE_KD, POSTURE_KP, Control
 from skill_marshal_core.tasks.rules.base import State
 
@@ -40,8 +41,13 @@ _SIGNATURE = numba.types.void(numba.types.intp, numba.types.intp)
 _step = numba.types.ExternalFunction("mj_step", _SIGNATURE)
 _step1 = numba.types.ExternalFunction("mj_step1", _SIGNATURE)
 _step2 = numba.types.ExternalFunction("mj_step2", _SIGNATURE)
+_site_jacobian = numba.types.ExternalFunction("mj_jacSite", numba.types.void(*[numba.types.intp] * 4, numba.types.intc))
 
 _inline = numba.njit(inline="always", error_model="numpy")
+
+
+def field_addresses(data: mujoco.MjData) -> np.ndarray:
+    return np.array([getattr(data, name).ctypes.data for name in FIELDS])
 
 
 @intrinsic
@@ -158,6 +164,57 @@ def _move_gripper(control: Control, arm: int, fields: np.ndarray, action: np.nda
         ctrl[motor] = (high + low) / 2 + (high - low) / 2 * grip[arm] * (2 * finger - 1)
 
 
+@_inline
+def _pose_error(goal: np.ndarray, fields: np.ndarray, site: int, i: int) -> float:
+    """Entry `i` of the way from a site to `goal` (4, 3): three of position, then three of rotation."""
+    position, rotation = _view(fields[_SITE_XPOS]), _view(fields[_SITE_XMAT])
+    if i < 3:
+        error = goal[3, i] - position[3 * site + i]
+    else:
+        b, c, error = (i + 1) % 3, (i + 2) % 3, 0.0
+        for k in range(3):
+            error += 0.5 * (rotation[9 * site + 3 * b + k] * goal[c, k] - rotation[9 * site + 3 * c + k] * goal[b, k])
+    return error
+
+
+@_inline
+def _operational_space(work: np.ndarray, joints: int, uncoupled: bool) -> None:
+    """Adds the controller's torques to `work[5, 3]`.
+
+    Args:
+        work: M in `work[0]`, J in `work[2]`, u in `work[5, 0]` and the PD terms in `work[5, 1]`. The rest is scratch.
+        uncoupled: Whether the PD terms are divided by two blocks of W, or by all of it.
+    """
+    mass, lower, jacobian, whitened, mobility = work[0], work[1], work[2], work[3], work[4]
+    pull, wrench, leak, torques = work[5, 0], work[5, 1], work[5, 2], work[5, 3]
+    _factor(mass, 0, joints, lower)
+    for i in range(6):
+        leak[i] = 0.0
+        for k in range(joints):
+            whitened[i, k] = jacobian[i, k]
+            leak[i] += jacobian[i, k] * pull[k]
+        _forward_substitute(lower, whitened[i], 0, joints)
+        for j in range(i + 1):
+            total = 0.0
+            for k in range(joints):
+                total += whitened[i, k] * whitened[j, k]
+            mobility[i, j] = mobility[j, i] = total
+
+    _divide(mobility, leak, 0, 6, lower)
+    if uncoupled:
+        _divide(mobility, wrench, 0, 3, lower)
+        _divide(mobility, wrench, 3, 3, lower)
+    else:
+        _divide(mobility, wrench, 0, 6, lower)
+    for j in range(joints):
+        torque = torques[j]
+        for i in range(6):
+            torque += jacobian[i, j] * (wrench[i] - leak[i])
+        for k in range(joints):
+            torque += mass[j, k] * pull[k]
+        torques[j] = torque
+
+
 @numba.njit(cache=True, error_model="numpy")
 def _set_torques(
     control: Control,
@@ -168,11 +225,9 @@ def _set_torques(
     start: np.ndarray,
     work: np.ndarray,
 ) -> None:
-    qpos, qvel = _view(fields[_QPOS]), _view(fields[_QVEL])
-    position, rotation = _view(fields[_SITE_XPOS]), _view(fields[_SITE_XMAT])
+    qpos, qvel, position = _view(fields[_QPOS]), _view(fields[_QVEL]), _view(fields[_SITE_XPOS])
     cdof, com, bias, ctrl = _view(fields[_CDOF]), _view(fields[_COM]), _view(fields[_BIAS]), _view(fields[_CTRL])
-    mass, lower, jacobian, whitened, mobility = work[0], work[1], work[2], work[3], work[4]
-    pull, wrench, leak = work[5, 0], work[5, 1], work[5, 2]
+    mass, jacobian, pull, wrench, torques = work[0], work[2], work[5, 0], work[5, 1], work[5, 3]
     site, first, root = control.site[arm], control.first_joint[arm], control.root[arm]
 
     for j in range(JOINTS):
@@ -185,40 +240,17 @@ def _set_torques(
         for i in range(JOINTS):
             mass[j, i] = packed[control.inertia[arm, j, i]]
         pull[j] = POSTURE_KP * (start[first + j] - qpos[first + j]) - POSTURE_KD * qvel[first + j]
-
-    _factor(mass, 0, JOINTS, lower)
+        torques[j] = bias[first + j]
     for i in range(6):
-        speed, leak[i] = 0.0, 0.0
+        speed = 0.0
         for k in range(JOINTS):
-            whitened[i, k] = jacobian[i, k]
             speed += jacobian[i, k] * qvel[first + k]
-            leak[i] += jacobian[i, k] * pull[k]
-        _forward_substitute(lower, whitened[i], 0, JOINTS)
-        for j in range(i + 1):
-            total = 0.0
-            for k in range(JOINTS):
-                total += whitened[i, k] * whitened[j, k]
-            mobility[i, j] = mobility[j, i] = total
-        if i < 3:
-            error = goal[3, i] - position[3 * site + i]
-        else:
-            b, c, error = (i + 1) % 3, (i + 2) % 3, 0.0
-            for k in range(3):
-                error += 0.5 * (
-                    rotation[9 * site + 3 * b + k] * goal[c, k] - rotation[9 * site + 3 * c + k] * goal[b, k]
-                )
-        wrench[i] = control.kp * error - control.kd * speed
+        wrench[i] = control.kp * _pose_error(goal, fields, site, i) - control.kd * speed
 
-    _divide(mobility, leak, 0, 6, lower)
-    _divide(mobility, wrench, 0, 3, lower)
-    _divide(mobility, wrench, 3, 3, lower)
+    _operational_space(work, JOINTS, True)
     for j in range(JOINTS):
-        torque, motor = bias[first + j], control.first_motor[arm] + j
-        for i in range(6):
-            torque += jacobian[i, j] * (wrench[i] - leak[i])
-        for k in range(JOINTS):
-            torque += mass[j, k] * pull[k]
-        ctrl[motor] = min(max(torque, control.limits[motor, 0]), control.limits[motor, 1])
+        motor = control.first_motor[arm] + j
+        ctrl[motor] = min(max(torques[j], control.limits[motor, 0]), control.limits[motor, 1])
 
 
 @numba.njit(nogil=True, cache=True)
@@ -278,6 +310,76 @@ def step_batch(
                 trace[row, substep] = _view(own[_CTRL])[: trace.shape[2]]
             _step2(models[row], datas[row])
         gather(own, ends, out[row])
+
+
+@numba.njit(cache=True, error_model="numpy")
+def _steer_hand(parts: Parts, part: int, model: int, data: int, fields: np.ndarray, work: np.ndarray) -> None:
+    """The operational-space controller of an arm with any number of joints, on a base that may move."""
+    qpos, qvel = _view(fields[_QPOS]), _view(fields[_QVEL])
+    site, base, joints = parts.site[part], parts.base[part], parts.joints[part]
+    goal = parts.goal[part, :12].copy().reshape(4, 3)
+    if parts.in_base[part]:
+        origin, frame, local = _view(fields[_SITE_XPOS])[3 * base :], _view(fields[_SITE_XMAT])[9 * base :], goal.copy()
+        for i in range(3):
+            goal[i], goal[3, i] = 0.0, origin[i]
+            for k in range(3):
+                goal[3, i] += frame[3 * i + k] * local[3, k]
+                for j in range(3):
+                    goal[i, j] += frame[3 * i + k] * local[k, j]
+
+    hand, mount = np.empty((6, parts.freedoms)), np.empty((6, parts.freedoms))
+    _site_jacobian(model, data, hand.ctypes.data, hand[3].ctypes.data, site)
+    _site_jacobian(model, data, mount.ctypes.data, mount[3].ctypes.data, base)
+    for i in range(6):
+        speed = 0.0
+        for k in range(parts.freedoms):
+            speed += (hand[i, k] - mount[i, k]) * qvel[k]
+        work[5, 1, i] = parts.kp[part, i] * _pose_error(goal, fields, site, i) - parts.kd[part, i] * speed
+        for j in range(joints):
+            work[2, i, j] = hand[i, parts.qvel[part, j]]
+    for j in range(joints):
+        astray = parts.rest[part, j] - qpos[parts.qpos[part, j]]
+        work[5, 0, j] = POSTURE_KP * astray - POSTURE_KD * qvel[parts.qvel[part, j]]
+    _operational_space(work, joints, parts.uncoupled[part])
+
+
+@numba.njit(cache=True, error_model="numpy")
+def _steer_joints(parts: Parts, part: int, fields: np.ndarray, work: np.ndarray) -> None:
+    """The joint position controller of a torso, a head, legs or fingers."""
+    qpos, qvel, mass, torques = _view(fields[_QPOS]), _view(fields[_QVEL]), work[0], work[5, 3]
+    for j in range(parts.joints[part]):
+        error = parts.goal[part, j] - qpos[parts.qpos[part, j]]
+        wanted = parts.kp[part, j] * error - parts.kd[part, j] * qvel[parts.qvel[part, j]]
+        if parts.compensated[part]:
+            for i in range(parts.joints[part]):
+                torques[i] += mass[i, j] * wanted
+        else:
+            torques[j] = wanted
+
+
+@numba.njit(nogil=True, cache=True)
+def step_parts(parts: Parts, model: int, data: int, fields: np.ndarray, substeps: int) -> None:
+    """Advances one simulation by `substeps`, toward the goals in `parts`. Other motors keep their commands."""
+    packed, bias, ctrl = _view(fields[_M]), _view(fields[_BIAS]), _view(fields[_CTRL])
+    work = np.empty((6, parts.kp.shape[1], parts.kp.shape[1]))
+    mass, torques = work[0], work[5, 3]
+    for _ in range(substeps):
+        _step1(model, data)
+        for part, joints in enumerate(parts.joints):
+            for j in range(joints):
+                torques[j] = bias[parts.qvel[part, j]]
+                for i in range(joints):
+                    entry = parts.inertia[part, j, i]
+                    mass[j, i] = packed[entry] if entry >= 0 else 0.0
+            if parts.site[part] >= 0:
+                _steer_hand(parts, part, model, data, fields, work)
+            else:
+                _steer_joints(parts, part, fields, work)
+            for j in range(joints):
+                motor = parts.motors[part, j]
+                command = torques[j] / parts.gear[part, j]
+                ctrl[motor] = min(max(command, parts.limits[motor, 0]), parts.limits[motor, 1])
+        _step2(model, data)
 
 
 @numba.njit(nogil=True, cache=True)

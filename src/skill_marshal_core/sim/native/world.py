@@ -19,6 +19,9 @@ from skill_marshal_core.sim.warnings import describe_warnings
 from skill_marshal_core.tasks.rules.base import State
 from skill_marshal_core.tasks.spec import Task
 
+DEFAULT_BATCH = 64
+"""Enough episodes that the Python of one control step costs a few percent of its physics."""
+
 
 @functools.lru_cache(maxsize=4 * VARIANTS)
 def _shared_model(scene: Scene, variant: int) -> mujoco.MjModel:
@@ -35,6 +38,7 @@ class NativeWorld:
     """
 
     poll = 1
+    batch = DEFAULT_BATCH
 
     def __init__(self, task: Task, traced: bool = False) -> None:
         self._traced = traced
@@ -56,7 +60,7 @@ class NativeWorld:
         self._addresses = (
             np.array([model._address for model in self._models]),
             np.array([data._address for data in datas]),
-            np.array([[getattr(data, name).ctypes.data for name in kernel.FIELDS] for data in datas]),
+            np.array([kernel.field_addresses(data) for data in datas]),
         )
         self._counters = np.array([data.warning.lastinfo.ctypes.data for data in datas])
         self._raw = np.zeros((count, self._ends[-1]))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+import mujoco
 import numpy as np
 
 from skill_marshal_core.sim.scene.scene import Scene
@@ -46,12 +47,18 @@ class Control(NamedTuple):
     substeps: int
 
 
+def inertia_entries(model: mujoco.MjModel) -> np.ndarray:
+    """(nv, nv) Where each entry of the mass matrix lies in `MjData.M`, or -1 for one that is always zero."""
+    entry = np.full((model.nv, model.nv), -1, np.int64)
+    for row, (start, count) in enumerate(zip(model.M_rowadr, model.M_rownnz, strict=True)):
+        columns = model.M_colind[start : start + count]
+        entry[row, columns] = entry[columns, row] = np.arange(start, start + count)
+    return entry
+
+
 def control_tables(task: Task, scene: Scene) -> Control:
     model, arms, settings = scene.model, scene.tables.arms, task.controller
-    entry = np.zeros((model.nv, model.nv), np.int64)
-    for row, (start, count) in enumerate(zip(model.M_rowadr, model.M_rownnz, strict=True)):
-        for position in range(start, start + count):
-            entry[row, model.M_colind[position]] = entry[model.M_colind[position], row] = position
+    entry = inertia_entries(model)
     spans = [slice(arm.first_joint, arm.first_joint + JOINTS) for arm in arms]
     sites = np.array([arm.site for arm in arms])
     return Control(

@@ -24,19 +24,19 @@ _SOURCES = ("sim/scene", "sim/stock/compat.py", "sim/stock/environment.py", "sim
 
 
 def unsupported(task: Task) -> str | None:
-    """Why the fast engines cannot run `task` exactly, or None if they can."""
-    rules = RULES.get(task.environment)
+    """Why `task` has no scene and batched rules, or None if it has. `warp` needs them; `native` gains by them."""
+    rules, control = RULES.get(task.environment), task.controller
     if rules is None:
-        return f"the fast engines have no rules for {task.environment}, only for {', '.join(RULES)}"
+        return f"there are no batched rules for {task.environment}, only for {', '.join(RULES)}"
     if task.robots != rules.robots:
-        return f"the fast engines run {task.environment} with {' and '.join(rules.robots)} only"
-    if task.controller.type != "OSC_POSE":
-        return f"the fast engines have the OSC_POSE controller only, not {task.controller.type}"
-    if task.options:
-        return f"the fast engines do not model robosuite options ({', '.join(task.options)})"
+        return f"the batched rules run {task.environment} with {' and '.join(rules.robots)} only"
+    if control.type != "OSC_POSE" or control.options or control.composite or control.composite_options:
+        return "the batched rules have the plain OSC_POSE controller only"
+    if extras := [*task.options, *task.modules]:
+        return f"the batched rules do not model options or modules ({', '.join(extras)})"
     reference = load_task(rules.task)
     if task.rate != reference.rate:
-        return f"the fast engines run at {reference.rate} control steps a second only"
+        return f"the batched rules run at {reference.rate} control steps a second only"
     if not task.features.items() <= reference.features.items() or task.action_size != reference.action_size:
         return f"its features or action size are not those of {task.environment}"
     return None

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import inspect
 import re
 import xml.etree.ElementTree as ET
 from typing import Any
@@ -9,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from skill_marshal_core.errors import Code, MarshalError, unknown
+from skill_marshal_core.sim.modules import import_modules
 from skill_marshal_core.sim.seeding import episode_rng, model_rng, variant_of
 from skill_marshal_core.sim.stock.compat import load_robosuite
 from skill_marshal_core.tasks.spec import Dynamics, Task
@@ -16,15 +19,20 @@ from skill_marshal_core.tasks.spec import Dynamics, Task
 
 def make_environment(task: Task) -> Any:
     """A robosuite environment whose observations and actions are checked against `task`."""
+    env = build_environment(task)
+    _check_against(task, env)
+    return env
+
+
+def build_environment(task: Task) -> Any:
+    """The environment of `task`, whatever features and action size that lists."""
     robosuite = load_robosuite()
-    choices = [
-        ("environment", task.environment, robosuite.ALL_ENVIRONMENTS),
-        ("controller", task.controller.type, robosuite.ALL_PART_CONTROLLERS),
-        *(("robot", robot, robosuite.ALL_ROBOTS) for robot in task.robots),
-    ]
-    for kind, name, valid in choices:
-        if name not in valid:
-            raise MarshalError(Code.BAD_CONFIG, f"task '{task.name}': {unknown(kind, name, valid)}")
+    import_modules(task.modules, f"task '{task.name}'")
+    _check_names(task)
+    options = {"reward_shaping": True, "seed": 0}
+    taken = inspect.signature(robosuite.environments.base.REGISTERED_ENVS[task.environment]).parameters
+    if not any(parameter.kind == parameter.VAR_KEYWORD for parameter in taken.values()):
+        options = {key: value for key, value in options.items() if key in taken}
     try:
         env = robosuite.make(
             task.environment,
@@ -35,15 +43,20 @@ def make_environment(task: Task) -> Any:
             has_offscreen_renderer=False,
             use_camera_obs=False,
             ignore_done=True,
-            seed=0,
-            **{"reward_shaping": True, **task.options},
+            **{**options, **task.options},
         )
-    except (TypeError, ValueError, AssertionError) as error:
-        raise MarshalError(Code.BAD_CONFIG, f"robosuite cannot build task '{task.name}': {error}") from error
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}"
+        raise MarshalError(Code.BAD_CONFIG, f"robosuite cannot build task '{task.name}': {cause}") from error
     if task.dynamics != Dynamics():
         env.set_xml_processor(lambda xml: _alter_dynamics(xml, task.dynamics))
-    _check_against(task, env)
+    env.hard_reset = False
     return env
+
+
+def feature_sizes(env: Any) -> dict[str, int]:
+    """Every observation that `env` offers. It resets `env`."""
+    return {name: int(np.size(value)) for name, value in env.reset().items()}
 
 
 def reseed(env: Any, rng: np.random.Generator) -> None:
@@ -66,6 +79,20 @@ def reset_environment(env: Any, seed: int) -> dict[str, Any]:
     return dict(env.reset())
 
 
+def _check_names(task: Task) -> None:
+    robosuite, control = load_robosuite(), task.controller
+    choices = [
+        ("environment", task.environment, robosuite.ALL_ENVIRONMENTS),
+        ("controller", control.type, robosuite.ALL_PART_CONTROLLERS),
+        ("composite controller", control.composite or "BASIC", robosuite.ALL_COMPOSITE_CONTROLLERS),
+        *(("robot", robot, robosuite.robots.ROBOT_CLASS_MAPPING) for robot in task.robots),
+    ]
+    for kind, name, valid in choices:
+        if name not in valid:
+            hint = "" if kind == "controller" else "; one of your own needs its module under 'modules'"
+            raise MarshalError(Code.BAD_CONFIG, f"task '{task.name}': {unknown(kind, name, valid)}{hint}")
+
+
 def _controller_config(task: Task, robot: str) -> dict[str, Any]:
     robosuite, control = load_robosuite(), task.controller
     config: dict[str, Any] = robosuite.load_composite_controller_config(robot=robot)
@@ -75,7 +102,11 @@ def _controller_config(task: Task, robot: str) -> dict[str, Any]:
         arm.update(output_max=limits.tolist(), output_min=(-limits).tolist(), input_ref_frame=control.frame)
         arm.update(kp=control.kp, damping_ratio=control.damping_ratio)
     for side in {"right", "left"} & config["body_parts"].keys():
-        config["body_parts"][side] = {**arm, "gripper": {"type": "GRIP"}}
+        config["body_parts"][side] = {**arm, "gripper": {"type": "GRIP"}, **control.options}
+    if control.composite:
+        config["type"] = control.composite
+    if control.composite_options:
+        config["composite_controller_specific_configs"] = copy.deepcopy(control.composite_options)
     return config
 
 
@@ -89,13 +120,16 @@ def _alter_dynamics(xml: str, dynamics: Dynamics) -> str:
 
 
 def _check_against(task: Task, env: Any) -> None:
-    offered = {name: int(np.size(value)) for name, value in env.reset().items()}
+    offered = feature_sizes(env)
     for name, size in task.features.items():
         if name not in offered:
             raise MarshalError(Code.BAD_CONFIG, f"task '{task.name}': {unknown('feature', name, offered)}")
         if size != offered[name]:
-            raise MarshalError(Code.BAD_CONFIG, f"task '{task.name}': '{name}' has {offered[name]} values, not {size}")
+            raise _wrong_size(task, f"'{name}' has {offered[name]} values, not {size}")
     if task.action_size != env.action_dim:
-        raise MarshalError(
-            Code.BAD_CONFIG, f"task '{task.name}': action_size must be {env.action_dim}, not {task.action_size}"
-        )
+        raise _wrong_size(task, f"action_size must be {env.action_dim}, not {task.action_size}")
+
+
+def _wrong_size(task: Task, cause: str) -> MarshalError:
+    remedy = "leave out 'features' and 'action_size' to have them found"
+    return MarshalError(Code.BAD_CONFIG, f"task '{task.name}': {cause}; {remedy}")

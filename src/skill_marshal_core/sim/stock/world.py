@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from typing import Any
 
 import mujoco
@@ -14,20 +15,24 @@ from skill_marshal_core.sim.warnings import describe_warnings
 from skill_marshal_core.tasks.spec import Task
 
 
-class StockWorld:
-    """Features, reward and success are robosuite's own, which makes this an independent oracle."""
+class SingleWorld(ABC):
+    """Features, reward and success are robosuite's own."""
 
     poll = 1
 
-    def __init__(self, task: Task) -> None:
-        self.env = make_environment(task)
+    def __init__(self, task: Task, env: Any) -> None:
+        self.env = env
         self._names = list(task.features)
         self._seed = 0
         self._on_robot = np.zeros(0, bool)
 
+    @abstractmethod
+    def _start(self, seed: int) -> dict[str, Any]:
+        """Leaves `env` at the start of the episode of `seed`, and returns its first observation."""
+
     def reset(self, seeds: np.ndarray) -> Frame:
         (self._seed,) = seeds
-        observation = reset_environment(self.env, self._seed)
+        observation = self._start(self._seed)
         model = self.env.sim.model._model
         roots = [model.body(robot.robot_model.root_body).id for robot in self.env.robots]
         self._on_robot = np.isin(model.body_rootid[model.geom_bodyid], roots)
@@ -52,3 +57,13 @@ class StockWorld:
             mujoco.mj_contactForce(model, data, contact, wrench)
             peak = max(peak, float(np.linalg.norm(wrench[:3])))
         return peak
+
+
+class StockWorld(SingleWorld):
+    """Every step and reset is robosuite's own too, which makes this an independent oracle."""
+
+    def __init__(self, task: Task) -> None:
+        super().__init__(task, make_environment(task))
+
+    def _start(self, seed: int) -> dict[str, Any]:
+        return reset_environment(self.env, seed)

@@ -5,13 +5,18 @@ from __future__ import annotations
 import dataclasses
 import logging
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
-from skill_marshal_core.sim.engine import Engine, Progress, physical, simulator_fault
+from skill_marshal_core.arrays import Array
+from skill_marshal_core.errors import BadArgumentError
+from skill_marshal_core.sim.engine import Engine, physical, simulator_fault
 from skill_marshal_core.sim.episodes import Episodes
-from skill_marshal_core.sim.rollout import rollout
-from skill_marshal_core.sim.warp.buffers import BufferFull, Buffers
+from skill_marshal_core.sim.progress import Progress
+from skill_marshal_core.sim.rollout import Frame, World, rollout
+from skill_marshal_core.sim.warp.buffers import FULL, BufferFull, Buffers
 from skill_marshal_core.sim.warp.compilation import Compiler
 from skill_marshal_core.sim.warp.device import on_device
 from skill_marshal_core.sim.warp.simulator import MOST_WORLDS
@@ -21,8 +26,23 @@ from skill_marshal_core.tasks.spec import Task
 
 _LOG = logging.getLogger("skill_marshal.sim")
 _KEPT_WORLDS = 2
+_LENT_WORLDS = 1024
 _LARGEST_BUFFER = 8192
 """No sound state of these scenes needs more of anything."""
+
+
+class _Checked(WarpWorld):
+    """Gives no frame that a fault has touched."""
+
+    def reset(self, seeds: np.ndarray) -> Frame:
+        if len(seeds) > self.capacity:
+            raise BadArgumentError(f"warp takes at most {self.capacity:,} episodes at a time here")
+        return super().reset(seeds)
+
+    def step(self, actions: Array, active: Array) -> Frame:
+        frame = super().step(actions, active)
+        self.check()
+        return frame
 
 
 class WarpEngine(Engine):
@@ -51,6 +71,19 @@ class WarpEngine(Engine):
                 seeds = seeds[len(parts[-1]) :]
                 progress(len(parts[-1]))
         return Episodes.join(parts)
+
+    @contextmanager
+    def lend(self, task: Task) -> Iterator[World]:
+        """A world for a loop of the caller's own. Nothing is rerun there, so it has ample room, and overflow raises."""
+        if compilation := self._compiler.pending(task):
+            compilation.wait(lambda: None)
+        with on_device(self._compiler.device):
+            try:
+                yield _Checked(
+                    task, self._first_buffers or Buffers.first_guess(task).grown(FULL), min(self._batch, _LENT_WORLDS)
+                )
+            except BufferFull as full:
+                raise simulator_fault(full.seed, f"MuJoCo Warp flagged {full}; use the native engine") from None
 
     def _run_some(self, driver: Driver, seeds: np.ndarray, progress: Progress, stop_early: bool) -> Episodes:
         """The first of the even batches that `seeds` need."""

@@ -1,0 +1,1 @@
+"""`native` for a task with no batched rules: robosuite's environment hosts the compiled kernel."""

@@ -1,0 +1,101 @@
+"""An environment that is built once for a variant of the model, and then serves episode after episode.
+
+`stock` rebuilds the model for each episode, which takes as long as a hundred compiled control steps.
+"""
+
+from __future__ import annotations
+
+import copy
+import xml.etree.ElementTree as ET
+from typing import Any
+
+import numpy as np
+
+from skill_marshal_core.sim.hosted.stepping import host_kernel
+from skill_marshal_core.sim.seeding import episode_rng, model_rng
+from skill_marshal_core.sim.stock.environment import load_variant, make_environment, reseed
+from skill_marshal_core.tasks.spec import Task
+
+_ARENA = "64M"
+"""MuJoCo's working memory, in place of the 1.3 GB that robosuite reserves. Running out is a warning."""
+_ASSETS = ("mesh_", "bvh_", "tex_", "names")
+"""The model's large arrays, which no reset edits."""
+_TETRAHEDRON = "0 0 0  0.01 0 0  0 0.01 0  0 0 0.01"
+
+
+class Stage:
+    """Each episode starts from the environment as the rebuild left it.
+
+    Attributes:
+        varies: Whether building the model drew random numbers. If not, this one serves every variant.
+    """
+
+    def __init__(self, task: Task, variant: int) -> None:
+        env = self.env = make_environment(task)
+        self.varies = False
+
+        def process(xml: str) -> str:
+            self.varies = env.rng.bit_generator.state != model_rng(variant).bit_generator.state
+            return lighten(xml)
+
+        env.set_xml_processor(process)
+        host_kernel(env)
+        load_variant(env, variant)
+        model = env.sim.model._model
+        arrays = [getattr(model, name) for name in dir(model) if not name.startswith(("_", *_ASSETS))]
+        arrays += [model.opt.gravity, model.opt.wind]
+        self._attributes = dict(vars(env))
+        self._contents = [(each, copy.copy(each)) for each in (*arrays, *vars(env).values()) if _is_container(each)]
+
+    def reset(self, seed: int) -> dict[str, Any]:
+        """Starts the episode of `seed`, and returns its first observation."""
+        self._rewind()
+        reseed(self.env, episode_rng(seed))
+        return dict(self.env.reset())
+
+    def _rewind(self) -> None:
+        """Undoes what the last episode did to the model and to the environment's own attributes."""
+        vars(self.env).clear()
+        vars(self.env).update(self._attributes)
+        for container, content in self._contents:
+            if isinstance(container, dict | set):
+                container.clear()
+                container.update(content)
+            else:
+                container[:] = content
+
+
+def _is_container(value: object) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.ndim > 0 and value.size > 0 and value.flags.writeable
+    return isinstance(value, list | dict | set)
+
+
+def lighten(xml: str) -> str:
+    """`xml` with stand-ins for its textures and for meshes that are only seen. Every name and id stays."""
+    root = ET.fromstring(xml)
+    for size in root.iter("size"):
+        size.attrib.pop("nconmax", None)
+        size.attrib.pop("njmax", None)
+        size.attrib.setdefault("memory", _ARENA)
+    for texture in root.iterfind("asset/texture[@name][@file]"):
+        kept = {key: texture.attrib[key] for key in ("name", "type") if key in texture.attrib}
+        texture.attrib = {**kept, "builtin": "flat", "width": "1", "height": "1"}
+    # A ray meets what is only seen, and a contact pair may name it.
+    if root.find("sensor/rangefinder") is None and root.find("contact/pair") is None:
+        low, high = map(int, _weighing_groups(root).split())
+        felt = {geom.get("mesh") for geom in root.iter("geom") if not _only_seen(geom, range(low, high + 1))}
+        for mesh in root.iterfind("asset/mesh[@name]"):
+            if mesh.get("name") not in felt:
+                mesh.attrib = {"name": mesh.attrib["name"], "vertex": _TETRAHEDRON}
+    return ET.tostring(root, encoding="unicode")
+
+
+def _weighing_groups(root: ET.Element) -> str:
+    compiler = root.find("compiler[@inertiagrouprange]")
+    return "0 5" if compiler is None else compiler.attrib["inertiagrouprange"]
+
+
+def _only_seen(geom: ET.Element, weighing: range) -> bool:
+    collides = geom.get("contype") != "0" or geom.get("conaffinity") != "0"
+    return not collides and int(geom.get("group", weighing.start)) not in weighing

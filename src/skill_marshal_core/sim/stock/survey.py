@@ -1,0 +1,45 @@
+"""Asks robosuite what a task offers, so that nobody has to type it."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from skill_marshal_core.errors import Code, MarshalError
+from skill_marshal_core.sim.stock.environment import (
+    build_environment,
+    feature_sizes,
+    make_environment,
+    reset_environment,
+)
+from skill_marshal_core.tasks.spec import Task
+
+
+class Survey(NamedTuple):
+    """The size of an action, and of every observation by name."""
+
+    action_size: int
+    features: dict[str, int]
+
+
+def survey(task: Task) -> Survey:
+    """Builds `task`, whatever sizes it lists. One whose start is not a function of the seed is refused."""
+    env = build_environment(task)
+    _check_repeatable(task, env)
+    return Survey(env.action_dim, {name: size for name, size in feature_sizes(env).items() if size})
+
+
+def check_task(task: Task) -> None:
+    """Refuses a task that `survey` refuses, or whose sizes are not robosuite's."""
+    _check_repeatable(task, make_environment(task))
+
+
+def _check_repeatable(task: Task, env: Any) -> None:
+    first, second = (reset_environment(env, 0) for _ in range(2))
+    if unsteady := [name for name in first if not np.array_equal(first[name], second[name], equal_nan=True)]:
+        raise MarshalError(
+            Code.BAD_CONFIG,
+            f"task '{task.name}': '{unsteady[0]}' differs between two resets with one seed, so episodes cannot be "
+            f"paired; {task.environment} must draw from self.rng alone, and give its samplers rng=self.rng",
+        )

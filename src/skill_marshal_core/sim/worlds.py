@@ -1,0 +1,58 @@
+"""Opens the fastest world that one thread can step, for any task. Training uses it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from skill_marshal_core.sim.engine import physical
+from skill_marshal_core.sim.hosted.trial import why_not_hosted
+from skill_marshal_core.sim.hosted.world import HostedWorld
+from skill_marshal_core.sim.native.world import NativeWorld
+from skill_marshal_core.sim.rollout import Frame
+from skill_marshal_core.sim.scene.store import unsupported
+from skill_marshal_core.sim.stock.world import SingleWorld, StockWorld
+from skill_marshal_core.sim.warnings import route_warnings_to_log
+from skill_marshal_core.tasks.spec import Task
+
+
+def why_not_native(task: Task) -> str | None:
+    """Why only `stock` runs `task` exactly, or None. Without batched rules, the answer takes a short trial."""
+    return why_not_hosted(physical(task)) if unsupported(task) else None
+
+
+def open_world(task: Task) -> NativeWorld | Rows:
+    """A world that takes any number of seeds, and gives the outcomes of `native` where that can run `task`.
+
+    Its `batch` is the number of seeds at a time that runs fastest.
+    """
+    route_warnings_to_log()
+    if unsupported(task) is None:
+        return NativeWorld(task)
+    return Rows(task, StockWorld if why_not_native(task) else HostedWorld)
+
+
+class Rows:
+    """Worlds of one episode each, side by side. Each row costs an environment of its own, and gains no speed."""
+
+    poll = 1
+    batch = 1
+
+    def __init__(self, task: Task, kind: Callable[[Task], SingleWorld]) -> None:
+        self._task, self._kind = task, kind
+        self._worlds: list[SingleWorld] = []
+        self._frames: list[Frame] = []
+
+    def reset(self, seeds: np.ndarray) -> Frame:
+        self._worlds += [self._kind(self._task) for _ in range(len(seeds) - len(self._worlds))]
+        self._frames = [self._worlds[row].reset(seeds[row : row + 1]) for row in range(len(seeds))]
+        return self._joined()
+
+    def step(self, actions: np.ndarray, active: np.ndarray) -> Frame:
+        for row in np.flatnonzero(active):
+            self._frames[row] = self._worlds[row].step(actions[row : row + 1], active[row : row + 1])
+        return self._joined()
+
+    def _joined(self) -> Frame:
+        return Frame(*map(np.concatenate, zip(*self._frames, strict=True)))
