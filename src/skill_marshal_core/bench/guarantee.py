@@ -5,19 +5,18 @@
 
 from __future__ import annotations
 
-import csv
 import itertools
 import sys
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from skill_marshal_core.governance.certified import attempt_tests
 from skill_marshal_core.governance.settings import Settings
 from skill_marshal_core.stats.sequential import Verdict, compare
+from skill_marshal_core.study.reader import read_outcomes
+from skill_marshal_core.study.resampling import certified_verdict, score_verdicts
 
 SETTINGS = Settings()
 TOLERANCE = SETTINGS.tau / 100
@@ -38,12 +37,7 @@ def attempt(
 ) -> tuple[Verdict, int]:
     """The verdict of one attempt on one composition, and the pairs that it read."""
     *olds, new = toss(rng, [*references, candidate], shared)
-    paired, floor = attempt_tests(SETTINGS, number, len(olds))
-    results = [*(paired.read(new - old) for old in olds), floor.read(new)]
-    if rejections := [used for verdict, used in results if verdict == "reject"]:
-        return "reject", min(rejections)
-    passed = all(verdict == "accept" for verdict, _ in results)
-    return "accept" if passed else "inconclusive", max(used for _, used in results)
+    return certified_verdict(olds, new, SETTINGS, number)
 
 
 def false_accepts(rate: float, shared: float, runs: int) -> float:
@@ -89,31 +83,19 @@ class Score(NamedTuple):
 
 def published_updates(path: Path) -> list[tuple[float, float]]:
     """The success rates before and after each single-phase swap in an outcomes file."""
-    successes: Counter[tuple[str, str, str]] = Counter()
-    episodes: Counter[tuple[str, str, str]] = Counter()
-    with path.open(newline="") as stream:
-        for row in csv.DictReader(stream):
-            if row["experiment"] == "paired":
-                cell = row["phases"], row["primary"], row["alternative"]
-                successes[cell] += int(row["success"])
-                episodes[cell] += 1
-    rates = {cell: successes[cell] / count for cell, count in episodes.items()}
-    return [(rates[phase, old, old], rate) for (phase, old, new), rate in rates.items() if old != new]
+    return [
+        (outcomes.rate(update.composed[0]), outcomes.rate(update.composed[1]))
+        for outcomes in read_outcomes(path)
+        for update in outcomes.updates
+    ]
 
 
 def score(updates: Sequence[tuple[float, float]], runs: int) -> Score:
     """Each update as a first attempt, with independent arms, which is the harder case."""
     rng = np.random.default_rng(4)
     results = [[attempt(rng, [old], new, 0.0) for _ in range(runs)] for old, new in updates]
-    verdicts = np.array([[verdict for verdict, _ in row] for row in results])
-    harmful = np.array([new < old - TOLERANCE for old, new in updates])
-    return Score(
-        len(updates),
-        float((verdicts == np.where(harmful, "reject", "accept")[:, None]).mean()),
-        float((verdicts == "inconclusive").mean()),
-        float((verdicts[harmful] == "accept").mean()),
-        float(np.median([used for row in results for _, used in row])),
-    )
+    found = score_verdicts(results, [new < old - TOLERANCE for old, new in updates])
+    return Score(len(updates), *(found[name] for name in Score._fields[1:]))
 
 
 def main(arguments: list[str]) -> None:

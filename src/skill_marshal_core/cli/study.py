@@ -8,8 +8,13 @@ from typing import Annotated
 import typer
 
 from skill_marshal_core.cli import common
+from skill_marshal_core.errors import Code
+from skill_marshal_core.governance.settings import Settings
 from skill_marshal_core.library.library import library_folder
+from skill_marshal_core.schema import validate
 from skill_marshal_core.sim.cluster import open_engines
+
+_DEFAULTS = Settings()
 
 
 def run(
@@ -33,7 +38,33 @@ def run(
     common.emit(as_json, done._asdict(), f"{done.outcomes}: {shown}\n{done.engine} engine, {cost}")
 
 
+def analyze(
+    paths: Annotated[list[Path], typer.Argument(help="Outcomes files, or the folders of runs.")],
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the report as one page.")] = None,
+    tau: Annotated[float, typer.Option(help="The loss of success that is tolerated, in points.")] = _DEFAULTS.tau,
+    resample: Annotated[
+        bool, typer.Option("--resample", help="Take the episodes as the truth, and score all selectors on draws.")
+    ] = False,
+    draws: Annotated[int, typer.Option(min=1, max=10_000, help="Draws for each update, with --resample.")] = 500,
+    probe_episodes: Annotated[
+        int, typer.Option(min=1, max=100_000, help="Episodes in a resampled probe of the paper's selectors.")
+    ] = _DEFAULTS.episodes,
+    as_json: common.JsonOption = False,
+) -> None:
+    """The paper's tables and tests, from recorded episodes."""
+    from skill_marshal_core.report.study import summary, write_study_page
+    from skill_marshal_core.study import analysis
+
+    settings = validate(Settings, {"tau": tau, "episodes": probe_episodes}, "the options", Code.BAD_PARAMETER)
+    with common.progress_bars() as report:
+        found = analysis.analyze(paths, settings, draws if resample else 0, report)
+    if html is not None:
+        write_study_page(found, html)
+    common.emit(as_json, found, summary(found))
+
+
 def register(app: typer.Typer) -> None:
     study = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Run and analyze the paper's study.")
     study.command()(run)
+    study.command()(analyze)
     app.add_typer(study, name="study")

@@ -5,6 +5,7 @@ The paper has one skill and one composition. With more, every one must pass.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from fractions import Fraction
 
 import numpy as np
@@ -14,15 +15,30 @@ from skill_marshal_core.governance.evidence import Comparison, Evidence, Judgeme
 from skill_marshal_core.governance.probes import Prober
 from skill_marshal_core.stats.sequential import paired_test
 
+Counts = tuple[float, float, int]
+"""One probe: the incumbent's successes, the candidate's, and the episodes of each."""
 
-def within_tolerance(old: int, new: int, episodes: int, tau: float) -> bool:
+
+def within_tolerance(old: float, new: float, episodes: int, tau: float) -> bool:
     """Whether `new` successes are at most `tau` points below `old`, in exact arithmetic."""
     return 100 * (new - old) >= -Fraction(str(tau)) * episodes
 
 
-def clears_margin(old: int, new: int, episodes: int, margin: float) -> bool:
+def clears_margin(old: float, new: float, episodes: int, margin: float) -> bool:
     """Whether the two counts lie `margin` points apart or more, in exact arithmetic."""
     return 100 * abs(new - old) >= Fraction(str(margin)) * episodes
+
+
+def falls_back(selector: str, atomic: Iterable[Counts], margin: float) -> bool:
+    """Whether `selector` goes on to the composition probe after these atomic ones."""
+    return selector == "full_reval" or (selector == "hybrid" and not all(clears_margin(*c, margin) for c in atomic))
+
+
+def accepts_recorded(selector: str, atomic: Counts, composed: Counts, tau: float, margin: float) -> bool:
+    """The verdict on an update of one skill in one composition, from probes that have been run."""
+    if selector in ("naive", "freeze"):
+        return selector == "naive"
+    return within_tolerance(*(composed if falls_back(selector, [atomic], margin) else atomic), tau)
 
 
 def fixed_probes(case: Case, prober: Prober, probe: str) -> tuple[list[Comparison], str | None]:
@@ -53,11 +69,9 @@ def judge_by_paper(case: Case, prober: Prober) -> Judgement:
         return Judgement(verdict="reject", reason="freeze rejects every update, with no probe")
 
     atomic, broken = ([], None) if selector == "full_reval" else fixed_probes(case, prober, "atomic")
-    trusted = not case.proposal.compositions and all(
-        clears_margin(each.reference.successes, each.candidate.successes, len(each.seeds), settings.margin)
-        for each in atomic
-    )
-    if broken or selector == "atomic_only" or (selector == "hybrid" and trusted):
+    counts = [(each.reference.successes, each.candidate.successes, len(each.seeds)) for each in atomic]
+    edited = selector == "hybrid" and case.proposal.compositions
+    if broken or not (edited or falls_back(selector, counts, settings.margin)):
         deciding, reported = atomic, []
     else:
         deciding, broken = fixed_probes(case, prober, "composition")

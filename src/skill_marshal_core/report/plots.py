@@ -21,7 +21,7 @@ def difference_plot(comparison: Comparison, tau: float) -> str:
     paired, alpha = new - old, (1 - comparison.confidence) / 2
     counts = np.unique(np.linspace(1, len(paired), _POINTS).round().astype(int))
     low, high = 100 * np.array([paired_test(0, alpha, alpha).interval(paired[:count]) for count in counts]).T
-    figure, axes = _figure()
+    figure, axes = new_figure()
     axes.fill_between(
         counts, low, high, color=NEW, alpha=0.18, linewidth=0, label=f"{comparison.confidence:.1%} interval"
     )
@@ -30,31 +30,31 @@ def difference_plot(comparison: Comparison, tau: float) -> str:
     margin = max(high[-1] - low[-1], 10)
     axes.set_ylim(max(min(low[-1], -tau) - margin, -102), min(max(high[-1], -tau) + margin, 102))
     axes.set(xlabel="pairs read", ylabel=f"candidate minus {comparison.against} (points)")
-    return _svg(figure)
+    return to_svg(figure)
 
 
 def phase_plot(comparison: Comparison) -> str:
     """How many episodes reached each phase, and how many succeeded."""
     arms = {comparison.against: (comparison.reference, OLD), "candidate": (comparison.candidate, NEW)}
     names = list({**comparison.reference.reached, **comparison.candidate.reached})
-    figure, axes = _figure()
+    figure, axes = new_figure()
     for side, (label, (arm, colour)) in enumerate(arms.items()):
         counts = [*(arm.reached.get(name, 0) for name in names), arm.successes]
         axes.bar_label(axes.bar(np.arange(len(counts)) + 0.4 * side - 0.2, counts, 0.38, color=colour, label=label))
     axes.set_xticks(range(len(names) + 1), [*names, "succeeded"])
     axes.set(ylabel="episodes")
     axes.margins(y=0.1)
-    return _svg(figure)
+    return to_svg(figure)
 
 
-def _figure() -> tuple[Figure, matplotlib.axes.Axes]:
+def new_figure() -> tuple[Figure, matplotlib.axes.Axes]:
     figure = Figure(figsize=(4.8, 3.2), layout="constrained")
     axes = figure.add_subplot()
     axes.spines[["top", "right"]].set_visible(False)
     return figure, axes
 
 
-def _svg(figure: Figure) -> str:
+def to_svg(figure: Figure) -> str:
     figure.legend(loc="outside upper center", ncols=3, frameon=False)
     stream = io.StringIO()
     with matplotlib.rc_context({"svg.fonttype": "none"}):

@@ -1,9 +1,28 @@
-"""A confidence interval for a sample whose size was fixed beforehand."""
+"""Confidence intervals for samples whose size was fixed beforehand."""
 
 from __future__ import annotations
 
 import math
 from statistics import NormalDist
+
+import numpy as np
+
+DRAWS = 5000
+
+
+def bootstrap_interval(values: np.ndarray, minus: np.ndarray | None = None) -> tuple[float, float]:
+    """The 95% percentile interval of the mean of `values`, less the mean of an independent sample if one is given.
+
+    A resample is drawn as counts of the distinct values, so the order of `values` changes nothing.
+    """
+    rng = np.random.default_rng(0)
+
+    def means(sample: np.ndarray) -> np.ndarray:
+        distinct, counts = np.unique(sample, return_counts=True)
+        return rng.multinomial(sample.size, counts / sample.size, DRAWS) @ distinct / sample.size
+
+    low, high = np.percentile(means(values) - (0 if minus is None else means(minus)), [2.5, 97.5])
+    return float(low), float(high)
 
 
 def paired_interval(gained: int, lost: int, pairs: int, confidence: float = 0.99) -> tuple[float, float]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 EXPERIMENTS = ("atomic", "paired", "subset")
@@ -42,6 +42,6 @@ def paired_cells(phases: Sequence[str], versions: Sequence[str]) -> list[Cell]:
     return [paired_cell(*each) for each in itertools.product(phases, versions, versions)]
 
 
-def subset_cells(phases: Sequence[str], primary: str, alternative: str) -> list[Cell]:
+def subset_cells(phases: Sequence[str], primary: str, alternative: str) -> Iterator[Cell]:
     subsets = (each for size in range(len(phases) + 1) for each in itertools.combinations(phases, size))
-    return [Cell("subset", primary, alternative, frozenset(subset)) for subset in subsets]
+    return (Cell("subset", primary, alternative, frozenset(subset)) for subset in subsets)

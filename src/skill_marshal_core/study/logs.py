@@ -94,6 +94,8 @@ def _cached_log(program: Program, seeds: np.ndarray, stock: bool, cache: Path) -
 
 def _log_batch(world: World, program: Program, seeds: np.ndarray) -> Arrays:
     """A phase is logged in its first round, in the episodes that reach it. Smoothness takes two steps of it."""
+    count, task = len(seeds), program.task
+    idle = np.zeros((count, task.layout.width))
     steps: list[tuple[np.ndarray, ...]] = []
 
     def keep(moment: Moment) -> None:
@@ -101,6 +103,7 @@ def _log_batch(world: World, program: Program, seeds: np.ndarray) -> Arrays:
         steps.append((phase, moment.observed.copy(), moment.turn.actions.copy(), moment.frame.features.copy()))
 
     rollout(world, program, seeds, watch=keep)
+    steps.append((np.full(count, -1), idle, np.zeros((count, task.action_size)), idle))  # There may be no other step.
     phases, observed, actions, after = (np.stack(each, axis=1) for each in zip(*steps, strict=True))
     moves = np.linalg.norm(np.diff(after, axis=1, prepend=observed[:, :1]), axis=2)
     jerks = np.linalg.norm(np.diff(actions, axis=1), axis=2)

@@ -106,7 +106,7 @@ def _outcomes_file(programs: Mapping[Cell, Program], episodes: Mapping[Program, 
     for cell, program in programs.items():
         ran, key = episodes[program], f"p{program_key(program)[:12]}"
         labels = program.task.name, cell.experiment, cell.primary, cell.alternative, cell.swap_set
-        rewards = ran.reward * program.task.horizon / ran.steps
+        rewards = ran.reward * program.task.horizon / np.maximum(ran.steps, 1)
         for seed, success, reward in zip(ran.seeds, ran.success, rewards, strict=True):
             writer.writerow([*labels, seed, int(success), f"{reward:.4f}", key])
     return stream.getvalue().encode()
