@@ -3,6 +3,7 @@
 from setuptools import find_packages, setup
 
 SHIPPED = "skill_marshal_core._shipped"
+ONNX = ["onnx>=1.16", "onnxruntime>=1.18"]
 
 setup(
     name="skill-marshal",
@@ -33,6 +34,9 @@ setup(
     extras_require={
         "cluster": ["ray>=2.40"],
         "gpu": ["mujoco-warp==4.2.0", "warp-lang==1.20.1", "torch>=2.4"],
-        "train": ["torch>=2.4"],
+        # Before 2.6, torch's weights-only reader could be made to run code.
+        "import": [*ONNX, "stable-baselines3>=2.3", "torch>=2.6"],
+        "onnx": ONNX,
+        "train": ["pytorch-optimizer>=3.6", "torch>=2.6"],
     },
 )

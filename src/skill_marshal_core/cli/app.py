@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 import json
 import logging
 import os
@@ -23,6 +24,9 @@ for command in (
     *(manage.approve, manage.decline, manage.rollback, manage.pause, manage.resume, manage.anchor, manage.pardon),
 ):
     app.command()(command)
+for module in ("train", "study", "importing", "project", "updates", "library", "bridge"):  # TEMPORARY
+    if importlib.util.find_spec(f"skill_marshal_core.cli.{module}"):
+        importlib.import_module(f"skill_marshal_core.cli.{module}").register(app)
 
 
 def _show_version(asked: bool) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import getpass
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Annotated
 
@@ -15,8 +15,9 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextC
 
 from skill_marshal_core.composition.machine import Program
 from skill_marshal_core.composition.spec import Composition, atomic, load_composition
-from skill_marshal_core.ecm.format import load_ecm
+from skill_marshal_core.ecm.format import Ecm, load_ecm
 from skill_marshal_core.errors import Code, MarshalError, unknown
+from skill_marshal_core.files import shipped
 from skill_marshal_core.governance.probes import Report
 from skill_marshal_core.library.library import Library, library_folder
 from skill_marshal_core.schema import is_yaml_path, read_yaml, shipped_names
@@ -70,14 +71,19 @@ def progress_bars() -> Iterator[Report]:
         yield report
 
 
-def _deployed(folder: Path | None) -> dict[str, Composition]:
+def _library_if_any(folder: Path | None) -> AbstractContextManager[Library | None]:
     try:
-        library = Library(library_folder(folder))
+        return Library(library_folder(folder))
     except MarshalError as error:
         if error.code == Code.EMPTY_LIBRARY:
-            return {}
+            return nullcontext()
         raise
-    with library:
+
+
+def _deployed(folder: Path | None) -> dict[str, Composition]:
+    with _library_if_any(folder) as library:
+        if library is None:
+            return {}
         return {name: library.objects.composition(each) for name, each in library.ledger.live().compositions.items()}
 
 
@@ -96,6 +102,16 @@ def find_task(name: str, folder: Path | None) -> Task:
     if name in compositions or (is_yaml_path(name) and "phases" in read_yaml(name)):
         return find_composition(name, folder).task
     return load_task(name)
+
+
+def find_ecm(skill: str, folder: Path | None) -> Ecm:
+    """A skill's active ECM, else the shipped one."""
+    with _library_if_any(folder) as library:
+        if library and (active := library.ledger.live().ecms.get(skill)):
+            return library.objects.ecm(active.id)
+    if not (path := shipped("skills", f"{skill}.safetensors")).is_file():
+        raise MarshalError(Code.UNKNOWN_SKILL, f"the skill '{skill}' has no version yet; adopt one, or train it too")
+    return load_ecm(path)
 
 
 def find_program(name: str, alone: Path | None, folder: Path | None) -> Program:

@@ -1,1 +1,1 @@
-"""Makes ECMs. It needs torch."""
+"""Makes ECMs: SAC on the task's reward, or distillation of a script, from scratch or from an ECM."""

@@ -1,103 +1,110 @@
-"""Distils a scripted expert into a network with DAgger (Ross, Gordon and Bagnell, 2011)."""
+"""Distils scripts into networks with DAgger (Ross, Gordon and Bagnell, 2011)."""
 
 from __future__ import annotations
 
-from itertools import pairwise
+from collections.abc import Mapping
 
 import numpy as np
 import torch
 
+from skill_marshal_core.arrays import Array, namespace, to_host
 from skill_marshal_core.composition.machine import Program
-from skill_marshal_core.composition.spec import atomic
-from skill_marshal_core.ecm.contract import FORMAT, Contract
-from skill_marshal_core.ecm.format import Ecm, encode_ecm, parse_ecm
-from skill_marshal_core.schema import Document
-from skill_marshal_core.sim.native.world import NativeWorld
+from skill_marshal_core.composition.spec import Composition, atomic
+from skill_marshal_core.ecm.format import Ecm
 from skill_marshal_core.sim.rollout import Moment, rollout
-from skill_marshal_core.tasks.driver import Driver
+from skill_marshal_core.sim.worlds import open_world
+from skill_marshal_core.tasks.driver import Driver, Turn
+from skill_marshal_core.training.checkpoint import Checkpoint
+from skill_marshal_core.training.imitation import Lesson, Pupil, Recipe
+from skill_marshal_core.training.workbench import Workbench, episode_seeds
 
-FIRST_TRAINING_SEED = 1 << 40
-"""Far above the seeds that the paper's probes use, and below those that `certified` draws."""
-MIN_INPUT_STD = 0.05
-"""Keeps a feature that barely moves in training from magnifying noise."""
-
-
-class Recipe(Document):
-    """How a network is trained. It is stored in the ECM.
-
-    Attributes:
-        episodes: Episodes gathered in each round.
-        rounds: The teacher drives the first, and the network the others, with the teacher labelling.
-        updates: Gradient steps after each round.
-    """
-
-    features: tuple[str, ...]
-    seed: int
-    episodes: int = 32
-    rounds: int = 4
-    updates: int = 1500
-    hidden: tuple[int, ...] = (256, 256)
-    learning_rate: float = 1e-3
-    batch: int = 256
+__all__ = ["Lesson", "Recipe", "distil", "distil_phases"]
 
 
-def distil(teacher: Driver, recipe: Recipe, label: str) -> Ecm:
+def distil(
+    teacher: Driver, recipe: Recipe, label: str, bench: Workbench | None = None, start: Ecm | None = None
+) -> Ecm:
     """A network that imitates `teacher`, which must keep no state, through whole episodes of its task."""
-    task = teacher.task
+    bench = bench or Workbench(open_world(teacher.task))
+    lessons = {"atomic": Lesson(teacher, recipe.features, start)}
+    return distil_phases(atomic(teacher.task), lessons, recipe, label, bench)["atomic"]
+
+
+def distil_phases(
+    composition: Composition,
+    lessons: Mapping[str, Lesson],
+    recipe: Recipe,
+    label: str,
+    bench: Workbench,
+    others: Mapping[str, Ecm] | None = None,
+) -> dict[str, Ecm]:
+    """An ECM for each skill in `lessons`. They run `composition` together, and each learns the states that it meets.
+
+    Args:
+        others: The ECMs of the skills that have no lesson.
+    """
     torch.manual_seed(recipe.seed)
-    world, columns = NativeWorld(task), task.layout.columns(recipe.features)
-    sizes = [len(columns), *recipe.hidden, task.action_size]
-    layers = torch.nn.ModuleList(torch.nn.Linear(a, b) for a, b in pairwise(sizes))
-    contract = Contract(
-        format=FORMAT,
-        task=task.name,
-        features=recipe.features,
-        activation="relu",
-        output="tanh",
-        label=label,
-        controller=task.controller.type,
-        action_scale=task.controller.action_scale,
-        frame=task.controller.frame,
-        rate=task.rate,
-        provenance={"method": "dagger", **recipe.model_dump(exclude={"features"})},
+    pupils = {skill: Pupil(lesson, recipe) for skill, lesson in lessons.items()}
+    provenance = {"method": "dagger", "engine": bench.engine, **recipe.model_dump(exclude={"features"})}
+    terms = {
+        skill: [pupil.network.features, pupil.network.parent, lessons[skill].source] for skill, pupil in pupils.items()
+    }
+    checkpoint = Checkpoint(
+        bench.checkpoint, [provenance, terms, composition.id, {skill: ecm.id for skill, ecm in (others or {}).items()}]
     )
-    driver = teacher
-    inputs, labels = np.empty((0, len(columns))), np.empty((0, task.action_size))
-    for number in range(recipe.rounds):
-        first = FIRST_TRAINING_SEED + (recipe.seed << 20) + number * recipe.episodes
-        seen, wanted = _gather(world, driver, teacher, first + np.arange(recipe.episodes))
-        inputs, labels = np.concatenate([inputs, seen[:, columns]]), np.concatenate([labels, wanted])
-        if number == 0:
-            mean, std = inputs.mean(axis=0), np.maximum(inputs.std(axis=0), MIN_INPUT_STD)
-        _fit(layers, torch.tensor((inputs - mean) / std).float(), torch.tensor(labels).float(), recipe)
-        tensors = {f"layers.{name}": value.numpy() for name, value in layers.state_dict().items()}
-        ecm = parse_ecm(encode_ecm(contract, {**tensors, "input_mean": mean, "input_std": std}))
-        driver = Program(atomic(task), {"atomic": ecm})
-    return ecm
+    done = 0
+    if state := checkpoint.load():
+        done = state["rounds"]
+        for skill, pupil in pupils.items():
+            pupil.restore(state["pupils"][skill])
+
+    def ecms() -> dict[str, Ecm]:
+        records = {skill: {**provenance, "skill": skill, "expert": lessons[skill].source} for skill in pupils}
+        return {skill: pupil.network.export(label, records[skill]) for skill, pupil in pupils.items()}
+
+    skills = np.array([phase.skill for phase in composition.phases])
+    for number in range(done, recipe.rounds):
+        program = Program(composition, {**(others or {}), **ecms()})
+        untaught = [skill for skill, pupil in pupils.items() if number == 0 and pupil.network.parent is None]
+        driver = _Guided(program, {skill: lessons[skill].teacher for skill in untaught})
+        seen, phases, success = _gather(
+            bench, driver, episode_seeds(recipe.seed, number * recipe.episodes, recipe.episodes)
+        )
+        for skill, pupil in pupils.items():
+            pupil.study(seen, skills[phases % len(skills)] == skill)
+        checkpoint.save(rounds=number + 1, pupils={skill: pupil.state() for skill, pupil in pupils.items()})
+        bench.report(number + 1, recipe.rounds, success)
+    return ecms()
 
 
-def _gather(world: NativeWorld, driver: Driver, teacher: Driver, seeds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The features that `driver` meets, and what `teacher` would do with them."""
-    seen: list[np.ndarray] = []
+class _Guided:
+    """A program in which some skills' teachers act in their place."""
+
+    def __init__(self, program: Program, teachers: Mapping[str, Driver]) -> None:
+        self.task, self._program, self._teachers = program.task, program, teachers
+
+    def start(self, seeds: np.ndarray, like: Array) -> _Guided:
+        self._machine = self._program.start(seeds, like)
+        self._runs = {skill: teacher.start(seeds, like) for skill, teacher in self._teachers.items()}
+        return self
+
+    def act(self, features: Array, active: Array) -> Turn:
+        turn, phases = self._machine.act(features, active), self._program.composition.phases
+        actions = turn.actions
+        for number, phase in enumerate(phases):
+            if phase.skill in self._runs:
+                taught = self._runs[phase.skill].act(features, active).actions
+                actions = namespace(features).where((turn.phase % len(phases) == number)[:, None], taught, actions)
+        return turn._replace(actions=actions)
+
+
+def _gather(bench: Workbench, driver: Driver, seeds: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+    """The features that `driver` meets, the phase that meets each row, and the share of episodes that succeed."""
+    seen, phases = [], []
 
     def keep(moment: Moment) -> None:
-        seen.append(moment.observed[moment.active])
+        seen.append(to_host(moment.observed[moment.active]))
+        phases.append(to_host(moment.turn.phase[moment.active]))
 
-    rollout(world, driver, seeds, watch=keep)
-    features = np.concatenate(seen)
-    everyone = np.ones(len(features), bool)
-    return features, teacher.start(np.arange(len(features)), features).act(features, everyone).actions
-
-
-def _fit(layers: torch.nn.ModuleList, inputs: torch.Tensor, labels: torch.Tensor, recipe: Recipe) -> None:
-    optimiser = torch.optim.Adam(layers.parameters(), recipe.learning_rate, fused=True)
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, recipe.updates)
-    for _ in range(recipe.updates):
-        rows = torch.randint(len(inputs), (recipe.batch,))
-        x = inputs[rows]
-        for layer in layers[:-1]:
-            x = layer(x).relu()
-        optimiser.zero_grad()
-        (layers[-1](x).tanh() - labels[rows]).square().mean().backward()
-        optimiser.step()
-        schedule.step()
+    played = rollout(bench.world, driver, seeds, watch=keep)
+    return np.concatenate(seen), np.concatenate(phases), played.successes / len(played)

@@ -103,4 +103,9 @@ def _next_item(items: tuple[Item, ...], seen: dict[str, Array]) -> tuple[Array, 
 
 
 CAN_SCRIPT = Script(functools.partial(act, (CAN,)), sloppy=0.075)
-MULTI_SCRIPT = Script(functools.partial(act, (CEREAL, MILK, CAN, BREAD)), sloppy=0.045)
+ITEMS = (CEREAL, MILK, CAN, BREAD)
+MULTI_SCRIPT = Script(
+    functools.partial(act, ITEMS),
+    sloppy=0.045,
+    parts={item.name.lower(): Script(functools.partial(act, (item,)), sloppy=0.045) for item in ITEMS},
+)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from skill_marshal_core.arrays import Array
@@ -14,7 +14,9 @@ class Script(NamedTuple):
     Attributes:
         act: Maps named features and an aiming error (n, 3), in metres, to actions (n, size).
         sloppy: The aiming error's standard deviation at which about half of the episodes succeed.
+        parts: Scripts that each do one part of the task, by the name of the phase that they teach.
     """
 
     act: Callable[[dict[str, Array], Array], Array]
     sloppy: float
+    parts: Mapping[str, Script] = {}
