@@ -79,6 +79,7 @@ class PhaseMachine:
         self._phase = place(np.zeros(count, np.int64), like)
         self._spent = place(np.zeros(count, np.int64), like)
         self._no_actions = place(np.zeros((count, program.task.action_size)), like)
+        self._runs = [program.policies[phase.skill].start() for phase in program.composition.phases]
         self._last = program.composition.repeat * len(program.composition.phases) - 1
 
     def act(self, features: Array, active: Array) -> Turn:
@@ -108,8 +109,10 @@ class PhaseMachine:
 
         position = self._phase % len(phases)
         actions = xp.zeros_like(self._no_actions)
-        for number, phase in enumerate(phases):
-            program.policies[phase.skill].act(features, acting & (position == number), actions)
+        entering = acting & (self._spent == 1)
+        for number, run in enumerate(self._runs):
+            run.forget(entering)
+            run.act(features, acting & (position == number), actions)
         return Turn(actions, finished, gave_up, self._phase, violation)
 
     def _violation(self, features: Array, active: Array, handing_over: Array) -> Array:

@@ -7,6 +7,10 @@ from typing import Any, Literal
 import pydantic
 
 FORMAT = 1
+"""That of a plain multilayer perceptron."""
+
+NEWEST_FORMAT = 2
+"""It adds clipped inputs, rescaled actions and ONNX graphs."""
 
 Activation = Literal["relu", "tanh", "elu"]
 Output = Literal["tanh", "linear"]
@@ -18,7 +22,7 @@ class Contract(pydantic.BaseModel):
     Attributes:
         task: The task that the policy was trained on.
         features: Observation names, concatenated in this order to form the input.
-        activation: Applied after every layer but the last.
+        activation: Applied after every layer but the last. An ONNX graph has none.
         output: Applied after the last layer. Actions are then clipped to [-1, 1].
         controller: The robosuite arm controller that the actions are meant for.
         action_scale: Metres and radians that an action of 1 asks for.
@@ -32,7 +36,7 @@ class Contract(pydantic.BaseModel):
     format: int
     task: str
     features: tuple[str, ...] = pydantic.Field(min_length=1)
-    activation: Activation
+    activation: Activation | None = None
     output: Output
     label: str | None = None
     controller: str | None = None

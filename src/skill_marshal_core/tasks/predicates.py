@@ -9,6 +9,7 @@ import ast
 import functools
 import math
 import operator
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -19,11 +20,12 @@ from skill_marshal_core.errors import unknown
 from skill_marshal_core.tasks.features import Layout
 
 MAX_LENGTH = 1000
+MAX_DEPTH = 200
 
 Predicate = Callable[[Array], Array]
 """Maps features (n, width) to flags (n,)."""
 
-_Term = tuple[Callable[[Array], Array], int]
+Term = tuple[Callable[[Array], Array], int]
 """A function from features to values (n, size), and that size."""
 
 _ARITHMETIC: dict[type, Any] = {
@@ -41,7 +43,7 @@ def compile_predicate(text: str, layout: Layout) -> Predicate:
     if len(text) > MAX_LENGTH:
         raise ValueError(f"a predicate may have at most {MAX_LENGTH} characters")
     try:
-        condition = _Compiler(layout).condition(ast.parse(" ".join(text.split()), mode="eval").body)
+        condition = Compiler(layout).condition(_parse(text))
     except (SyntaxError, RecursionError, MemoryError, OverflowError):
         raise ValueError(f"cannot read the predicate '{text}'; it may use {_FORMS}") from None
 
@@ -54,11 +56,22 @@ def compile_predicate(text: str, layout: Layout) -> Predicate:
 
 def features_read(text: str, layout: Layout) -> set[str]:
     """The names of the features that a valid predicate reads."""
-    tree = ast.parse(" ".join(text.split()), mode="eval")
-    return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and node.id in layout.sizes}
+    return {node.id for node in ast.walk(_parse(text)) if isinstance(node, ast.Name) and node.id in layout.sizes}
 
 
-class _Compiler:
+def _parse(text: str) -> ast.expr:
+    """The text may span lines, each with a comment. The limit on depth keeps a control step within Python's stack."""
+    tree = ast.parse(" ".join(re.sub("#.*", "", text).split()), mode="eval").body
+    level: list[ast.AST] = [tree]
+    for _ in range(MAX_DEPTH):
+        if not (level := [child for node in level for child in ast.iter_child_nodes(node)]):
+            return tree
+    raise ValueError(f"cannot read a predicate that is nested more than {MAX_DEPTH} deep")
+
+
+class Compiler:
+    """Turns a parsed expression into a function of features. A subclass adds forms by extending `_term`."""
+
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
 
@@ -82,7 +95,7 @@ class _Compiler:
             raise ValueError(f"'{ast.unparse(node)}' has {size} values; pick one with [i], or take norm()")
         return term
 
-    def _term(self, node: ast.expr) -> _Term:
+    def _term(self, node: ast.expr) -> Term:
         if isinstance(node, ast.Constant) and type(node.value) in (int, float):
             value = float(node.value)  # type: ignore[arg-type]
             if math.isfinite(value):
@@ -110,7 +123,7 @@ class _Compiler:
                 return (lambda x: namespace(x).sqrt((inner(x) ** 2).sum(axis=1, keepdims=True))), 1
         raise ValueError(f"cannot read '{ast.unparse(node)}'; a predicate may use {_FORMS}")
 
-    def _subscript(self, node: ast.Subscript) -> _Term:
+    def _subscript(self, node: ast.Subscript) -> Term:
         inner, size = self._term(node.value)
         index = node.slice
         if isinstance(index, ast.Slice):

@@ -1,0 +1,114 @@
+"""`import` and `exporter`: bringing in a policy that was trained elsewhere."""
+
+from __future__ import annotations
+
+import re
+from importlib import resources
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from skill_marshal_core.cli import common
+from skill_marshal_core.ecm.contract import Activation, Output
+from skill_marshal_core.ecm.importers.convert import SAMPLES, convert
+from skill_marshal_core.ecm.importers.source import Options, Request
+from skill_marshal_core.ecm.importers.weights import MAX_SOURCE_BYTES
+from skill_marshal_core.ecm.save_ecm import NO_CAMERAS
+from skill_marshal_core.ecm.wiring import MAX_STEPS, Fill
+from skill_marshal_core.errors import BadArgumentError, Code, MarshalError, unknown
+from skill_marshal_core.files import read_file
+from skill_marshal_core.report.output import save
+from skill_marshal_core.tasks.spec import Task
+
+
+def register(app: typer.Typer) -> None:
+    app.command("import")(import_policy)
+    app.command()(exporter)
+
+
+def import_policy(
+    file: Annotated[Path, typer.Argument(help="A Stable-Baselines3 zip, an ONNX file or a PyTorch state dict.")],
+    task: Annotated[str, typer.Option(help="The task it was trained on: a name or a YAML file.")],
+    features: Annotated[str, typer.Option(metavar="A,B,C", help="What it reads, in order; 'all' for all, sorted.")],
+    out: Annotated[Path, typer.Option("-o", "--out", "--output", metavar="FILE", help="The ECM file to write.")],
+    label: Annotated[str | None, typer.Option(help="A name for people.")] = None,
+    normalise: Annotated[Path | None, typer.Option(metavar="NPZ", help="The observations' mean, std and clip.")] = None,
+    no_normalise: Annotated[bool, typer.Option("--no-normalise", help="Observations were not normalised.")] = False,
+    rescale_actions: Annotated[
+        bool, typer.Option("--rescale-actions", help="Zip: stretch its action space onto [-1, 1].")
+    ] = False,
+    key: Annotated[str | None, typer.Option(metavar="A,B", help="State dict: the parts to use, in order.")] = None,
+    activation: Annotated[Activation | None, typer.Option(help="State dict: what is between layers.")] = None,
+    output_activation: Annotated[Output | None, typer.Option(help="State dict, ONNX: what ends the network.")] = None,
+    history: Annotated[int | None, typer.Option(min=1, max=MAX_STEPS, help="ONNX: observations that it sees.")] = None,
+    history_fill: Annotated[Fill | None, typer.Option(help="ONNX: what comes before the first.")] = None,
+    chunk: Annotated[int | None, typer.Option(min=1, max=MAX_STEPS, help="ONNX: actions used from each run.")] = None,
+    state: Annotated[list[str] | None, typer.Option(metavar="IN=OUT", help="ONNX: a recurrent state.")] = None,
+    action_output: Annotated[str | None, typer.Option(metavar="NAME", help="ONNX: the output with the action.")] = None,
+    library: common.LibraryOption = None,
+    as_json: common.JsonOption = False,
+) -> None:
+    """Convert a policy into an ECM, and check that it gives the same actions."""
+    home, content = common.find_task(task, library), read_file(file, MAX_SOURCE_BYTES)
+    if out.exists() and out.samefile(file.expanduser()):
+        raise BadArgumentError(f"-o {out} would overwrite the policy itself")
+    options = Options(
+        normalise=normalise,
+        no_normalise=no_normalise,
+        rescale_actions=rescale_actions,
+        key=key,
+        activation=activation,
+        output_activation=output_activation,
+        history=history,
+        history_fill=history_fill,
+        chunk=chunk,
+        state=tuple(state or ()),
+        action_output=action_output,
+    )
+    control = home.controller
+    terms = {"controller": control.type, "action_scale": control.action_scale, "frame": control.frame}
+    request = Request(file, content, _feature_sizes(features, home), home.action_size, options)
+    ecm, kind, difference, notes = convert(request, {"task": home.name, "label": label, "rate": home.rate, **terms})
+    home.check_fits(ecm, str(file))
+    save(out, ecm.content)
+
+    data = {
+        "path": str(out),
+        "id": ecm.id,
+        "format": ecm.contract.format,
+        "task": home.name,
+        "features": ecm.contract.features,
+        "samples": SAMPLES,
+        "difference": difference,
+        "notes": notes,
+    }
+    lines = [
+        f"wrote {out}, ECM {ecm.id[:12]} in format {ecm.contract.format}, from {kind}",
+        f"on {SAMPLES} sample inputs, its actions are within {difference:.1e} of the source's",
+        *(f"note: {note}" for note in notes),
+    ]
+    common.emit(as_json, data, "\n".join(lines))
+
+
+def exporter(
+    out: Annotated[Path, typer.Option("-o", "--out", metavar="FILE", help="Where to write it.")] = Path("save_ecm.py"),
+) -> None:
+    """Write save_ecm.py, which saves a model and its VecNormalize where they were trained."""
+    content = resources.files("skill_marshal_core.ecm").joinpath("save_ecm.py").read_bytes()
+    if out.is_file() and out.read_bytes() != content:
+        raise MarshalError(Code.ALREADY_EXISTS, f"{out} exists and differs; remove it, or name another file with -o")
+    save(out, content)
+    common.stdout.print(f"wrote {out}", soft_wrap=True)
+
+
+def _feature_sizes(text: str, task: Task) -> dict[str, int]:
+    names = sorted(task.features) if text == "all" else re.findall(r"[^,\s]+", text)
+    for name in names or [text]:
+        if name not in task.features:
+            camera = name.endswith(("_image", "_depth")) or "_segmentation" in name
+            cause = f"'{name}' comes from a camera: {NO_CAMERAS}" if camera else unknown("feature", name, task.features)
+            raise MarshalError(Code.CONTRACT_MISMATCH, cause)
+        if names.count(name) > 1:
+            raise BadArgumentError(f"--features lists '{name}' twice")
+    return {name: task.features[name] for name in names}

@@ -1,0 +1,98 @@
+"""What the importers are given, and what they hand back."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from skill_marshal_core.ecm.contract import Activation, Output
+from skill_marshal_core.ecm.wiring import Fill
+from skill_marshal_core.errors import BadArgumentError, Code, MarshalError
+
+
+@dataclass(frozen=True)
+class Options:
+    """What a policy's file does not say. Each is a flag of `skill-marshal import`, described in docs/policies.md."""
+
+    normalise: Path | None = None
+    no_normalise: bool = False
+    rescale_actions: bool = False
+    key: str | None = None
+    activation: Activation | None = None
+    output_activation: Output | None = None
+    history: int | None = None
+    history_fill: Fill | None = None
+    chunk: int | None = None
+    state: tuple[str, ...] = ()
+    action_output: str | None = None
+
+    def allow_only(self, kind: str, *names: str) -> None:
+        """Refuses an option that would be ignored for this `kind` of file."""
+        if self.normalise and self.no_normalise:
+            raise BadArgumentError("give --normalise or --no-normalise, not both")
+        for option in fields(self):
+            if getattr(self, option.name) and option.name not in ("normalise", "no_normalise", *names):
+                raise BadArgumentError(f"--{option.name.replace('_', '-')} does not apply to {kind}")
+
+
+@dataclass(frozen=True)
+class Request:
+    """One file to import.
+
+    Attributes:
+        features: The size of each feature that the policy reads, in its order.
+    """
+
+    path: Path
+    content: bytes = field(repr=False)
+    features: Mapping[str, int]
+    action_size: int
+    options: Options
+
+    @property
+    def width(self) -> int:
+        return sum(self.features.values())
+
+    def refusal(self, cause: str, code: Code = Code.BAD_FILE) -> MarshalError:
+        return MarshalError(code, f"{self.path} cannot be imported: {cause}")
+
+    def check_sizes(self, inputs: int, actions: int, hint: str = "") -> None:
+        if inputs != self.width:
+            sizes = ", ".join(f"{name} {size}" for name, size in self.features.items())
+            cause = f"it takes {inputs} inputs, but the features give {self.width} ({sizes}){hint}"
+            raise self.refusal(cause, Code.CONTRACT_MISMATCH)
+        if actions != self.action_size:
+            cause = f"it gives {actions} actions, but the task takes {self.action_size}"
+            raise self.refusal(cause, Code.CONTRACT_MISMATCH)
+
+
+@dataclass(frozen=True)
+class Source:
+    """A foreign policy in an ECM's terms.
+
+    Attributes:
+        header: The keys of the contract that the file settles.
+        reference: The policy as its own library runs it: the normalised observations of one phase (steps, inputs)
+            give its actions (steps, actions).
+        notes: What was assumed, for the user to check.
+    """
+
+    kind: str
+    header: dict[str, Any]
+    tensors: dict[str, np.ndarray]
+    reference: Callable[[np.ndarray], np.ndarray]
+    notes: list[str]
+
+
+def require(module: str, package: str) -> Any:
+    """An optional library."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        cause = f"importing this file needs {package} ({error}); install: pip install '{package}'"
+        raise MarshalError(Code.UNAVAILABLE, cause) from None
