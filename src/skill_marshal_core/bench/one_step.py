@@ -15,10 +15,11 @@ import numpy as np
 
 from skill_marshal_core.arrays import place, to_host
 from skill_marshal_core.bench.joints import shared_joints
-from skill_marshal_core.sim.engine import Progress
+from skill_marshal_core.sim.hosted.world import HostedWorld
 from skill_marshal_core.sim.native.world import NativeWorld
+from skill_marshal_core.sim.progress import Progress
 from skill_marshal_core.sim.rollout import Frame, rollout
-from skill_marshal_core.sim.scene.store import load_scene
+from skill_marshal_core.sim.scene.store import load_scene, unsupported
 from skill_marshal_core.sim.stock.world import StockWorld
 from skill_marshal_core.sim.warp import gpu
 from skill_marshal_core.tasks.driver import Driver
@@ -72,7 +73,7 @@ def step_errors(
 @contextlib.contextmanager
 def _fast_world(task: Task, engine: str) -> Iterator[Any]:
     if engine == "native":
-        yield NativeWorld(task)
+        yield HostedWorld(task) if unsupported(task) else NativeWorld(task)
         return
     from skill_marshal_core.sim.warp.buffers import Buffers
     from skill_marshal_core.sim.warp.device import on_device
@@ -91,7 +92,8 @@ class _Shadowed:
 
     def __init__(self, task: Task, fast: Any) -> None:
         self._stock, self._fast = StockWorld(task), fast
-        self._qpos, self._qvel = shared_joints(load_scene(task).model, self._stock.env.sim.model._model)
+        model = fast.env.sim.model._model if isinstance(fast, HostedWorld) else load_scene(task).model
+        self._qpos, self._qvel = shared_joints(model, self._stock.env.sim.model._model)
         self.rows: list[tuple[Any, ...]] = []
         self.start = 0.0
 
@@ -119,4 +121,6 @@ class _Shadowed:
 
     def _state(self, name: str) -> Any:
         fast = self._fast
+        if isinstance(fast, HostedWorld):
+            return getattr(fast.env.sim.data, name)
         return getattr(fast.datas[0], name) if isinstance(fast, NativeWorld) else fast.rows[name][0]

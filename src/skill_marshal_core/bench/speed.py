@@ -15,6 +15,7 @@ from skill_marshal_core.sim.engines import Engines
 from skill_marshal_core.sim.native.world import DEFAULT_BATCH, NativeWorld
 from skill_marshal_core.sim.progress import Progress, Report, counting
 from skill_marshal_core.sim.rollout import Moment, rollout
+from skill_marshal_core.sim.scene.store import unsupported
 from skill_marshal_core.sim.warp.gpu import why_no_gpu
 from skill_marshal_core.tasks.driver import Driver
 
@@ -107,13 +108,16 @@ def measure_speeds(driver: Driver, episodes: int, stock_episodes: int, gpu_episo
         rates["stock"] = timed(stock, driver, seeds, time.thread_time, stage("stock", stock_episodes))
 
         native, reason = engines.choose("native", task, episodes)
-        if native.name == "native":
+        if native.name != "native":
+            missing["bare"] = missing["native"] = reason
+        elif obstacle := unsupported(task):
+            rates["native"] = timed(native, driver, first_seeds(episodes), time.thread_time, stage("native", episodes))
+            missing["bare"] = obstacle
+        else:
             progress = stage("native and bare", episodes)
             rates["native"], rates["bare"], strayed = _native_and_bare(driver, first_seeds(episodes), progress)
-        else:
-            missing["bare"] = missing["native"] = reason
 
-    if obstacle := missing.get("native") or why_no_gpu():
+    if obstacle := missing.get("bare") or why_no_gpu():
         return Speeds(rates, {**missing, "warp": obstacle}, strayed)
     with Engines() as engines:
         warp, reason = engines.choose("warp", task, gpu_episodes)

@@ -18,6 +18,7 @@ from skill_marshal_core.tasks.driver import Driver, Run, Turn
 from skill_marshal_core.tasks.experts.expert import Expert
 from skill_marshal_core.tasks.spec import Task, load_task
 
+UNTRAINED = "untrained"
 HIDDEN = (256, 256)
 """The size of the shipped networks."""
 
@@ -45,12 +46,17 @@ def random_network(task: Task, seed: int = 0) -> Ecm:
     return parse_ecm(encode_ecm(contract, tensors))
 
 
+def untrained(task: Task) -> Program:
+    """`random_network` driving alone."""
+    return Program(atomic(task, UNTRAINED), {UNTRAINED: random_network(task)})
+
+
 class ExpertAndNetwork:
     """Pays for a network and the phase machine at every step, but follows the expert into grasps and contacts."""
 
     def __init__(self, task: Task) -> None:
         self.task = task
-        self._expert, self._network = Expert(task), Program(atomic(task), {"atomic": random_network(task)})
+        self._expert, self._network = Expert(task), untrained(task)
 
     def start(self, seeds: np.ndarray, like: Array) -> Run:
         return _Both(self._expert.start(seeds, like), self._network.start(seeds, like))

@@ -10,17 +10,18 @@ import typer
 from rich.console import Group
 from rich.table import Column, Table
 
-from skill_marshal_core.bench.workload import workload
+from skill_marshal_core.bench.workload import UNTRAINED, untrained, workload
 from skill_marshal_core.cli import common
 from skill_marshal_core.composition.machine import Program
 from skill_marshal_core.errors import Code, MarshalError, unknown
-from skill_marshal_core.schema import shipped_names
+from skill_marshal_core.schema import is_yaml_path, read_yaml, shipped_names
 from skill_marshal_core.sim.engine import usable_cores
 from skill_marshal_core.sim.engines import require_simulator
 from skill_marshal_core.sim.progress import Report
 from skill_marshal_core.sim.versions import software
 from skill_marshal_core.sim.warp.gpu import gpu_name
 from skill_marshal_core.tasks.driver import Driver
+from skill_marshal_core.tasks.spec import load_task
 
 if TYPE_CHECKING:
     from skill_marshal_core.bench.speed import Rate
@@ -31,7 +32,7 @@ _COLUMNS = ("stock", "bare", "native", "warp")
 def bench(
     names: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[NAME]...", help="Shipped tasks, or compositions; by default all six."),
+        typer.Argument(metavar="[NAME]...", help="Tasks or compositions, by name or file; by default all six."),
     ] = None,
     atomic: common.AtomicOption = None,
     episodes: Annotated[int, typer.Option(min=1, max=10**6, help="For native and bare mj_step.")] = 64,
@@ -45,7 +46,7 @@ def bench(
 ) -> None:
     """Measure control steps a second on stock, bare mj_step, native and warp."""
     require_simulator()
-    from skill_marshal_core.sim.scene.store import unsupported
+    from skill_marshal_core.sim.worlds import why_not_native
 
     if not (speed or scaling or tenfold):
         raise MarshalError(Code.BAD_PARAMETER, "--no-speed leaves nothing to measure; add --scaling or --tenfold")
@@ -53,13 +54,13 @@ def bench(
         raise MarshalError(Code.BAD_PARAMETER, "--scaling needs two cores, and this process may use one")
     drivers = {name: _driver(name, atomic, library) for name in names or shipped_names("tasks")}
     for name, driver in drivers.items():
-        if (scaling or tenfold) and (obstacle := unsupported(driver.task)):
+        if (scaling or tenfold) and (obstacle := why_not_native(driver.task)):
             raise MarshalError(Code.BAD_PARAMETER, f"--scaling and --tenfold cannot run {name}: {obstacle}")
 
     results: dict[str, dict[str, Any]] = {}
     with common.progress_bars() as report:
         for name, driver in drivers.items():
-            results[name] = {"driver": "skills" if isinstance(driver, Program) else "expert and network"}
+            results[name] = {"driver": _kind(driver)}
             if speed:
                 results[name] |= _speeds(driver, episodes, stock_episodes, gpu_episodes, report)
             if scaling:
@@ -75,12 +76,20 @@ def _driver(name: str, atomic: Path | None, library: Path | None) -> Driver:
     tasks = shipped_names("tasks")
     if name in tasks and atomic is None:
         return workload(name)
+    if atomic is None and is_yaml_path(name) and "phases" not in read_yaml(name):
+        return untrained(load_task(name))
     try:
         return common.find_program(name, atomic, library)
     except MarshalError as error:
         if error.code != Code.UNKNOWN_COMPOSITION:
             raise
         raise MarshalError(error.code, f"{unknown('task', name, tasks)}, or a composition") from None
+
+
+def _kind(driver: Driver) -> str:
+    if not isinstance(driver, Program):
+        return "expert and network"
+    return "untrained network" if driver.composition.skills == [UNTRAINED] else "skills"
 
 
 def _rate(rate: Rate) -> dict[str, float]:
@@ -119,11 +128,8 @@ def _table(results: dict[str, dict[str, Any]]) -> Table:
     table = Table("", *columns, title="Control steps a second; on the CPU, for one core", box=None)
     for name, result in results.items():
         rates = (f"{result[column]['steps_per_second']:,.0f}" if result[column] else "-" for column in _COLUMNS)
-        ratios = (
-            (f"{result['native_over_stock']:.1f}", f"{result['native_over_bare']:.0%}")
-            if result["native"]
-            else ("-", "-")
-        )
+        forms = {"native_over_stock": ".1f", "native_over_bare": ".0%"}
+        ratios = ("-" if result[key] is None else format(result[key], form) for key, form in forms.items())
         table.add_row(name, *rates, *ratios)
     return table
 

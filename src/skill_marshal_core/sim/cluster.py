@@ -140,6 +140,9 @@ def _run_batch(
     if differing := [key for key, version in expected.items() if software(name).get(key) != version]:
         return MarshalError(Code.PROBE_FAILED, f"a cluster worker has another version of {', '.join(differing)}")
     try:
-        return _worker_engines().choose(name, driver.task, len(seeds)).engine.run(driver, seeds, None, stop_early)
+        engine, reason = _worker_engines().choose(name, driver.task, len(seeds))
+        if engine.name != name:
+            return MarshalError(Code.PROBE_FAILED, f"a cluster worker cannot run the task on {name}: {reason}")
+        return engine.run(driver, seeds, None, stop_early)
     except MarshalError as error:
         return error

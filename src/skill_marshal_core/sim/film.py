@@ -8,9 +8,10 @@ import mujoco
 import numpy as np
 
 from skill_marshal_core.errors import Code, MarshalError
+from skill_marshal_core.sim.hosted.world import HostedWorld
 from skill_marshal_core.sim.native.world import NativeWorld
 from skill_marshal_core.sim.rollout import Moment, rollout
-from skill_marshal_core.sim.scene.store import load_scene
+from skill_marshal_core.sim.scene.store import load_scene, unsupported
 from skill_marshal_core.sim.stock.world import StockWorld
 from skill_marshal_core.tasks.driver import Driver
 
@@ -26,26 +27,28 @@ class Shot(NamedTuple):
 def film(driver: Driver, seed: int, engine: str, height: int, stride: int) -> tuple[list[Shot], bool]:
     """Every `stride`-th step and the last, and whether the episode succeeded. `native` stands in for `warp`."""
     stage, seeds = StockWorld(driver.task), np.array([seed])
-    native = None if engine == "stock" else NativeWorld(driver.task)
+    batched = NativeWorld(driver.task) if engine != "stock" and not unsupported(driver.task) else None
+    single = stage if engine == "stock" or batched else HostedWorld(driver.task)
     poses: list[tuple[int, np.ndarray]] = []
 
     def keep(moment: Moment) -> None:
-        poses.append((int(moment.turn.phase[0]), (native.datas[0] if native else stage.env.sim.data).qpos.copy()))
+        poses.append((int(moment.turn.phase[0]), (batched.datas[0] if batched else single.env.sim.data).qpos.copy()))
 
-    success = bool(rollout(native or stage, driver, seeds, watch=keep).success[0])
+    success = bool(rollout(batched or single, driver, seeds, watch=keep).success[0])
     stage.reset(seeds)
     model, data = stage.env.sim.model._model, stage.env.sim.data._data
-    columns = _columns(model, load_scene(driver.task).model if native else model)
+    columns = _columns(model, load_scene(driver.task).model) if batched else np.arange(model.nq)
     poses.insert(0, (0, data.qpos[columns]))
 
     options = mujoco.MjvOption()
     options.geomgroup[0], options.sitegroup[:] = 0, 0
-    shots = []
+    # Where a scene has no such camera this gives -1, which is the free one.
+    camera, shots = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_CAMERA, "frontview"), []
     with _renderer(model, height) as renderer:
         for step in sorted({*range(0, len(poses), stride), len(poses) - 1}):
             phase, data.qpos[columns] = poses[step]
             mujoco.mj_forward(model, data)
-            renderer.update_scene(data, "frontview", options)
+            renderer.update_scene(data, camera, options)
             renderer.scene.flags[[int(mujoco.mjtRndFlag.mjRND_SHADOW), int(mujoco.mjtRndFlag.mjRND_REFLECTION)]] = 0
             shots.append(Shot(step, phase, renderer.render()))
     return shots, success

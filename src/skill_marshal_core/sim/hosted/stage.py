@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import copy
+import pickle
 import xml.etree.ElementTree as ET
 from typing import Any
 
@@ -32,10 +33,11 @@ class Stage:
 
     def __init__(self, task: Task, variant: int) -> None:
         env = self.env = make_environment(task)
-        self.varies = False
+        reseed(env, model_rng(variant))
+        self.varies, untouched = False, _generators(env)
 
         def process(xml: str) -> str:
-            self.varies = env.rng.bit_generator.state != model_rng(variant).bit_generator.state
+            self.varies = _generators(env) != untouched
             return lighten(xml)
 
         env.set_xml_processor(process)
@@ -63,6 +65,10 @@ class Stage:
                 container.update(content)
             else:
                 container[:] = content
+
+
+def _generators(env: Any) -> bytes:
+    return pickle.dumps((env.rng.bit_generator.state, np.random.get_state()))
 
 
 def _is_container(value: object) -> bool:

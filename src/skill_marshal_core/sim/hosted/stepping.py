@@ -8,12 +8,15 @@ sample, which is usually the last alone.
 from __future__ import annotations
 
 import functools
+import operator
 from typing import Any
 
 import numpy as np
 
 from skill_marshal_core.sim.hosted.controllers import Controllers
 from skill_marshal_core.sim.stock.compat import load_robosuite
+
+_CLOCK = operator.attrgetter("_time_since_last_sample", "_sampled", "_sampling_timestep", "_current_delay")
 
 
 def host_kernel(env: Any) -> None:
@@ -54,12 +57,7 @@ def _step(env: Any, action: np.ndarray) -> tuple[Any, float, bool, dict[str, Any
 def _skip_quiet_substeps(env: Any, most: int) -> int:
     """Runs the observables' clocks up to the next substep at which one samples, and says over how many."""
     observables = [each for each in env._observables.values() if each._enabled]
-    clocks = [
-        _quiet_ticks(
-            o._time_since_last_sample, o._sampled, o._sampling_timestep, o._current_delay, env.model_timestep, most
-        )
-        for o in observables
-    ]
+    clocks = [_quiet_ticks(*_CLOCK(each), env.model_timestep, most) for each in observables]
     quiet = min(map(len, clocks)) - 1
     for observable, ticks in zip(observables, clocks, strict=True):
         observable._time_since_last_sample, observable._sampled = ticks[quiet]

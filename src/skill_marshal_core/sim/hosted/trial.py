@@ -36,9 +36,9 @@ def _try(stored: bytes) -> str | None:
     if obstacle := obstacle_in(stock.env):
         return obstacle
     hosted, rng, active = HostedWorld(task), np.random.default_rng(0), np.ones(1, bool)
-    hosted.reset(np.array([1]))
+    hosted.reset(np.array([0]))
     hosted.step(rng.uniform(-1, 1, (1, task.action_size)), active)
-    frames = [world.reset(np.array([1 + VARIANTS])) for world in (stock, hosted)]
+    frames = [world.reset(np.array([VARIANTS])) for world in (stock, hosted)]
     for step in range(STEPS + 1):
         if name := _first_difference(task, *frames):
             return f"in a trial, {name} differed from stock's after {step} control steps"

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import inspect
 import re
+import sys
 import xml.etree.ElementTree as ET
 from typing import Any
 
@@ -34,17 +36,19 @@ def build_environment(task: Task) -> Any:
     if not any(parameter.kind == parameter.VAR_KEYWORD for parameter in taken.values()):
         options = {key: value for key, value in options.items() if key in taken}
     try:
-        env = robosuite.make(
-            task.environment,
-            robots=list(task.robots),
-            controller_configs=[_controller_config(task, robot) for robot in task.robots],
-            control_freq=task.rate,
-            has_renderer=False,
-            has_offscreen_renderer=False,
-            use_camera_obs=False,
-            ignore_done=True,
-            **{**options, **task.options},
-        )
+        # Some environments print as they are built, and a command's results go to stdout.
+        with contextlib.redirect_stdout(sys.stderr):
+            env = robosuite.make(
+                task.environment,
+                robots=list(task.robots),
+                controller_configs=[_controller_config(task, robot) for robot in task.robots],
+                control_freq=task.rate,
+                has_renderer=False,
+                has_offscreen_renderer=False,
+                use_camera_obs=False,
+                ignore_done=True,
+                **{**options, **task.options},
+            )
     except Exception as error:
         cause = f"{type(error).__name__}: {error}"
         raise MarshalError(Code.BAD_CONFIG, f"robosuite cannot build task '{task.name}': {cause}") from error
@@ -62,6 +66,17 @@ def feature_sizes(env: Any) -> dict[str, int]:
 def reseed(env: Any, rng: np.random.Generator) -> None:
     """robosuite's samplers hold the generator itself, so it must change in place."""
     env.rng.bit_generator.state = rng.bit_generator.state
+    if not type(env).__module__.startswith("robosuite."):
+        # A user's environment may draw from NumPy's global generator, or leave its samplers unseeded.
+        np.random.seed(rng.integers(1 << 32))
+        _share_generator(getattr(env, "placement_initializer", None), env.rng)
+
+
+def _share_generator(sampler: Any, rng: np.random.Generator) -> None:
+    if sampler is not None:
+        sampler.rng = rng
+        for each in getattr(sampler, "samplers", {}).values():
+            _share_generator(each, rng)
 
 
 def load_variant(env: Any, variant: int) -> None:
@@ -103,8 +118,10 @@ def _controller_config(task: Task, robot: str) -> dict[str, Any]:
         arm.update(kp=control.kp, damping_ratio=control.damping_ratio)
     for side in {"right", "left"} & config["body_parts"].keys():
         config["body_parts"][side] = {**arm, "gripper": {"type": "GRIP"}, **control.options}
-    if control.composite:
-        config["type"] = control.composite
+    # A humanoid's own composite may be absent, or be inverse kinematics, which needs joint position control.
+    absent = config["type"] not in robosuite.ALL_COMPOSITE_CONTROLLERS
+    if control.composite or absent or (config["type"] == "WHOLE_BODY_IK" and control.type != "JOINT_POSITION"):
+        config["type"] = control.composite or "BASIC"
     if control.composite_options:
         config["composite_controller_specific_configs"] = copy.deepcopy(control.composite_options)
     return config

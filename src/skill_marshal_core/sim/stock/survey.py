@@ -15,9 +15,12 @@ from skill_marshal_core.sim.stock.environment import (
 )
 from skill_marshal_core.tasks.spec import Task
 
+_RESETS = 16
+"""Some environments offer the features of an object that each reset picks anew. Those are left out."""
+
 
 class Survey(NamedTuple):
-    """The size of an action, and of every observation by name."""
+    """The size of an action, and of every observation that all episodes have, by name."""
 
     action_size: int
     features: dict[str, int]
@@ -27,7 +30,9 @@ def survey(task: Task) -> Survey:
     """Builds `task`, whatever sizes it lists. One whose start is not a function of the seed is refused."""
     env = build_environment(task)
     _check_repeatable(task, env)
-    return Survey(env.action_dim, {name: size for name, size in feature_sizes(env).items() if size})
+    resets = [feature_sizes(env) for _ in range(_RESETS)]
+    steady = {name: size for name, size in resets[0].items() if size and all(each.get(name) == size for each in resets)}
+    return Survey(env.action_dim, steady)
 
 
 def check_task(task: Task) -> None:
@@ -41,5 +46,5 @@ def _check_repeatable(task: Task, env: Any) -> None:
         raise MarshalError(
             Code.BAD_CONFIG,
             f"task '{task.name}': '{unsteady[0]}' differs between two resets with one seed, so episodes cannot be "
-            f"paired; {task.environment} must draw from self.rng alone, and give its samplers rng=self.rng",
+            f"paired; {task.environment} must draw its random numbers from self.rng",
         )

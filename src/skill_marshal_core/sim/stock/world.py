@@ -46,6 +46,10 @@ class SingleWorld(ABC):
         counts = self.env.sim.data._data.warning.number
         if counts.any():
             raise simulator_fault(self._seed, describe_warnings(counts))
+        if absent := [name for name in self._names if name not in observation]:
+            raise simulator_fault(
+                self._seed, f"it has no feature '{absent[0]}'; list only those that all episodes have"
+            )
         features = np.concatenate([np.ravel(observation[name]) for name in self._names], dtype=float)
         success = bool(self.env._check_success())
         return Frame(features[None], np.array([reward], float), np.array([success]), np.array([self._force()]))
