@@ -10,6 +10,8 @@ import skill_marshal_core
 from skill_marshal_core.schema import digest
 from skill_marshal_core.sim.modules import allowed_modules, module_source
 
+PINS = {"mujoco": "4.2.0", "robosuite": "1.5.2"}
+"""The versions that `sim/stock/compat.py` patches and the kernel follows."""
 _PACKAGE = Path(skill_marshal_core.__file__).parent
 
 

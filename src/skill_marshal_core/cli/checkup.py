@@ -1,0 +1,137 @@
+"""What `doctor` looks at. Nothing here changes the library or imports a user's module."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import platform
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from skill_marshal_core.errors import Code, MarshalError
+from skill_marshal_core.files import cache_folder
+from skill_marshal_core.library.inspection import inspect
+from skill_marshal_core.library.library import Library
+from skill_marshal_core.sim import modules
+from skill_marshal_core.sim.versions import PINS, installed_version
+from skill_marshal_core.sim.warp import gpu
+
+_REINSTALL = "pip install " + " ".join(f"{name}=={version}" for name, version in PINS.items()) + " 'numpy<2'"
+
+
+class Finding(NamedTuple):
+    """`absent` is for a part that some uses do without."""
+
+    status: Literal["ok", "absent", "failed"]
+    detail: str
+    remedy: str = ""
+
+
+def check_all(library: Path) -> dict[str, Finding]:
+    """A check that raises has failed, and the others still run."""
+    checks: dict[str, tuple[Callable[[], Finding], str]] = {
+        "python": (_python, ""),
+        "simulator": (_simulator, f"run {_REINSTALL}"),
+        "training": (_training, ""),
+        "ros": (_ros, "source the ROS that this workspace was built with, or run 'make setup' again"),
+        "gpu": (_gpu, gpu.INSTALL_HINT),
+        "library": (lambda: _library(library), "restore it from a backup, or name another with --library"),
+        "modules": (lambda: _modules(library), f"correct ${modules.VARIABLE}"),
+        "cache": (_cache, "set $SKILL_MARSHAL_CACHE to a folder that you can write"),
+    }
+    findings = {}
+    for name, (check, remedy) in checks.items():
+        try:
+            finding = check()
+        except Exception as error:
+            finding = Finding("failed", str(error) or type(error).__name__)
+        findings[name] = finding if finding.status == "ok" or finding.remedy else finding._replace(remedy=remedy)
+    return findings
+
+
+def _python() -> Finding:
+    detail = f"{platform.python_version()} at {sys.executable}"
+    if sys.version_info[:2] in ((3, 11), (3, 12)):
+        return Finding("ok", detail)
+    return Finding("absent", f"{detail}, which the simulator does not support", "to probe, use Python 3.11 or 3.12")
+
+
+def _simulator() -> Finding:
+    found = {"mujoco": installed_version("mujoco", "mujoco-core"), "robosuite": installed_version("robosuite")}
+    if set(found.values()) == {"absent"}:
+        return Finding("absent", "not installed; only a robot's own machine does without")
+    if wrong := [f"{name} is {found[name]}, not {pin}" for name, pin in PINS.items() if found[name] != pin]:
+        return Finding("failed", "; ".join(wrong))
+    if int((numpy := installed_version("numpy")).partition(".")[0]) >= 2:
+        return Finding("failed", f"numpy is {numpy}, and robosuite needs one before 2")
+    from skill_marshal_core.sim.stock.compat import load_robosuite
+
+    load_robosuite()
+    return Finding("ok", ", ".join(f"{name} {version}" for name, version in found.items()))
+
+
+def _training() -> Finding:
+    if missing := [name for name in ("torch", "pytorch_optimizer") if importlib.util.find_spec(name) is None]:
+        return Finding("absent", f"'train' lacks {' and '.join(missing)}", "run pip install '.[train]' in a clone")
+    return Finding("ok", f"torch {installed_version('torch')}")
+
+
+def _ros() -> Finding:
+    if importlib.util.find_spec("rclpy") is None:
+        return Finding("absent", "no rclpy; only the nodes need it", "source ROS 2 Jazzy, or run 'make setup'")
+    importlib.import_module("rclpy")
+    if importlib.util.find_spec("skill_marshal") is None:
+        return Finding("absent", "rclpy, without our interfaces", "run 'make setup', then 'source scripts/activate'")
+    importlib.import_module("skill_marshal.msg")
+    return Finding("ok", "rclpy and our interfaces")
+
+
+def _gpu() -> Finding:
+    if gpu.gpu_name() is None:
+        return Finding("absent", "no NVIDIA GPU; probes run on the CPU", "if there is one, check 'nvidia-smi'")
+    obstacle = gpu.why_no_gpu()
+    return Finding("absent", obstacle) if obstacle else Finding("ok", str(gpu.gpu_name()))
+
+
+def _library(folder: Path) -> Finding:
+    try:
+        with Library(folder) as library:
+            if faults := inspect(library).faults:
+                return Finding("failed", f"{faults[0]} (of {len(faults)}; 'skill-marshal library verify' lists them)")
+            release = library.active()
+    except MarshalError as error:
+        if error.code != Code.EMPTY_LIBRARY:
+            raise
+        return Finding("absent", f"{folder} is empty", "run 'skill-marshal adopt', or name another with --library")
+    return Finding("ok", f"{folder}, at generation {release.generation}")
+
+
+def _modules(folder: Path) -> Finding:
+    allowed = modules.allowed_modules()
+    if lost := [entry for entry in allowed.values() if modules.module_source(entry) is None]:
+        return Finding("failed", f"cannot find {', '.join(lost)}")
+    if barred := sorted(_deployed_modules(folder) - allowed.keys()):
+        remedy = f"add each name or path to ${modules.VARIABLE}, as a project's env.sh does"
+        return Finding("failed", f"deployed tasks need {', '.join(barred)}", remedy)
+    return Finding("ok", ", ".join(allowed) or "none are allowed, and none are needed")
+
+
+def _deployed_modules(folder: Path) -> set[str]:
+    """Empty for a library that cannot be read, which has a check of its own."""
+    try:
+        with Library(folder) as library:
+            release, objects = library.active(), library.objects
+            tasks = [*map(objects.task, release.tasks.values())]
+            tasks += [objects.composition(each).task for each in release.compositions.values()]
+    except MarshalError:
+        return set()
+    return {name for task in tasks for name in task.modules}
+
+
+def _cache() -> Finding:
+    folder = cache_folder()
+    with tempfile.TemporaryFile(dir=next(each for each in (folder, *folder.parents) if each.exists())):
+        return Finding("ok", str(folder))
