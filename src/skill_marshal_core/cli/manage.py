@@ -12,9 +12,10 @@ from skill_marshal_core.cli.reach import RosOption, reach
 from skill_marshal_core.composition.spec import load_composition
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.governance import commands
-from skill_marshal_core.governance.adoption import shipped_release
+from skill_marshal_core.governance.adoption import check_buildable, shipped_release
 from skill_marshal_core.governance.intake import Candidate
 from skill_marshal_core.schema import is_yaml_path
+from skill_marshal_core.tasks.spec import load_task
 
 ProposalArgument = Annotated[str, typer.Argument(help="Its id; 'skill-marshal status' lists those that wait.")]
 
@@ -28,6 +29,7 @@ def _carry_out(command: commands.Command, library: Path | None, ros: str | None,
 def adopt(
     file: Annotated[str, typer.Argument(help="A skill's first ECM, or a new composition's YAML.")] = "",
     skill: Annotated[str, typer.Option(help="The name of the new skill.")] = "",
+    task: Annotated[str, typer.Option(metavar="YAML", help="The skill's home task, if it is a new one.")] = "",
     shipped: Annotated[bool, typer.Option("--shipped", help="Adopt the shipped first release.")] = False,
     label: Annotated[str, typer.Option(help="A name for this version.")] = "",
     actor: ActorOption = "",
@@ -36,16 +38,21 @@ def adopt(
     as_json: JsonOption = False,
 ) -> None:
     """Record a skill's first version, deploy a new composition, or adopt the shipped release. Never replaces one."""
-    if shipped and not file and not skill:
+    if shipped and not (file or skill or task):
         command = shipped_release(actor, reason)
-    elif not shipped and is_yaml_path(file) and not skill:
+    elif not shipped and is_yaml_path(file) and not (skill or task):
         command = commands.Adopt(compositions=(load_composition(file),), actor=actor, reason=reason)
     elif not shipped and file and skill:
         ecm, label = Candidate(skill, file, label=label).read()
-        version = commands.FirstVersion(skill=skill, content=ecm.content, label=label)
+        home = load_task(task) if task else None
+        version = commands.FirstVersion(skill=skill, content=ecm.content, label=label, task=home)
         command = commands.Adopt(skills=(version,), actor=actor, reason=reason)
     else:
-        raise MarshalError(Code.BAD_PARAMETER, "adopt takes one of: FILE --skill NAME, COMPOSITION.yaml, --shipped")
+        raise MarshalError(
+            Code.BAD_PARAMETER, "adopt takes one of: FILE --skill NAME [--task YAML], COMPOSITION.yaml, --shipped"
+        )
+    if not shipped:
+        check_buildable(command)
     _carry_out(command, library, None, as_json)
 
 

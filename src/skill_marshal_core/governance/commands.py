@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from skill_marshal_core.composition.spec import Composition
+from skill_marshal_core.tasks.spec import Task
 
 
 class _Command(BaseModel):
@@ -19,13 +20,14 @@ class _Command(BaseModel):
 
 
 class FirstVersion(BaseModel):
-    """A skill's first ECM file."""
+    """A skill's first ECM file. `task` is its home task, where that is neither shipped nor deployed."""
 
     model_config = _Command.model_config
 
     skill: str
     content: bytes
     label: str
+    task: Task | None = None
 
 
 class Adopt(_Command):
