@@ -16,13 +16,20 @@ _GRACE_SECONDS = 20
 
 
 class LocalSystem:
-    """Keeps the library, the robot's cache and the logs in `folder`, on a DDS domain and namespace of its own."""
+    """Keeps the library, the robot's cache and the logs in `folder`, on a DDS domain and namespace of its own.
+
+    Attributes:
+        python: The interpreter that runs the nodes.
+        environment: Variables to set for them.
+    """
 
     def __init__(self, folder: Path) -> None:
         os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
         self.folder, self.library = folder, folder / "library"
         self.namespace, self.domain_id = f"/local_{secrets.token_hex(4)}", 20 + secrets.randbelow(80)
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
+        self.python = sys.executable
+        self.environment: dict[str, str] = {}
         self._clients: list[Client] = []
 
     def start(self, node: str, **parameters: object) -> None:
@@ -34,8 +41,9 @@ class LocalSystem:
             "ROS_DOMAIN_ID": str(self.domain_id),
             "ROS_LOG_DIR": str(self.folder / "ros"),
             "SKILL_MARSHAL_LIBRARY": str(self.library),
+            **self.environment,
         }
-        command = [sys.executable, "-m", f"skill_marshal_ros.{node}", "--ros-args", "-r", f"__ns:={self.namespace}"]
+        command = [self.python, "-m", f"skill_marshal_ros.{node}", "--ros-args", "-r", f"__ns:={self.namespace}"]
         with (self.folder / f"{node}.log").open("ab") as log:
             self.processes[node] = subprocess.Popen([*command, *settings], stdout=log, stderr=log, env=environment)
 

@@ -18,7 +18,8 @@ from skill_marshal_core.library.replica import Snapshot
 from skill_marshal_ros.client import Client
 from skill_marshal_ros.messages import COMMAND_SERVICES, offer_fields
 
-_TIMEOUT = 30.0
+_CHANGE_SECONDS, _READ_SECONDS = 30.0, 10.0
+_READ_TRIES = 3
 
 
 class RosLink:
@@ -33,16 +34,16 @@ class RosLink:
                 Code.BAD_PARAMETER,
                 f"--ros takes a ROS namespace, such as /cell_1, or / for none; got '{namespace[1:]}'",
             ) from None
-        self._client = Client(namespace, _TIMEOUT, listen=False)
+        self._client = Client(namespace, listen=False)
 
     def propose(self, offer: Offer) -> Receipt:
-        reply = self._client.call(srv.ProposeUpdate, "governor/propose_update", **offer_fields(offer))
+        reply = self._change(srv.ProposeUpdate, "propose_update", **offer_fields(offer))
         return Receipt(proposal_id=reply.proposal_id, message=reply.message)
 
     def execute(self, command: Command) -> Decision:
         kind, name = COMMAND_SERVICES[type(command)]
         fields = command.model_dump(include=set(kind.Request.get_fields_and_field_types()))
-        return Decision.model_validate_json(self._client.call(kind, f"governor/{name}", **fields).details_json)
+        return Decision.model_validate_json(self._change(kind, name, **fields).details_json)
 
     def overview(self) -> Overview:
         return Overview.model_validate_json(self._report("overview"))
@@ -57,16 +58,32 @@ class RosLink:
         return Snapshot.model_validate_json(self._report("snapshot"))
 
     def verdict(self, proposal_id: str) -> Decision:
-        found = self._client.call(srv.ListDecisions, "version_server/list_decisions", proposal_id=proposal_id).decisions
+        found = self._read(srv.ListDecisions, "list_decisions", proposal_id=proposal_id).decisions
         if not found:
             raise MarshalError(Code.NOT_FOUND, f"proposal {proposal_id} has no verdict")
         return Decision.model_validate_json(found[0].details_json)
 
     def file(self, object_id: str) -> bytes:
-        return bytes(self._client.call(srv.GetFile, "version_server/get_file", id=object_id).data)
+        return bytes(self._read(srv.GetFile, "get_file", id=object_id).data)
 
     def close(self) -> None:
         self._client.close()
 
     def _report(self, name: str) -> Any:
-        return self._client.call(srv.GetFile, "version_server/get_report", id=name).details_json
+        return self._read(srv.GetFile, "get_report", id=name).details_json
+
+    def _change(self, kind: Any, name: str, **fields: Any) -> Any:
+        """It is sent once, since it may have acted even if its answer is lost."""
+        self._client.timeout = _CHANGE_SECONDS
+        return self._client.call(kind, f"governor/{name}", **fields)
+
+    def _read(self, kind: Any, name: str, **fields: Any) -> Any:
+        """DDS can drop an answer to a client that it has only just discovered, so a read is asked again."""
+        self._client.timeout = _READ_SECONDS
+        for _ in range(_READ_TRIES - 1):
+            try:
+                return self._client.call(kind, f"version_server/{name}", **fields)
+            except MarshalError as error:
+                if error.code != Code.UNAVAILABLE:
+                    raise
+        return self._client.call(kind, f"version_server/{name}", **fields)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from command_line import run
 from skill_marshal_core.cli.app import main
 from skill_marshal_core.governance.authority import Authority
 from skill_marshal_core.governance.intake import Candidate, Offer
@@ -19,15 +20,8 @@ from support import BETTER, FIRST, REACH, WORSE, linear_ecm, overflowing
 
 
 @pytest.fixture
-def cli(capsys, tmp_path, monkeypatch):
-    """Gives the exit code and the JSON of a command."""
+def cli(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-    def run(*arguments):
-        with pytest.raises(SystemExit) as ended:
-            main([*map(str, arguments), "--json"])
-        return ended.value.code, json.loads(capsys.readouterr().out or "null")
-
     return run
 
 

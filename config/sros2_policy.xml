@@ -1,0 +1,159 @@
+<?xml version="1.0" encoding="UTF-8"?>
+<!-- An SROS2 policy for skill_marshal. Whatever it does not allow is denied. See docs/security.md. -->
+<!DOCTYPE policy [
+  <!-- The launch file's namespace. -->
+  <!ENTITY ns "/">
+
+  <!-- What rclpy makes for any node. -->
+  <!ENTITY any_node '
+    <topics publish="ALLOW"><topic>/rosout</topic><topic>/parameter_events</topic></topics>
+    <topics subscribe="ALLOW"><topic>/clock</topic></topics>'>
+
+  <!-- What each of our nodes has besides. -->
+  <!ENTITY our_node '&any_node;
+    <topics publish="ALLOW"><topic>/diagnostics</topic></topics>
+    <services reply="ALLOW"><service>~/*_parameter*</service><service>~/get_type_description</service></services>'>
+
+  <!ENTITY watching '&any_node;
+    <topics subscribe="ALLOW">
+      <topic>/diagnostics</topic>
+      <topic>governor/decisions</topic>
+      <topic>governor/status</topic>
+      <topic>version_server/release</topic>
+      <topic>scheduler/status</topic>
+      <topic>scheduler/episodes</topic>
+    </topics>
+    <services request="ALLOW">
+      <service>version_server/get_file</service>
+      <service>version_server/get_report</service>
+      <service>version_server/list_decisions</service>
+      <service>version_server/list_ecms</service>
+    </services>'>
+
+  <!ENTITY approving '
+    <service>governor/review_proposal</service>
+    <service>governor/rollback</service>
+    <service>governor/set_paused</service>
+    <service>governor/set_anchor</service>
+    <service>governor/lift_quarantine</service>'>
+
+  <!ENTITY arming '
+    <service>robot_bridge/arm</service>
+    <service>robot_bridge/disarm</service>
+    <service>robot_bridge/clear</service>'>
+
+  <!ENTITY lifecycle '
+    <service>scheduler/change_state</service>
+    <service>scheduler/get_state</service>
+    <service>scheduler/get_available_states</service>
+    <service>scheduler/get_available_transitions</service>
+    <service>scheduler/get_transition_graph</service>'>
+]>
+<policy version="0.2.0">
+  <enclaves>
+    <!-- People and programs. -->
+    <enclave path="/skill_marshal/watcher">
+      <profiles>
+        <profile ns="&ns;" node="client">&watching;</profile>
+      </profiles>
+    </enclave>
+    <enclave path="/skill_marshal/proposer">
+      <profiles>
+        <profile ns="&ns;" node="client">
+          &watching;
+          <services request="ALLOW"><service>governor/propose_update</service></services>
+          <actions call="ALLOW"><action>governor/evaluate_update</action></actions>
+        </profile>
+      </profiles>
+    </enclave>
+    <enclave path="/skill_marshal/approver">
+      <profiles>
+        <profile ns="&ns;" node="client">
+          &watching;
+          <services request="ALLOW">&approving;<service>governor/*_parameter*</service></services>
+        </profile>
+      </profiles>
+    </enclave>
+    <enclave path="/skill_marshal/operator">
+      <profiles>
+        <profile ns="&ns;" node="client">
+          &watching;
+          <services request="ALLOW">&arming;&lifecycle;</services>
+          <actions call="ALLOW"><action>scheduler/execute</action></actions>
+        </profile>
+      </profiles>
+    </enclave>
+
+    <!-- role:=governor -->
+    <enclave path="/skill_marshal/governor">
+      <profiles>
+        <profile ns="&ns;" node="governor">
+          &our_node;
+          <topics publish="ALLOW"><topic>~/decisions</topic><topic>~/status</topic></topics>
+          <services reply="ALLOW">
+            &approving;
+            <service>~/propose_update</service>
+            <service>~/record_episode</service>
+          </services>
+          <actions execute="ALLOW"><action>~/evaluate_update</action></actions>
+        </profile>
+        <profile ns="&ns;" node="version_server">
+          &our_node;
+          <topics publish="ALLOW"><topic>~/release</topic></topics>
+          <services reply="ALLOW">
+            <service>~/get_file</service>
+            <service>~/get_report</service>
+            <service>~/list_decisions</service>
+            <service>~/list_ecms</service>
+          </services>
+        </profile>
+      </profiles>
+    </enclave>
+
+    <!-- role:=robot -->
+    <enclave path="/skill_marshal/robot">
+      <profiles>
+        <profile ns="&ns;" node="scheduler">
+          &our_node;
+          <topics publish="ALLOW">
+            <topic>command</topic>
+            <topic>~/status</topic>
+            <topic>~/episodes</topic>
+            <topic>~/transition_event</topic>
+          </topics>
+          <topics subscribe="ALLOW"><topic>observation</topic><topic>version_server/release</topic></topics>
+          <services reply="ALLOW">&lifecycle;</services>
+          <services request="ALLOW">
+            <service>reset</service>
+            <service>version_server/get_file</service>
+            <service>governor/record_episode</service>
+          </services>
+          <actions execute="ALLOW"><action>~/execute</action></actions>
+        </profile>
+        <profile ns="&ns;" node="robot_bridge">
+          &our_node;
+          <topics publish="ALLOW"><topic>observation</topic></topics>
+          <topics subscribe="ALLOW"><topic>command</topic></topics>
+          <services reply="ALLOW">&arming;<service>reset</service></services>
+          <!-- The names in your robot's profile. These are those of config/robots. -->
+          <topics subscribe="ALLOW">
+            <topic>joint_states</topic>
+            <topic>/tf</topic>
+            <topic>/tf_static</topic>
+            <topic>cube/pose</topic>
+            <topic>*_controller/current_pose</topic>
+          </topics>
+          <topics publish="ALLOW"><topic>*_controller/target_frame</topic></topics>
+          <actions call="ALLOW"><action>panda_hand_controller/gripper_cmd</action></actions>
+        </profile>
+        <profile ns="&ns;" node="sim_robot">
+          &our_node;
+          <topics publish="ALLOW"><topic>observation</topic></topics>
+          <topics subscribe="ALLOW"><topic>command</topic><topic>scheduler/status</topic></topics>
+          <services reply="ALLOW"><service>reset</service></services>
+          <actions call="ALLOW"><action>scheduler/execute</action></actions>
+        </profile>
+      </profiles>
+    </enclave>
+  </enclaves>
+</policy>

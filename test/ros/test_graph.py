@@ -1,0 +1,167 @@
+"""All of the nodes under one namespace: their diagnostics, the example, and what the SROS2 policy lets each role do."""
+
+import fnmatch
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
+from skill_marshal import srv
+
+from command_line import run
+from skill_marshal_core.errors import Code
+from skill_marshal_core.files import shipped
+from skill_marshal_core.governance.commands import Pause
+from skill_marshal_core.governance.intake import Candidate, Offer
+from skill_marshal_ros import qos
+from skill_marshal_ros.local_system import LocalSystem
+from skill_marshal_ros.remote import RosLink
+from small import adopt_pair, constant
+from support import eventually, refusal
+
+ENCLAVES = {"governor": "governor", "version_server": "governor", "scheduler": "robot", "sim_robot": "robot"}
+
+
+@pytest.fixture(scope="module")
+def cell(tmp_path_factory):
+    with LocalSystem(tmp_path_factory.mktemp("cell")) as system, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ROS_DOMAIN_ID", str(system.domain_id))
+        adopt_pair(system.library)
+        for node in ENCLAVES:
+            system.start(node, selector="naive", monitor=False)
+        client = system.client()
+        client.wait_for(lambda: client.governor.generation and client.scheduler.generation, "start")
+        yield system, client
+
+
+def allowed(enclave, namespace, node=None):
+    """The (verb, pattern) pairs of an enclave, with names made absolute as sros2 makes them."""
+    text = shipped("config", "sros2_policy.xml").read_text().replace('ENTITY ns "/"', f'ENTITY ns "{namespace}"')
+    found = set()
+    for profile in ElementTree.fromstring(text).iterfind(f".//enclave[@path='/skill_marshal/{enclave}']//profile"):
+        for rule in profile if node in (None, profile.get("node")) else ():
+            ((verb, qualifier),) = rule.attrib.items()
+            assert qualifier == "ALLOW"
+            found |= {(verb, str(Path(profile.get("ns"), e.text.replace("~", profile.get("node"))))) for e in rule}
+    return found
+
+
+def used(observer, node, namespace):
+    """The (verb, name) pairs of a running node. An action stands for its topics and services."""
+    lists = {
+        "publish": observer.get_publisher_names_and_types_by_node,
+        "subscribe": observer.get_subscriber_names_and_types_by_node,
+        "reply": observer.get_service_names_and_types_by_node,
+        "request": observer.get_client_names_and_types_by_node,
+    }
+    found = set()
+    for verb, names in lists.items():
+        for name, _ in names(node, namespace):
+            action, hidden, _ = name.partition("/_action/")
+            found.add(("execute" if verb in ("publish", "reply") else "call", action) if hidden else (verb, name))
+    return found
+
+
+def denied(uses, rules):
+    return {
+        (verb, name) for verb, name in uses if not any(v == verb and fnmatch.fnmatchcase(name, p) for v, p in rules)
+    }
+
+
+def reported(client):
+    """Each node's latest diagnostic status, by name. It keeps itself current."""
+    latest = {}
+    client.follow(DiagnosticArray, "/diagnostics", qos.CONTROL, lambda m: latest.update({s.name: s for s in m.status}))
+    return latest
+
+
+def test_the_governors_side_reports_its_health_under_the_namespace(cell):
+    system, client = cell
+    latest, names = reported(client), [f"{system.namespace}/{node}" for node in ("governor", "version_server")]
+    client.wait_for(lambda: all(name in latest for name in names), "diagnostics")
+    for name in names:
+        assert latest[name].level == DiagnosticStatus.OK and "generation" in [each.key for each in latest[name].values]
+    client.call(srv.SetPaused, "governor/set_paused", paused=True)
+    client.wait_for(lambda: latest[names[0]].message == "activations are paused", "warning")
+    assert latest[names[0]].level == DiagnosticStatus.WARN
+    client.call(srv.SetPaused, "governor/set_paused", paused=False)
+
+
+def test_the_example_proposes_and_runs_an_episode(cell, tmp_path):
+    (tmp_path / "new").write_bytes(constant(0.1))
+    example = Path(__file__).parents[2] / "examples" / "propose_and_run.py"
+    command = [sys.executable, example, tmp_path / "new", "one", "pair", "--namespace", cell[0].namespace]
+    verdict, episode = subprocess.check_output(command, text=True).splitlines()
+    assert verdict.startswith("accept: ") and episode.endswith(" after 4 steps")
+    assert episode.startswith(f"generation {run('status', '--ros', cell[0].namespace)[1]['generation']}: ")
+
+
+def test_bad_input_over_ros_is_named(cell):
+    system, client = cell
+    assert "history/N" in refusal(
+        Code.NOT_FOUND, client.call, srv.GetFile, "version_server/get_report", id="history/-1"
+    )
+    assert "at most 1,000" in run("history", "--limit", 5000, "--ros", system.namespace)[1]["message"]
+    assert run("anchor", 99, "--ros", system.namespace)[1]["error"] == "UNKNOWN_GENERATION"
+    assert "such as /cell_1" in run("status", "--ros", "no such")[1]["message"]
+
+
+def test_each_role_may_do_what_its_commands_do_and_no_more(cell):
+    system, client = cell
+    watcher, proposer, approver = (allowed(role, system.namespace) for role in ("watcher", "proposer", "approver"))
+
+    def uses(act, service):
+        with closing(RosLink(system.namespace)) as link:
+            act(link)
+            node = link._client.node
+            found = used(node, node.get_name(), system.namespace)
+        assert ("request", f"{system.namespace}/{service}") in found
+        return found
+
+    def read(link):
+        link.file(link.overview().status.ecms["one"].id)
+        link._client._listen()
+
+    watching = uses(read, "version_server/get_file")
+    offer = Offer([Candidate("one", content=constant(0.2))], dry_run=True)
+    proposing = uses(lambda link: link.propose(offer), "governor/propose_update")
+    approving = uses(lambda link: link.execute(Pause(paused=False)), "governor/set_paused")
+    assert (
+        not denied(watching, watcher) | denied(watching | proposing, proposer) | denied(watching | approving, approver)
+    )
+
+    def open_to(role):
+        """What a role may ask of the governor, among all that it serves."""
+        served = used(client.node, "governor", system.namespace)
+        asks = {({"reply": "request", "execute": "call"}[v], name) for v, name in served if v in ("reply", "execute")}
+        names = {name.rpartition("/")[2] for _, name in asks - denied(asks, allowed(role, system.namespace))}
+        return {"parameters" if "_parameter" in name else name for name in names}
+
+    assert open_to("watcher") == open_to("operator") == set()
+    assert open_to("proposer") == {"propose_update", "evaluate_update"}
+    assert open_to("approver") == {
+        "review_proposal",
+        "rollback",
+        "set_paused",
+        "set_anchor",
+        "lift_quarantine",
+        "parameters",
+    }
+    assert open_to("robot") == {"record_episode"}
+    for role in ("watcher", "proposer", "approver", "operator"):
+        offers = {name for verb, name in allowed(role, system.namespace) if verb in ("publish", "reply", "execute")}
+        assert offers == {"/rosout", "/parameter_events"}
+
+
+def test_the_policy_covers_every_nodes_real_graph(cell):
+    """It comes last, since the bridge would compete with the simulated robot."""
+    system, client = cell
+    system.start("robot_bridge", profile="peg_in_hole")
+    latest, enclaves = reported(client), {**ENCLAVES, "robot_bridge": "robot"}
+    client.wait_for(lambda: len(latest) == len(enclaves), "diagnostics of every node")
+    for node, enclave in enclaves.items():
+        eventually(lambda: ("publish", "/diagnostics") in used(client.node, node, system.namespace))  # noqa: B023
+        assert denied(used(client.node, node, system.namespace), allowed(enclave, system.namespace, node)) == set()
