@@ -25,7 +25,7 @@ function(install_entry_point name module destination)
   install(PROGRAMS "${PROJECT_BINARY_DIR}/entry_points/${name}" DESTINATION "${destination}")
 endfunction()
 
-foreach(node governor scheduler sim_robot version_server)
+foreach(node governor robot_bridge scheduler sim_robot version_server)
   install_entry_point(${node} skill_marshal_ros.${node} lib/${PROJECT_NAME})
 endforeach()
 install_entry_point(skill-marshal skill_marshal_core.cli.app bin)

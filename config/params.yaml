@@ -7,6 +7,9 @@
     max_pairs: 4096
     min_success: 10.0
     approval: auto
+    max_queue: 1000
+    # Folders that a proposal's path may lie in. By default: home, working, temporary and shipped folders.
+    # proposal_folders: [/srv/skills]
 
 /**/scheduler:
   ros__parameters:

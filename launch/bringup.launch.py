@@ -14,7 +14,8 @@ ARGUMENTS = [
     ("params_file", "", "A YAML file of parameters; see config/params.yaml.", None),
     ("library", "", "The library's folder; by default $SKILL_MARSHAL_LIBRARY.", None),
     ("role", "all", "Which side to start.", ["all", "governor", "robot"]),
-    ("robot", "auto", "auto is sim with role:=all, and external otherwise.", ["auto", "sim", "external"]),
+    ("robot", "auto", "auto is sim with role:=all and no bridge, else external.", ["auto", "sim", "external"]),
+    ("bridge", "", "A robot profile, by file or shipped name. It starts robot_bridge.", None),
     ("engine", "", "auto, stock, native or warp; overrides params_file.", None),
     ("selector", "", "certified, or one of the paper's selectors; overrides params_file.", None),
     ("loop", "peg_in_hole", "The composition that a simulated robot keeps running, or 'none'.", None),
@@ -25,9 +26,11 @@ ARGUMENTS = [
 
 def start_nodes(context: LaunchContext) -> list[Node]:
     given = context.launch_configurations
-    role, robot = given["role"], given["robot"]
+    role, robot, profile = given["role"], given["robot"], given["bridge"]
     if robot == "auto":
-        robot = "sim" if role == "all" else "external"
+        robot = "sim" if role == "all" and not profile else "external"
+    if profile and (robot == "sim" or role == "governor"):
+        raise ValueError("bridge drives a real robot, so it goes with neither robot:=sim nor role:=governor")
     files = [Path(given["params_file"]).expanduser()] if given["params_file"] else []
     # launch_ros would only warn, and the governor would then run on defaults that nobody chose.
     if files and not files[0].is_file():
@@ -54,6 +57,8 @@ def start_nodes(context: LaunchContext) -> list[Node]:
         nodes.append(node("scheduler", library=library))
         if robot == "sim":
             nodes.append(node("sim_robot", loop="" if given["loop"] == "none" else given["loop"]))
+        if profile:
+            nodes.append(node("robot_bridge", profile=profile))
     return nodes
 
 

@@ -35,10 +35,13 @@ class SimRobotParameters(Document):
     joint_friction: float = Field(1.0, ge=0, le=1e4, description="A factor on the arms' dry friction.")
 
 
+class BridgeParameters(Document):
+    profile: str = Field(description="The robot's profile: a YAML file, or a shipped one's name.")
+
+
 # One file may serve all nodes under `/**`, so a name is a typo only if no node knows it.
-_KNOWN = [
-    name for m in (Settings, LibraryParameters, SchedulerParameters, SimRobotParameters) for name in m.model_fields
-]
+_MODELS = (Settings, LibraryParameters, SchedulerParameters, SimRobotParameters, BridgeParameters)
+_KNOWN = [name for model in _MODELS for name in model.model_fields]
 _ROS_OWN = ("use_sim_time", "start_type_description_service", "qos_overrides.")
 
 

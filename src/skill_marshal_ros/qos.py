@@ -3,7 +3,7 @@
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 
 HISTORY = QoSProfile(depth=1000, reliability=ReliabilityPolicy.RELIABLE, durability=DurabilityPolicy.TRANSIENT_LOCAL)
-"""Decisions and episodes: a late subscriber gets the last thousand."""
+"""Decisions, episodes and static transforms: a late subscriber gets the last thousand."""
 
 LATCHED = QoSProfile(depth=1, reliability=ReliabilityPolicy.RELIABLE, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 """The release and the statuses: a late subscriber gets the current one."""
@@ -12,4 +12,7 @@ CONTROL = QoSProfile(depth=10, reliability=ReliabilityPolicy.RELIABLE)
 """Commands, the robot's observations, and diagnostics."""
 
 NEWEST = QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT)
-"""The scheduler's view of observations. It fits any publisher, and never works through a backlog."""
+"""Observations and poses, as they are read. It fits any publisher, and never works through a backlog."""
+
+SENSOR = QoSProfile(depth=10, reliability=ReliabilityPolicy.BEST_EFFORT)
+"""Joint states and tf, as they are read. Several publishers may each send a part."""

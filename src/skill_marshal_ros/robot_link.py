@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import array
+import json
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,18 +15,39 @@ from skill_marshal import msg, srv
 from skill_marshal_core.composition.machine import Program
 from skill_marshal_core.errors import as_marshal_error
 from skill_marshal_core.robot.episode import Ending, Episode
+from skill_marshal_core.tasks.spec import Task, load_task
 from skill_marshal_ros import qos
 from skill_marshal_ros.messages import read_features
 from skill_marshal_ros.parameters import SchedulerParameters
 
-_ACHIEVED = {msg.Observation.ACHIEVED: True, msg.Observation.NOT_ACHIEVED: False}
+ACHIEVED = {msg.Observation.ACHIEVED: True, msg.Observation.NOT_ACHIEVED: False}
+
+
+def task_of(reset: Any) -> Task:
+    """The task of a `ResetRobot` request."""
+    return Task.model_validate_json(reset.task_json) if reset.task_json else load_task(reset.task)
+
+
+def _detail(message: Any, key: str) -> object:
+    try:
+        return json.loads(message.details_json)[key]
+    except (ValueError, LookupError, TypeError):
+        return None
+
+
+def is_fault(hold: Any) -> bool:
+    """Whether a real robot should keep this hold until a person clears it."""
+    return _detail(hold, "fault") is True
 
 
 @dataclass
 class _Run:
+    """`timeout` is the seconds of silence that the robot is allowed between two steps."""
+
     number: int
     episode: Episode
-    deadline: float
+    heard_at: float
+    timeout: float
     on_step: Callable[[Episode], None]
     on_end: Callable[[Episode, Ending], None]
     reset: Any = None
@@ -42,19 +64,21 @@ class RobotLink:
         self._number = 0
         self._commands = node.create_publisher(msg.Command, "command", qos.CONTROL)
         self._reset = node.create_client(srv.ResetRobot, "reset")
-        node.create_subscription(msg.Observation, "observation", self._on_observation, qos.NEWEST)
+        self._topic = node.create_subscription(
+            msg.Observation, "observation", self._on_observation, qos.NEWEST
+        ).topic_name
 
-    @property
-    def is_connected(self) -> bool:
-        return bool(self._reset.service_is_ready())
+    def obstacle(self) -> str | None:
+        """Why no episode can start."""
+        return self._rivals() if self._reset.service_is_ready() else "no robot offers the reset service"
 
     def start(
         self, program: Program, seed: int, on_step: Callable[[Episode], None], on_end: Callable[[Episode, Ending], None]
     ) -> None:
         # Taken from the clock, so that a restarted scheduler never answers its predecessor's episode.
         self._number = max(self._number + 1, time.time_ns() // 1_000_000)
-        deadline = time.monotonic() + self._parameters.start_timeout
-        run = self._run = _Run(self._number, Episode(program), deadline, on_step, on_end)
+        timeout = self._parameters.observation_timeout
+        run = self._run = _Run(self._number, Episode(program), time.monotonic(), timeout, on_step, on_end)
         task = program.task
         request = srv.ResetRobot.Request(
             episode=run.number, task=task.name, task_json=task.model_dump_json(), seed=seed
@@ -62,24 +86,36 @@ class RobotLink:
         run.reset = self._reset.call_async(request)
         run.reset.add_done_callback(lambda _: self._on_reset(run))
 
-    def abort(self, cause: str) -> None:
-        self._end(Ending("aborted", cause))
+    def abort(self, cause: str, fault: bool = True) -> None:
+        self._end(Ending("aborted", cause), fault=fault)
 
-    def check_deadline(self) -> None:
-        run = self._run
-        if run is not None and time.monotonic() > run.deadline:
-            if run.last is None and not run.reset.done():
+    def watch(self) -> None:
+        """Aborts the episode of a robot that is silent, or that is not the only one."""
+        if (run := self._run) is None:
+            return
+        silence = time.monotonic() - run.heard_at
+        if rivals := self._rivals():
+            self.abort(rivals)
+        elif run.last is None and not run.reset.done():
+            if silence > self._parameters.start_timeout:
                 self.abort(f"the robot did not reset within {self._parameters.start_timeout:g} s")
-            else:
-                self.abort(f"no observation came for {self._parameters.observation_timeout:g} s")
+        elif silence > (timeout := run.timeout if run.last else self._parameters.observation_timeout):
+            self.abort(f"no observation came for {timeout:g} s")
+
+    def _rivals(self) -> str | None:
+        if self._node.count_publishers(self._topic) < 2:
+            return None
+        names = sorted(each.node_name for each in self._node.get_publishers_info_by_topic(self._topic))
+        return f"{self._topic} has more than one publisher: {', '.join(names)}"
 
     def _on_reset(self, run: _Run) -> None:
         if run is not self._run:
             return
-        if run.reset.result().code:
-            self.abort(f"the robot could not reset: {run.reset.result().message}")
-        elif run.last is None:
-            run.deadline = time.monotonic() + self._parameters.observation_timeout
+        reply, run.heard_at = run.reset.result(), time.monotonic()
+        if reply.code:
+            self.abort(f"the robot could not reset: {reply.message}")
+        elif isinstance(asked := _detail(reply, "observation_timeout"), int | float) and asked > 0:
+            run.timeout = min(run.timeout, asked)
 
     def _on_observation(self, observation: Any) -> None:
         run = self._run
@@ -96,22 +132,23 @@ class RobotLink:
                 self._commands.publish(run.last)
             return
         try:
-            answer = run.episode.answer(read_features(observation), _ACHIEVED.get(observation.goal))
+            answer = run.episode.answer(read_features(observation), ACHIEVED.get(observation.goal))
         except Exception as error:
             answer = Ending("aborted", as_marshal_error(error).message)
         if isinstance(answer, Ending):
-            self._end(answer, observation.step)
+            self._end(answer, observation.step, fault=answer.outcome == "aborted")
             return
         run.last = self._command(run, observation.step, action=array.array("d", answer))
-        run.deadline = time.monotonic() + self._parameters.observation_timeout
+        run.heard_at = time.monotonic()
         run.on_step(run.episode)
 
-    def _end(self, ending: Ending, step: int | None = None) -> None:
+    def _end(self, ending: Ending, step: int | None = None, *, fault: bool) -> None:
         run, self._run = self._run, None
         if run is None:
             return
         step = (run.last.step if run.last else 0) if step is None else step
-        self._last_hold = self._command(run, step, hold=True, cause=ending.cause or "the episode has ended")
+        cause, details = ending.cause or "the episode has ended", json.dumps({"fault": fault})
+        self._last_hold = self._command(run, step, hold=True, cause=cause, details_json=details)
         if not run.reset.done():
             self._reset.remove_pending_request(run.reset)
         run.on_end(run.episode, ending)

@@ -24,6 +24,7 @@ from skill_marshal_core.robot.cache import Deployment, Outbox, ReleaseCache
 from skill_marshal_core.robot.episode import Ending, Episode
 from skill_marshal_core.schema import digest_of
 from skill_marshal_ros import qos
+from skill_marshal_ros.diagnostics import Diagnostics, Health
 from skill_marshal_ros.episode_reporter import EpisodeReporter
 from skill_marshal_ros.parameters import LibraryParameters, SchedulerParameters, declare
 from skill_marshal_ros.release_loader import ReleaseLoader
@@ -48,7 +49,7 @@ class Scheduler(LifecycleNode):
     """Runs the release's compositions on the robot. Only a goal starts motion.
 
     Publishes:
-        command (Command), ~/status (SchedulerStatus), ~/episodes (Episode)
+        command (Command), ~/status (SchedulerStatus), ~/episodes (Episode), /diagnostics
     Subscribes:
         observation (Observation), version_server/release (Release)
     Actions:
@@ -68,7 +69,8 @@ class Scheduler(LifecycleNode):
         self._active = False
         self._queue: deque[_Goal] = deque()
         self._running: _Goal | None = None
-        self._shown: tuple[object, ...] = ()
+        self._status = msg.SchedulerStatus()
+        self._fault = ""
         self._statuses = self.create_publisher(msg.SchedulerStatus, "~/status", qos.LATCHED)
         self._robot = RobotLink(self, self._given)
         self._reporter = EpisodeReporter(self, Outbox(folder))
@@ -82,6 +84,7 @@ class Scheduler(LifecycleNode):
             cancel_callback=lambda _: CancelResponse.ACCEPT,
             result_timeout=60,
         )
+        Diagnostics(self, self._health)
         every(self, 0.02, self._tick)
         if self._given.autostart:
             self.trigger_configure()
@@ -122,10 +125,10 @@ class Scheduler(LifecycleNode):
             self._refuse(goal, MarshalError(Code.CANCELLED, "the goal was cancelled"))
         if (running := self._running) is not None and running.deployment is not None:
             if running.handle.is_cancel_requested:
-                self._robot.abort("the goal was cancelled")
+                self._robot.abort("the goal was cancelled", fault=False)
             elif self._loader.is_revoked(running.deployment):
                 self._robot.abort(f"generation {running.deployment.release.generation} was rolled back")
-            self._robot.check_deadline()
+            self._robot.watch()
         if self._running is None and self._queue:
             try:
                 self._start(self._queue[0])
@@ -145,8 +148,8 @@ class Scheduler(LifecycleNode):
             raise MarshalError(
                 Code.UNKNOWN_COMPOSITION, unknown("composition", request.composition, deployment.programs)
             )
-        elif not self._robot.is_connected:
-            self._wait(goal, "no robot offers the reset service")
+        elif obstacle := self._robot.obstacle():
+            self._wait(goal, obstacle)
         else:
             self._running, goal.deployment = self._queue.popleft(), deployment
             self._robot.start(
@@ -178,11 +181,13 @@ class Scheduler(LifecycleNode):
             generation=release.generation,
             outcome=ending.outcome,
             steps=episode.steps,
+            message=ending.cause,
         )
         if ending.outcome == "aborted":
             LOG.warning("an episode was aborted: %s", ending.cause)
-            result.code, result.message = int(Code.ABORTED), ending.cause
-        if ending.outcome == "aborted" and not goal.handle.is_cancel_requested:
+            result.code = int(Code.ABORTED)
+        self._fault = ending.cause if result.code and not goal.handle.is_cancel_requested else ""
+        if self._fault:
             # Whoever queued these did not know of the fault, so they must not move the robot after it.
             for waiting in list(self._queue):
                 self._refuse(waiting, MarshalError(Code.ABORTED, f"the episode before it was aborted: {ending.cause}"))
@@ -204,10 +209,19 @@ class Scheduler(LifecycleNode):
         deployment = self._loader.deployment
         state = "running" if self._running else "idle" if self._active else "inactive"
         generation, names = (deployment.release.generation, list(deployment.programs)) if deployment else (0, [])
-        if self._shown != (shown := (generation, state, names, self._loader.error)):
-            self._shown = shown
-            status = msg.SchedulerStatus(generation=generation, state=state, compositions=names, load_error=shown[-1])
-            self._statuses.publish(status)
+        error, shown = self._loader.error, self._status
+        if (generation, state, names, error) != (shown.generation, shown.state, shown.compositions, shown.load_error):
+            self._status = msg.SchedulerStatus(generation=generation, state=state, compositions=names, load_error=error)
+            self._statuses.publish(self._status)
+
+    def _health(self) -> Health:
+        status = self._status
+        values = {"state": status.state, "generation": status.generation, "waiting_goals": len(self._queue)}
+        if error := status.load_error or (self._fault and f"the last episode was aborted: {self._fault}"):
+            return Health("error", error, values)
+        if obstacle := self._robot.obstacle() if status.generation else "no release is loaded":
+            return Health("warn", obstacle, values)
+        return Health("ok", status.state, values)
 
 
 def main() -> None:

@@ -16,10 +16,12 @@ from skill_marshal_core.sim.rollout import Frame
 from skill_marshal_core.sim.stock.world import StockWorld
 from skill_marshal_core.sim.warnings import route_warnings_to_log
 from skill_marshal_core.tasks.noise import EpisodeNoise
-from skill_marshal_core.tasks.spec import Task, load_task
+from skill_marshal_core.tasks.spec import Task
 from skill_marshal_ros import qos
+from skill_marshal_ros.diagnostics import Diagnostics, Health
 from skill_marshal_ros.goal_loop import GoalLoop
 from skill_marshal_ros.parameters import SimRobotParameters, declare
+from skill_marshal_ros.robot_link import task_of
 from skill_marshal_ros.runtime import every, run_node, serve
 
 _REPEAT_SECONDS = 0.25
@@ -38,10 +40,10 @@ class _Run:
 
 
 class SimRobot(Node):
-    """A robot in stock robosuite, with its task's noise. In lockstep an episode equals the `stock` probe's.
+    """A robot in stock robosuite, with its task's noise and delay. In lockstep an episode equals the `stock` probe's.
 
     Publishes:
-        observation (Observation)
+        observation (Observation), /diagnostics
     Subscribes:
         command (Command)
     Services:
@@ -57,16 +59,18 @@ class SimRobot(Node):
         self._next_seed = self._given.first_seed
         self._worlds: dict[str, StockWorld] = {}
         self._run: _Run | None = None
+        self._last_fault = ""
         self._observations = self.create_publisher(msg.Observation, "observation", qos.CONTROL)
         self.create_subscription(msg.Command, "command", self._on_command, qos.CONTROL)
         serve(self, srv.ResetRobot, "reset", self._reset)
         self._timer = every(self, _REPEAT_SECONDS, self._on_timer)
+        Diagnostics(self, self._health)
         if self._given.loop:
             self._loop = GoalLoop(self, self._given.loop)
 
     def _reset(self, request: Any, _: Any) -> None:
-        self._run = None
-        task = Task.model_validate_json(request.task_json) if request.task_json else load_task(request.task)
+        self._run, self._last_fault = None, ""
+        task = task_of(request)
         task = task.changed(dynamics={k: v * getattr(self._given, k) for k, v in task.dynamics.model_dump().items()})
         if task.id not in self._worlds:
             self._worlds[task.id] = StockWorld(task)
@@ -137,8 +141,13 @@ class SimRobot(Node):
             self._timer.reset()
 
     def _fault(self, run: _Run, cause: str) -> None:
-        self._run, run.observation.fault = None, cause
+        self._run, self._last_fault, run.observation.fault = None, cause, cause
         self._observations.publish(run.observation)
+
+    def _health(self) -> Health:
+        if self._run is not None:
+            return Health("ok", "running", {"task": self._run.task.name, "step": self._run.observation.step})
+        return Health("error", self._last_fault) if self._last_fault else Health("ok", "holding")
 
 
 def main() -> None:

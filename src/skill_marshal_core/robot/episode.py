@@ -13,7 +13,7 @@ from skill_marshal_core.library.records import Outcome
 
 
 class Ending(NamedTuple):
-    """`cause` says why an episode was aborted."""
+    """`cause` says why an episode was aborted, or which condition it broke."""
 
     outcome: Outcome
     cause: str = ""
@@ -44,9 +44,11 @@ class Episode:
         task = self._program.task
         if fault := self._read(features):
             return Ending("aborted", fault)
+        turn = self._machine.act(self._features, np.ones(1, bool))
+        if turn.violation[0]:
+            return Ending("failure", self._program.cause(turn.violation[0]))
         if achieved and self.steps and task.success == "any":
             return Ending("success")
-        turn = self._machine.act(self._features, np.ones(1, bool))
         if turn.gave_up[0]:
             return Ending("failure")
         if turn.finished[0] or self.steps == task.horizon:

@@ -1,0 +1,63 @@
+"""`skill-marshal ranges`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import typer
+
+from skill_marshal_core.cli import common
+from skill_marshal_core.composition.machine import Program
+from skill_marshal_core.errors import Code, MarshalError
+from skill_marshal_core.files import write_file
+from skill_marshal_core.robot.ranges import Range, Ranges
+from skill_marshal_core.sim.engines import require_simulator
+from skill_marshal_core.sim.rollout import Moment, rollout
+
+
+def record_ranges(program: Program, episodes: int) -> Ranges:
+    """Over everything that the skills and predicates see in the episodes of seeds 0 and up."""
+    require_simulator()
+    from skill_marshal_core.sim.worlds import open_world
+
+    world, layout = open_world(program.task), program.task.layout
+    low, high = np.full(layout.width, np.inf), np.full(layout.width, -np.inf)
+
+    def widen(moment: Moment) -> None:
+        seen = moment.observed[moment.active]
+        np.minimum(low, seen.min(axis=0), out=low)
+        np.maximum(high, seen.max(axis=0), out=high)
+
+    with common.progress_bars() as report:
+        for first in range(0, episodes, world.batch):
+            report("episodes", first, episodes)
+            rollout(world, program, np.arange(first, min(first + world.batch, episodes)), watch=widen)
+    if not np.isfinite(low).all():
+        raise MarshalError(Code.BAD_CONFIG, f"no episode of '{program.composition.name}' got past its first step")
+    low, high = np.floor(low * 1e4) / 1e4, np.ceil(high * 1e4) / 1e4
+    features = {
+        name: Range(low=tuple(low[where]), high=tuple(high[where]))
+        for name, where in layout.slices.items()
+        if name in program.features_read
+    }
+    return Ranges(task=program.task.name, episodes=episodes, features=features)
+
+
+def ranges(
+    composition: Annotated[str, typer.Argument(help="A composition's name or YAML file.")],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The YAML file to write.")],
+    episodes: Annotated[int, typer.Option(min=1, max=10**6, help="How many to run.")] = 200,
+    library: common.LibraryOption = None,
+    as_json: common.JsonOption = False,
+) -> None:
+    """Record the simulated range of each feature that a composition reads, for the robot bridge's shadow mode."""
+    recorded = record_ranges(common.find_program(composition, None, library), episodes)
+    write_file(output, recorded.to_yaml().encode())
+    shown = f"{output} has the ranges of {', '.join(recorded.features)}, over {episodes} episodes"
+    common.emit(as_json, recorded.model_dump(mode="json"), shown)
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(ranges)

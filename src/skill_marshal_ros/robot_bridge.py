@@ -1,0 +1,158 @@
+"""The `robot_bridge` node."""
+
+from __future__ import annotations
+
+import array
+import json
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from rclpy.exceptions import NameValidationException
+from rclpy.node import Node
+from skill_marshal import msg, srv
+from std_srvs.srv import Trigger
+
+from skill_marshal_core.errors import Code, MarshalError
+from skill_marshal_core.robot.arms import Motion
+from skill_marshal_core.robot.bridge import Bridge
+from skill_marshal_core.robot.profile import load_profile
+from skill_marshal_core.robot.sensors import Fault, Sensors
+from skill_marshal_ros import qos
+from skill_marshal_ros.diagnostics import Diagnostics, Health
+from skill_marshal_ros.hardware import ArmLink, Sources
+from skill_marshal_ros.parameters import BridgeParameters, declare
+from skill_marshal_ros.robot_link import ACHIEVED, is_fault, task_of
+from skill_marshal_ros.runtime import every, run_node, serve
+
+_GOALS = {None: msg.Observation.UNKNOWN} | {achieved: goal for goal, achieved in ACHIEVED.items()}
+
+
+class RobotBridge(Node):
+    """Stands between the scheduler and a real robot. It commands nothing until it is armed and an episode starts.
+
+    Publishes:
+        observation (Observation), each arm's PoseStamped or TwistStamped, /diagnostics
+    Subscribes:
+        command (Command), the profile's JointState, PoseStamped and tf topics
+    Services:
+        reset, ~/arm, ~/disarm, ~/clear (Trigger)
+    Calls:
+        each gripper's GripperCommand action
+    Parameters:
+        `profile`
+    """
+
+    def __init__(self) -> None:
+        super().__init__("robot_bridge")
+        reference = declare(self, BridgeParameters).profile
+        profile = load_profile(reference)
+        sensors = Sensors(profile)
+        self._bridge = bridge = Bridge(profile, sensors, self)
+        try:
+            Sources(self, profile, sensors)
+            self._arms = [ArmLink(self, arm, bridge.trip) for arm in profile.arms]
+        except (NameValidationException, ValueError) as error:
+            raise MarshalError(Code.BAD_CONFIG, f"{reference}: {error}") from None
+        self._unanswered: Any = None
+        self._episodes, self._shown = 0, (bridge.state, 0)
+        self._observations = self.create_publisher(msg.Observation, "observation", qos.CONTROL)
+        self.create_subscription(msg.Command, "command", self._on_command, qos.CONTROL)
+        serve(self, srv.ResetRobot, "reset", self._reset)
+        for act in (bridge.arm, bridge.disarm, bridge.clear):
+            self._offer(act)
+        self._diagnostics = Diagnostics(self, self._health)
+        # Control follows ROS time, so that it can follow a simulator's. The watchdog does not.
+        self._control = self.create_timer(bridge.period, bridge.tick)
+        every(self, bridge.period / 4, self._watch)
+
+    def destroy_node(self) -> None:
+        self._bridge.trip("the bridge is shutting down")
+        super().destroy_node()
+
+    def check_connected(self) -> None:
+        for arm in self._arms:
+            arm.check_connected()
+
+    def move(self, arm: int, motion: Motion) -> None:
+        self._unanswered = None
+        self._arms[arm].move(motion)
+
+    def hold(self, arm: int, motion: Motion) -> None:
+        self._unanswered = None
+        self._arms[arm].hold(motion)
+
+    def grip(self, arm: int, position: float) -> None:
+        self._arms[arm].grip(position)
+
+    def observe(self, episode: int, step: int, features: dict[str, np.ndarray], achieved: bool | None) -> None:
+        sizes = array.array("I", map(len, features.values()))
+        values = array.array("d", np.concatenate(list(features.values())))
+        fields = {"names": list(features), "sizes": sizes, "values": values, "goal": _GOALS[achieved]}
+        self._unanswered = self._publish(episode=episode, step=step, **fields)
+
+    def report(self, episode: int, step: int, fault: str) -> None:
+        self._publish(episode=episode, step=step, fault=fault)
+
+    def _publish(self, **fields: Any) -> Any:
+        observation = msg.Observation(stamp=self.get_clock().now().to_msg(), **fields)
+        self._observations.publish(observation)
+        return observation
+
+    def _offer(self, act: Callable[[], None]) -> None:
+        def callback(_: Any, response: Any) -> Any:
+            try:
+                act()
+                response.success, response.message = True, self._bridge.state
+            except MarshalError as error:
+                response.message = error.message
+            return response
+
+        self.create_service(Trigger, f"~/{act.__name__}", callback)
+
+    def _reset(self, request: Any, response: Any) -> None:
+        self._bridge.start(request.episode, task_of(request))
+        self._control.reset()
+        self._episodes += 1
+        response.details_json = json.dumps({"observation_timeout": self._bridge.period + self._bridge.deadline})
+
+    def _on_command(self, command: Any) -> None:
+        if command.hold:
+            self._bridge.end(command.episode, command.cause or "the scheduler asked for a hold", is_fault(command))
+        else:
+            self._bridge.command(command.episode, command.step, command.action)
+
+    def _watch(self) -> None:
+        for arm in self._arms:
+            arm.repeat()
+        self._bridge.watch()
+        # The scheduler listens at best effort, and answers a repeat with the same command.
+        if self._unanswered is not None:
+            self._observations.publish(self._unanswered)
+        if self._shown != (shown := (self._bridge.state, self._episodes)):
+            self._shown = shown
+            self._diagnostics.publish()
+
+    def _health(self) -> Health:
+        bridge, doubt = self._bridge, ""
+        values: dict[str, object] = {"state": bridge.state, "episodes": self._episodes, "last_hold": bridge.last_hold}
+        values["limited_commands"] = bridge.limited
+        try:
+            features, strays = bridge.survey()
+            values |= {name: each.round(4).tolist() for name, each in features.items()}
+            doubt = "; ".join(strays)
+            if not bridge.armed:
+                bridge.check_armable()
+        except Fault as fault:
+            doubt = doubt or fault.message
+        if bridge.fault:
+            return Health("error", f"holding until cleared: {bridge.fault}", values)
+        return Health("warn", f"{bridge.state}: {doubt}", values) if doubt else Health("ok", bridge.state, values)
+
+
+def main() -> None:
+    run_node(RobotBridge)
+
+
+if __name__ == "__main__":
+    main()

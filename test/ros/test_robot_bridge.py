@@ -1,0 +1,196 @@
+"""The scheduler and the bridge as processes, against robots that speak standard messages only."""
+
+import math
+import queue
+import signal
+import time
+
+import numpy as np
+import pytest
+import yaml
+from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
+from geometry_msgs.msg import PoseStamped, TwistStamped
+from rclpy.action import ActionClient
+from skill_marshal import action, msg
+from std_srvs.srv import Trigger
+
+import standard_types
+from skill_marshal_core.composition.machine import Program
+from skill_marshal_core.composition.spec import atomic
+from skill_marshal_core.errors import Code
+from skill_marshal_core.files import shipped
+from skill_marshal_core.governance.authority import Authority
+from skill_marshal_core.governance.commands import Adopt, FirstVersion
+from skill_marshal_core.governance.settings import Settings
+from skill_marshal_core.library.library import Library
+from skill_marshal_core.robot.cache import ReleaseCache
+from skill_marshal_core.schema import read_yaml
+from skill_marshal_core.sim.native.world import NativeWorld
+from skill_marshal_core.sim.rollout import rollout
+from skill_marshal_core.tasks.spec import load_task
+from skill_marshal_ros import qos
+from support import eventually, linear_ecm, refusal, shipped_program
+
+WIDE = {"low": [-1, -1, -1], "high": [1, 1, 1], "speed": 2, "turn_rate": 20}
+
+
+class Cell:
+    """A scheduler that boots `program` from its cache, and a bridge with `profile`."""
+
+    def __init__(self, system, program, profile, **parameters):
+        skills = tuple(FirstVersion(skill=name, content=ecm.content, label="a") for name, ecm in program.ecms.items())
+        with Library(system.library, writable=True) as library:
+            adoption = Adopt(skills=skills, compositions=(program.composition,), actor="tester", reason="a test")
+            Authority(library, Settings()).execute(adoption)
+            ReleaseCache(system.folder / "robot").install(library.active(), library.objects.get)
+        (system.folder / "profile.yaml").write_text(yaml.safe_dump(profile, sort_keys=False))
+        system.start("scheduler", boot_wait=0, observation_timeout=300)
+        system.start("robot_bridge", profile=str(system.folder / "profile.yaml"), **parameters)
+        self.system, self.client, self.name, self.health = system, system.client(), program.composition.name, {}
+        self.client.follow(DiagnosticArray, "/diagnostics", qos.CONTROL, self._on_diagnostics)
+        self._execute = ActionClient(self.client.node, action.ExecuteComposition, "scheduler/execute")
+
+    def _on_diagnostics(self, message):
+        self.health.update({status.name: status for status in message.status})
+
+    def status(self, node="robot_bridge"):
+        return self.health.get(f"{self.system.namespace}/{node}", DiagnosticStatus())
+
+    def shows(self, **values):
+        return {(key, str(value)) for key, value in values.items()} <= {(v.key, v.value) for v in self.status().values}
+
+    def ask(self, service):
+        client = self.client.node.create_client(Trigger, f"robot_bridge/{service}")
+        assert client.wait_for_service(120)
+        return self.client.result_of(client.call_async(Trigger.Request()))
+
+    def send(self):
+        assert self._execute.wait_for_server(120)
+        return self.client.result_of(
+            self._execute.send_goal_async(action.ExecuteComposition.Goal(composition=self.name))
+        )
+
+    def result(self, handle):
+        return self.client.result_of(handle.get_result_async()).result
+
+
+@pytest.mark.parametrize(
+    ("name", "arms"),
+    [
+        ("pick", [("cartesian_motion_controller", "panda_link0", PoseStamped)]),
+        (
+            "peg_in_hole",
+            [("right_controller", "right_link0", PoseStamped), ("left_controller", "left_link0", TwistStamped)],
+        ),
+    ],
+)
+def test_a_composition_succeeds_through_the_bridge_on_the_seeds_that_its_probe_does(system, name, arms):
+    standard_types.provide()
+    from stand_in import StandIn
+
+    program, seeds = shipped_program(composition=name), np.arange(1000, 1008)
+    # The stand-in is as soft as the simulator, and its seconds are not the wall's.
+    profile = read_yaml(shipped("config", "robots", f"{name}.yaml")) | {"max_age": 300, "deadline": 300}
+    for arm, (_, _, kind) in zip(profile["arms"], arms, strict=True):
+        arm.update(scale=[1, 1], limits=WIDE, type="pose" if kind is PoseStamped else "twist")
+    cell = Cell(system, program, profile, use_sim_time=True)
+    robot = StandIn(cell.client.node, program.task, arms)
+    eventually(lambda: robot.reset(0) or time.sleep(0.2) or cell.status().message == "shadow")
+    assert cell.ask("arm").success
+
+    results = []
+    for count, seed in enumerate(seeds, 1):
+        robot.reset(seed)
+        handle = cell.send()
+        robot.run_until(lambda count=count: cell.shows(state="ready", episodes=count) or cell.shows(state="fault"))
+        results.append(result := cell.result(handle))
+        assert result.code == 0, result.message
+        assert result.outcome == "failure" or robot.flags[result.steps], "the profile's goal is not robosuite's"
+    probed = rollout(NativeWorld(program.task), program, seeds)
+    print(f"{name}: {sum(each.success for each in results)} and {probed.successes} of {len(seeds)}")
+    assert [each.success for each in results] == probed.success.tolist() and probed.successes
+    assert [each.steps for each in results] == probed.steps.tolist()
+
+
+class SlowCell(Cell):
+    """One arm at one control step a second, so that a loaded machine cannot decide whether a hold is in time."""
+
+    def __init__(self, system):
+        push = linear_ecm(np.zeros((12, 3)), [0.5] + [0] * 11, ["hole_pos"])
+        program = Program(atomic(load_task("peg_in_hole").changed(rate=1)), {"atomic": push})
+        arm = {"pose": "hole", "frame": "base", "type": "twist", "scale": [1, 1], "limits": WIDE}
+        profile = {"task": "peg_in_hole", "rate": 1, "frames": {"base": {}}}
+        profile["poses"] = {"hole": {"topic": "hand", "frame": "base"}}
+        profile["arms"] = [{**arm, "topic": "right"}, {**arm, "topic": "left"}]
+        super().__init__(system, program, profile)
+        self.twists, self.x, self.last_sent = queue.Queue(), 0.0, 0.0
+        self.client.follow(TwistStamped, "right", qos.CONTROL, lambda m: self.twists.put(m.twist.linear.x))
+        self.client.follow(TwistStamped, "left", qos.CONTROL, lambda _: None)
+        self._poses = self.client.node.create_publisher(PoseStamped, "hand", qos.CONTROL)
+        self.client.node.create_timer(0.1, self._publish)
+        eventually(lambda: self.status().message == "shadow")
+
+    def _publish(self):
+        if (x := self.x) is not None:
+            message = PoseStamped()
+            message.header.frame_id, message.pose.position.x = "base", x
+            self.last_sent = time.monotonic()
+            self._poses.publish(message)
+
+    def begin(self):
+        """Returns at an episode's second command."""
+        self.handle = self.send()
+        while not self.twists.get(timeout=60):
+            pass
+        assert self.twists.get(timeout=60) == pytest.approx(0.025)
+
+    def hold(self):
+        """When the arm was told to stop."""
+        while self.twists.get(timeout=60):
+            pass
+        return time.monotonic()
+
+    def clear(self, cause):
+        eventually(lambda: self.status().level == DiagnosticStatus.ERROR and cause in self.status().message)
+        self.x = 0.0
+        assert cause in refusal(Code.ABORTED, self.client.execute, self.name)
+        eventually(lambda: self.ask("clear").success)
+
+
+def test_each_fault_gives_a_named_hold_and_silence_gives_it_within_two_control_periods(system):
+    cell = SlowCell(system)
+    assert "shadow mode" in refusal(Code.ABORTED, cell.client.execute, cell.name) and cell.twists.empty()
+    assert (
+        "shadow mode"
+        in eventually(lambda: cell.status("scheduler").level == b"\2" and cell.status("scheduler")).message
+    )
+    assert cell.ask("arm").message == "ready"
+
+    cell.begin()
+    cell.x = None
+    assert cell.hold() - cell.last_sent < 2
+    assert "the pose on hand is stale" in cell.result(cell.handle).message
+    assert not cell.ask("clear").success
+    cell.clear("the pose on hand is stale")
+
+    cell.begin()
+    cell.x = math.nan
+    cell.hold()
+    cell.clear("the pose on hand holds NaN")
+
+    cell.begin()
+    cell.handle.cancel_goal_async()
+    cell.hold()
+    eventually(lambda: cell.shows(state="ready", last_hold="the goal was cancelled"))
+
+    cell.begin()
+    rival = cell.client.node.create_publisher(msg.Observation, "observation", qos.CONTROL)
+    cell.hold()
+    cell.client.node.destroy_publisher(rival)
+    cell.clear("observation has more than one publisher")
+
+    cell.begin()
+    killed = time.monotonic()
+    system.processes["scheduler"].send_signal(signal.SIGKILL)
+    assert cell.hold() - killed < 2
+    eventually(lambda: "the scheduler missed its deadline of 0.5 s" in cell.status().message)

@@ -1,0 +1,157 @@
+"""Pandas in MuJoCo that speak standard ROS messages only, as ros2_control would. They know nothing of features."""
+
+import contextlib
+import itertools
+import random
+import time
+
+import numpy as np
+import rclpy
+from control_msgs.action import GripperCommand
+from geometry_msgs.msg import Point, PoseStamped, Quaternion, TransformStamped, TwistStamped, Vector3
+from rclpy.action import ActionServer, GoalResponse
+from rclpy.executors import SingleThreadedExecutor, TimeoutException
+from rclpy.time import Time
+from rosgraph_msgs.msg import Clock
+from scipy.spatial.transform import RigidTransform, Rotation
+from sensor_msgs.msg import JointState
+from tf2_msgs.msg import TFMessage
+
+from skill_marshal_core.sim.native.world import NativeWorld
+from skill_marshal_ros import qos
+
+PERIOD = 0.05
+
+
+class StandIn:
+    """Steps once for each command, and then moves /clock on, so that no load can change an episode.
+
+    `arms` has each arm's controller name, its base frame and its command's type.
+    """
+
+    def __init__(self, near, task, arms):
+        self.node = rclpy.create_node("stand_in", namespace=near.get_namespace(), context=near.context)
+        self.world, self.arms, self.nanoseconds = NativeWorld(task), arms, 10**9
+        self.commands, self.finger, self.flags = {}, None, []
+        self._executor = SingleThreadedExecutor(context=near.context)
+        self._executor.add_node(self.node)
+        self._publishers, self._random = {}, random.Random(0)
+        for number, (controller, _, kind) in enumerate(arms):
+            self.node.create_subscription(kind, f"{controller}/target_frame", self._receiver(number), qos.CONTROL)
+        action = "panda_hand_controller/gripper_cmd"
+        ActionServer(self.node, GripperCommand, action, self._finish, goal_callback=self._on_grip, result_timeout=1)
+
+    def reset(self, seed):
+        self.flags = [bool(self.world.reset(np.array([seed])).success[0])]
+        self.publish()
+
+    def run_until(self, done):
+        deadline = time.monotonic() + 300
+        while not done():
+            assert time.monotonic() < deadline, "it never happened"
+            self._executor.spin_once(timeout_sec=0.01)
+            if len(self.commands) == len(self.arms):
+                # A gripper's goal is sent before its arm's command, but may be handed over after it.
+                with contextlib.suppress(TimeoutException):
+                    while True:
+                        self._executor.wait_for_ready_callbacks(timeout_sec=0)[0]()
+                self._step()
+
+    def publish(self):
+        self.nanoseconds += round(PERIOD * 1e9)
+        self.commands, data = {}, self.world.datas[0]
+        if len(self.arms) == 2:
+            for number, (controller, base, _) in enumerate(self.arms):
+                self._send_pose(f"{controller}/current_pose", base, self._hand(number))
+        else:
+            self._send_pose("cube/pose", "panda_link0", self._body("robot0_link0").inv() * self._body("cube_main"))
+            links = {f"panda_link{n}": self._body(f"robot0_link{n}") for n in range(8)}
+            chain = [*links.items(), ("panda_hand", links["panda_link0"] * self._hand(0))]
+            hops = [self._transform(*parent, *child) for parent, child in itertools.pairwise(chain)]
+            self._send("/tf", TFMessage(transforms=self._random.sample(hops, len(hops))))
+            names = [*(f"panda_joint{n}" for n in range(1, 8)), "panda_finger_joint1", "panda_finger_joint2"]
+            order, signs = self._random.sample(range(9), 9), np.array([1] * 8 + [-1])
+            joints = JointState(name=[names[each] for each in order])
+            joints.position, joints.velocity = ((signs * v[:9])[order].tolist() for v in (data.qpos, data.qvel))
+            self._send("joint_states", self._stamped(joints, ""))
+        self._send("/clock", Clock(clock=Time(nanoseconds=self.nanoseconds).to_msg()))
+
+    def _step(self):
+        actions = []
+        for number, command in sorted(self.commands.items()):
+            hand = self._hand(number)
+            if isinstance(command, TwistStamped):
+                shift, turn = (PERIOD * _numbers(v) for v in (command.twist.linear, command.twist.angular))
+                target = _pose(hand.translation + shift, Rotation.from_rotvec(turn) * hand.rotation)
+            else:
+                target = _pose(_numbers(command.pose.position), Rotation.from_quat(_numbers(command.pose.orientation)))
+            # robosuite's controller takes a step of the grip site, in units of 0.05 m and 0.5 rad.
+            tip = hand.inv() * self._body(f"robot{number}_link0").inv() * self._body(f"gripper{number}_right_eef")
+            now, wanted = hand * tip, target * tip
+            turn = (wanted.rotation * now.rotation.inv()).as_rotvec()
+            actions += [*(wanted.translation - now.translation) / 0.05, *turn / 0.5]
+        if self.finger is not None:
+            self.world.grips[0, 0] = 1 - self.finger / 0.02
+            actions.append(0.0)
+        self.flags.append(bool(self.world.step(np.array([actions]), np.ones(1, bool)).success[0]))
+        self.publish()
+
+    def _receiver(self, number):
+        def receive(command):
+            assert command.header.frame_id == self.arms[number][1]
+            if Time.from_msg(command.header.stamp).nanoseconds == self.nanoseconds:
+                self.commands[number] = command
+
+        return receive
+
+    def _on_grip(self, goal):
+        self.finger = goal.command.position
+        return GoalResponse.ACCEPT
+
+    def _finish(self, handle):
+        handle.succeed()
+        return GripperCommand.Result()
+
+    def _body(self, name):
+        body = self.world.datas[0].body(name)
+        return _pose(body.xpos, Rotation.from_quat(body.xquat, scalar_first=True))
+
+    def _hand(self, number):
+        """In the arm's base. The Panda's URDF puts a hand with fingers 0.5 mm further out than robosuite does."""
+        hand = self._body(f"robot{number}_link0").inv() * self._body(f"robot{number}_right_hand")
+        return hand * RigidTransform.from_translation([0, 0, 0.0005 if len(self.arms) == 1 else 0])
+
+    def _fields(self, pose, kind):
+        """A quaternion's sign is left to chance, as tf leaves it."""
+        quaternion = self._random.choice([1, -1]) * pose.rotation.as_quat()
+        return (
+            k(**dict(zip("xyzw", v.tolist(), strict=False)))
+            for k, v in ((kind, pose.translation), (Quaternion, quaternion))
+        )
+
+    def _transform(self, parent, above, child, below):
+        message = TransformStamped(child_frame_id=child)
+        message.transform.translation, message.transform.rotation = self._fields(above.inv() * below, Vector3)
+        return self._stamped(message, parent)
+
+    def _send_pose(self, topic, frame, pose):
+        message = PoseStamped()
+        message.pose.position, message.pose.orientation = self._fields(pose, Point)
+        self._send(topic, self._stamped(message, frame))
+
+    def _stamped(self, message, frame):
+        message.header.frame_id, message.header.stamp = frame, Time(nanoseconds=self.nanoseconds).to_msg()
+        return message
+
+    def _send(self, topic, message):
+        if topic not in self._publishers:
+            self._publishers[topic] = self.node.create_publisher(type(message), topic, qos.CONTROL)
+        self._publishers[topic].publish(message)
+
+
+def _pose(position, rotation):
+    return RigidTransform.from_components(position, rotation)
+
+
+def _numbers(message):
+    return np.array([getattr(message, name) for name in message.get_fields_and_field_types()])
