@@ -21,7 +21,7 @@ SAVED = {
     "tabs in UTF-16": lambda lines: "\r\n".join(lines).replace(",", "\t").encode("utf-16"),
     "semicolons and decimal commas": lambda lines: [line.replace(",", ";").replace(".", ",") for line in lines],
     "other case": lambda lines: with_field([lines[0].upper().replace("_", " "), *lines[1:]], 1, str.title),
-    "one label in other case": lambda lines: [*lines[:-1], lines[-1].upper()],
+    "one label in other case": lambda lines: [lines[0], lines[1].upper(), *lines[2:]],
     "TRUE and FALSE": lambda lines: with_field(lines, 6, {"1": "TRUE", "0": "FALSE"}.get),
     "a title and empty rows": lambda lines: ['"Our task, 2026', "", *lines[:5], ",,,", "  ", *lines[5:], ""],
     "spaces and quotes": lambda lines: [", ".join(f'"{field}"' for field in line.split(",")) for line in lines],

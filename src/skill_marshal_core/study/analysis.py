@@ -55,7 +55,8 @@ def analyze(paths: Sequence[Path], settings: Settings, draws: int = 0, report: R
 
 
 def _read(paths: Sequence[Path]) -> list[tuple[Outcomes, Arrays | None]]:
-    found, sources = [], {}
+    found = []
+    sources: dict[str, Path] = {}
     for path in paths:
         logs = read_logs(path / LOGS) if (path / LOGS).is_file() else None
         for outcomes in read_outcomes(path / OUTCOMES if path.is_dir() else path):

@@ -9,7 +9,7 @@ import json
 import math
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 
 from skill_marshal_core.errors import Code, MarshalError, unknown
@@ -55,7 +55,7 @@ def _read_table(lines: list[str]) -> dict[str, dict[Cell, Rows]]:
             raise ValueError(f"line {start + rows.line_num}: {error}") from None
     if not table.tasks:
         raise ValueError("there are no episodes under the header")
-    return table.tasks
+    return table.respelled()
 
 
 def _column_names(row: list[str]) -> list[str]:
@@ -79,11 +79,11 @@ def _find_header(lines: list[str]) -> tuple[int, str, list[str]]:
 
 
 class _Table:
-    """The rows so far. A label is text, matched in any letter case and shown as it was first written."""
+    """The rows so far. A label is text, matched in any letter case and shown as most cells spell it."""
 
     def __init__(self, decimal_comma: bool) -> None:
         self.tasks: dict[str, dict[Cell, Rows]] = defaultdict(dict)
-        self._spellings: dict[tuple[str, str], str] = {}
+        self._spellings: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
         self._decimal_comma = decimal_comma
         self._decimal_marks: set[str] = set()
         self._place = functools.cache(self._find_place)
@@ -97,6 +97,17 @@ class _Table:
         if (seed := int(whole[1])) in rows.episodes:
             raise ValueError(f"seed {seed} is given twice for the cell {cell}")
         rows.episodes[seed] = success, self._reward(row["reward"])
+
+    def respelled(self) -> dict[str, dict[Cell, Rows]]:
+        usual = {label: spellings.most_common(1)[0][0] for label, spellings in self._spellings.items()}
+
+        def respell(cell: Cell) -> Cell:
+            phases = frozenset(usual["phase", name] for name in cell.phases)
+            return Cell(cell.experiment, usual["version", cell.primary], usual["version", cell.alternative], phases)
+
+        return {
+            usual["task", t]: {respell(cell): rows for cell, rows in cells.items()} for t, cells in self.tasks.items()
+        }
 
     def _find_place(
         self, task: str, experiment: str, primary: str, alternative: str, phases: str, program: str
@@ -119,7 +130,9 @@ class _Table:
     def _label(self, kind: str, text: str) -> str:
         if not (text := text.strip()):
             raise ValueError(f"a {kind} is left empty")
-        return self._spellings.setdefault((kind, unicodedata.normalize("NFKC", text).casefold()), text)
+        key = unicodedata.normalize("NFKC", text).casefold()
+        self._spellings[kind, key][text] += 1
+        return key
 
     def _reward(self, text: str) -> float:
         """NaN for an empty field."""

@@ -54,7 +54,8 @@ def plan(study: Study) -> dict[Cell, Program]:
         )
     cells = atomic_cells(study.phases, versions) + paired_cells(varied, versions)
     cells += [cell for pair in pairs for cell in subset_cells(varied, *pair)]
-    alone, distinct, programs = atomic(study.composition.task), {}, {}
+    alone, programs = atomic(study.composition.task), {}
+    distinct: dict[str, Program] = {}
     for cell in cells:
         swapped = {phase: study.ecms[cell.alternative][phase] for phase in cell.phases}
         if cell.experiment == "atomic":
