@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -14,11 +13,9 @@ from skill_marshal_core.schema import digest_of
 from skill_marshal_core.sim.engine import Engine
 from skill_marshal_core.sim.engines import Engines
 from skill_marshal_core.sim.episodes import Episodes
+from skill_marshal_core.sim.progress import Progress, Report, counting
 from skill_marshal_core.sim.versions import software
 from skill_marshal_core.tasks.spec import Task
-
-Report = Callable[[str, int, int], None]
-"""Told the stage, the episodes done in it, and the most that it can take. It may raise to stop the probe."""
 
 
 class Prober:
@@ -31,7 +28,7 @@ class Prober:
     def __init__(self, engines: Engines, engine: str, cache: Path | None, report: Report | None = None) -> None:
         self._engines, self._asked, self._cache = engines, engine, ProbeCache(cache)
         self._report = report or (lambda *_: None)
-        self._stage, self._done, self._total = "", 0, 0
+        self._advance: Progress = lambda _: None
         self.simulated = 0
 
     def engine_for(self, task: Task, episodes: int, stream: str = "") -> Engine:
@@ -44,8 +41,7 @@ class Prober:
 
     def begin(self, stage: str, total: int) -> None:
         """Starts a stage of at most `total` episodes."""
-        self._stage, self._done, self._total = stage, 0, total
-        self._advance(0)
+        self._advance = counting(self._report, stage, total)
 
     def is_cached(self, engine: Engine, program: Program, seeds: np.ndarray) -> bool:
         return self._cache.load(_key(engine, program, seeds)) is not None
@@ -59,10 +55,6 @@ class Prober:
         self.simulated += int(episodes.steps.sum())
         self._cache.save(key, episodes.to_json())
         return episodes
-
-    def _advance(self, count: int) -> None:
-        self._done += count
-        self._report(self._stage, self._done, self._total)
 
 
 def _key(engine: Engine, program: Program, seeds: np.ndarray) -> str:

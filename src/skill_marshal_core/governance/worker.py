@@ -15,18 +15,18 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from skill_marshal_core.composition.machine import Program
 from skill_marshal_core.errors import Code, MarshalError, as_marshal_error
 from skill_marshal_core.governance.case import Case
 from skill_marshal_core.governance.evidence import Judgement
 from skill_marshal_core.governance.judge import judge
-from skill_marshal_core.governance.probes import Prober, Report
+from skill_marshal_core.governance.probes import Prober
 from skill_marshal_core.governance.settings import Settings
 from skill_marshal_core.processes import exit_with_parent
 from skill_marshal_core.sim.cluster import open_engines
+from skill_marshal_core.sim.progress import Report
 
+_PROCESSES = multiprocessing.get_context("spawn")
 _NICENESS = 10
 """Probes give way to the control loop when they share a machine with it."""
 
@@ -110,9 +110,8 @@ class Worker:
         if self._process is not None and self._process.is_alive():
             return
         self.close()
-        context = multiprocessing.get_context("spawn")
-        self._pipe, theirs = context.Pipe()
-        process = context.Process(target=_serve, args=(theirs, self._settings, self._cache), name="probe-worker")
+        self._pipe, theirs = _PROCESSES.Pipe()
+        process = _PROCESSES.Process(target=_serve, args=(theirs, self._settings, self._cache), name="probe-worker")
         process.start()
         theirs.close()
         self._process = process
@@ -148,7 +147,7 @@ def _serve(pipe: Connection, settings: Settings, cache: Path) -> None:
                     outbox.send("result", judge(job, prober))
                     continue
                 if job is not None:
-                    prober.engine_for(job.task, settings.max_pairs).run(job, np.zeros(1, np.int64))
+                    prober.engine_for(job.task, settings.max_pairs).warm_up(job)
                 outbox.send("result", None)
             except Exception as error:
                 if not isinstance(error, MarshalError):

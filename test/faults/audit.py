@@ -1,0 +1,88 @@
+"""What must hold after any fault. It reads the ledger with SQL of its own, and trusts no code of the governor's."""
+
+import contextlib
+import hashlib
+import json
+import sqlite3
+
+from faults import release
+from faults.rig import require, until
+
+
+def read(rig, sql):
+    address = f"{(rig.nodes.library / 'ledger.sqlite').as_uri()}?mode=ro"
+    with contextlib.closing(sqlite3.connect(address, 60, uri=True)) as ledger:
+        return ledger.execute(sql).fetchall()
+
+
+def count(rig, rows):
+    return read(rig, f"SELECT count(*) FROM {rows}")[0][0]
+
+
+def live_generation(rig):
+    return count(rig, "releases WHERE live")
+
+
+def authors(body):
+    """The skills and versions that drive the composition in a release."""
+    return {(skill, int(body["ecms"][skill]["label"])) for skill in release.SKILLS}
+
+
+def wait_for_verdicts(rig):
+    until("the queue is empty", lambda: not count(rig, "proposals WHERE state IN ('queued', 'probing')"))
+    until("every decision is published", lambda: not count(rig, "decisions WHERE NOT published"))
+
+
+def audit(rig):
+    """Starts whatever is down, lets the system come to rest, and raises `Loss` at the first broken promise."""
+    rig.start()
+    wait_for_verdicts(rig)
+    until("the robot has the live release", lambda: rig.client.scheduler.generation == live_generation(rig))
+    generation, seen = rig.run_episode()
+    until("every episode is in the ledger", lambda: count(rig, "episodes") >= rig.reported)
+    decisions, releases = (
+        [json.loads(body) for (body,) in read(rig, f"SELECT body FROM {table} ORDER BY rowid")]
+        for table in ("decisions", "releases")
+    )
+    require(generation == len(releases), f"the robot runs generation {generation} of {len(releases)}")
+    require(seen == authors(releases[-1]), f"generation {generation} was commanded by {seen}")
+    _check_decisions(rig, decisions)
+    _check_releases(rig, decisions, releases)
+    _check_episodes(rig, releases)
+    require(read(rig, "PRAGMA integrity_check") == [("ok",)], "the ledger is damaged")
+    for name, process in rig.nodes.processes.items():
+        require(process.is_alive(), f"{name} has died")
+        require("Traceback" not in rig.nodes.log(name), f"{name} met a failure that it did not expect")
+
+
+def _check_decisions(rig, decisions):
+    ids = [decision["id"] for decision in decisions]
+    require(ids[: len(rig.history)] == rig.history, "the history has changed")
+    rig.history = ids
+    until("every decision has been heard", lambda: rig.client.decisions.keys() >= set(ids))
+    require(len(rig.client.decisions) == len(ids), "a decision was published and not stored")
+    verdicts = {proposal: [] for proposal in rig.acknowledged}
+    for decision in decisions:
+        verdicts.get(decision["proposal_id"], []).append(decision["verdict"])
+    for proposal, found in verdicts.items():
+        due = "error" if proposal in rig.damaged else "accept"
+        require(found == [due], f"an acknowledged proposal has the verdicts {found}, and not one {due}")
+
+
+def _check_releases(rig, decisions, releases):
+    """Each is the one before it, with what one accept or adoption brought."""
+    grounds = [each for each in decisions if each["verdict"] == "accept" or each["kind"] == "adoption"]
+    require(len(grounds) == len(releases), f"{len(grounds)} accepts and adoptions made {len(releases)} releases")
+    ecms = {}
+    for decision, body in zip(grounds, releases, strict=True):
+        ecms = {**ecms, **decision["ecms"]}
+        require(body["ecms"] == ecms, f"generation {body['generation']} is not what was accepted")
+    for object_id in {ecm["id"] for decision in grounds for ecm in decision["ecms"].values()}:
+        path = rig.nodes.library / "objects" / object_id
+        require(path.is_file() and hashlib.sha256(path.read_bytes()).hexdigest() == object_id, "an ECM is gone")
+
+
+def _check_episodes(rig, releases):
+    approved = [authors(body) for body in releases]
+    for seen in list(rig.commands.values()):
+        require(any(seen <= each for each in approved), f"an episode was commanded by {seen}, which is no release")

@@ -1,0 +1,61 @@
+"""Many proposals at once, and many swaps in a row."""
+
+import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+from faults import release
+from faults.audit import authors, live_generation, read, wait_for_verdicts
+from faults.nodes import NODES
+from faults.rig import PATIENCE, require, within
+from skill_marshal_core.governance.channel import submit
+
+MAX_GROWTH = 5.0
+"""MB that a process may gain over the swaps. The topics' histories, 1,000 messages deep, are still filling."""
+
+
+def burst(rig, skills):
+    """One proposal for each of `skills`, all sent before the first reply is awaited."""
+    if spares := set(skills) - set(release.SKILLS) - {skill for (skill,) in _skills(rig)}:
+        submit(rig.nodes.library, release.adoption(sorted(spares)))
+    futures = [rig.offer([skill]) for skill in skills]
+    within(PATIENCE, lambda: all(future.done() for future in futures))
+    taken = sum(future.done() and not future.result().code for future in futures)
+    require(taken == len(skills), f"{len(skills) - taken} of {len(skills)} proposals were not acknowledged")
+    wait_for_verdicts(rig)
+
+
+def swaps(rig, count):
+    """Each swap changes both skills, and reaches the scheduler before the next is proposed."""
+    done, episodes = threading.Event(), []
+
+    def work():
+        while not done.is_set():
+            episodes.append(rig.run_episode())
+
+    with ThreadPoolExecutor(1) as pool:
+        robot, first = pool.submit(work), live_generation(rig)
+        try:
+            for number in range(1, count + 1):
+                rig.propose()
+                rig.client.wait_for_generation(first + number)
+                if number == count // 5:
+                    before = {name: rig.nodes.memory(name) for name in (*NODES, "worker")}
+        finally:
+            done.set()
+        robot.result()
+
+    growth = {name: rig.nodes.memory(name) - memory for name, memory in before.items()}
+    require(max(growth.values()) < MAX_GROWTH, f"memory grew, in MB: {growth}")
+    releases = {number: json.loads(body) for number, body in read(rig, "SELECT generation, body FROM releases")}
+    for generation, seen in episodes:
+        require(seen == authors(releases[generation]), f"generation {generation} was commanded by {seen}")
+    grown = ", ".join(f"`{name}` {size:+.1f}" for name, size in growth.items())
+    return (
+        f"{len(episodes)} episodes ran during the swaps. From swap {count // 5} to swap {count:,}, resident memory "
+        f"changed by these MB: {grown}."
+    )
+
+
+def _skills(rig):
+    return read(rig, "SELECT key FROM releases, json_each(body, '$.ecms')")

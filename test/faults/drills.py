@@ -1,0 +1,120 @@
+"""The list of faults, and the running of their trials."""
+
+import contextlib
+import itertools
+import logging
+import random
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from faults import crowds, disks, kills, release
+from faults.audit import audit
+from faults.nodes import NODES
+from faults.rig import Loss, Rig
+from faults.tripwires import STEPS
+from skill_marshal_core.errors import MarshalError
+
+SWAPS = 1000
+_SETUPS = {
+    "plain": {},
+    "small disks": {},
+    "real time": {"governor": {"selector": "naive"}, "sim_robot": {"real_time": True}},
+}
+_LOG = logging.getLogger("faults")
+
+
+@dataclass
+class Drill:
+    """A row of the table. A trial is a function that takes the rig, and its other arguments."""
+
+    key: str
+    fault: str
+    trials: list[tuple]
+    setup: str = "plain"
+    repeats: int = 1
+    losses: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def drills(seed):
+    rng = random.Random(seed)
+    writes = [name for name, step in STEPS.items() if step.process in ("governor", "worker")]
+
+    def killing(victim, name):
+        moments = [*STEPS, *(round(rng.uniform(0, 0.1), 3) for _ in range(2))]
+        trials = [(kills.kill, victim, moment) for moment in rng.sample(moments, len(moments))]
+        return Drill(f"kill-{victim}", f"`kill -9` of {name}", trials)
+
+    def seeds(count):
+        """In a row, so that each kind of damage has its turn."""
+        return range(first := rng.randrange(10**6), first + count)
+
+    stored = [
+        *((disks.damaged_candidate, step, n) for step in ("acknowledged", "judged") for n in seeds(3)),
+        *((disks.damaged_release, "live", number) for number in seeds(3)),
+    ]
+    return [
+        *(killing(node, f"`{node}`") for node in NODES),
+        killing("worker", "the probe worker"),
+        Drill("upload", "A corrupted ECM is proposed", [(disks.damaged_upload, number) for number in seeds(6)]),
+        Drill("stored", "An ECM is corrupted in the library", stored),
+        Drill("cached", "An ECM is corrupted in the robot's cache", [(disks.damaged_cache, n) for n in seeds(3)]),
+        Drill("rival", "Two governors on one library", [(kills.second_governor, n % 2 == 1) for n in range(6)]),
+        Drill("order", "Nodes start in any order", [(kills.start_in_order, o) for o in itertools.permutations(NODES)]),
+        Drill("same", "50 proposals at once, for one skill", [(crowds.burst, release.SKILLS[:1] * 50)] * 2),
+        Drill("different", "50 proposals at once, for 50 skills", [(crowds.burst, release.SPARES)] * 2),
+        Drill(
+            "full",
+            "The library's disk is full",
+            [*((disks.library_fails, disks.full, step) for step in writes), (disks.start_on_a_full_library,)],
+            "small disks",
+        ),
+        Drill(
+            "robot-full",
+            "The robot's disk is full",
+            [(disks.robots_disk_fills, step) for step in ("served", "half fetched")],
+            "small disks",
+        ),
+        Drill(
+            "read-only",
+            "The library is read-only",
+            [*((disks.library_fails, disks.read_only, s) for s in writes), (disks.start_on_a_read_only_library,)],
+            "small disks",
+        ),
+        Drill("swaps", "A swap while episodes run", [(crowds.swaps, SWAPS)], "real time", SWAPS),
+    ]
+
+
+class Bench:
+    """Runs trials. They share a system, so each also meets what the others left, until one fails."""
+
+    def __init__(self):
+        self._stack, self._setup, self._rig = contextlib.ExitStack(), None, None
+
+    def run(self, setup, function, *arguments):
+        """Does one fault and audits the system. Returns the trial's note, if it has one."""
+        try:
+            if setup != self._setup:
+                self._start(setup)
+            note = function(self._rig, *arguments)
+            audit(self._rig)
+        except (Loss, MarshalError):
+            for log in sorted(self._rig.folder.glob("*.log")):
+                _LOG.error("--- %s\n%s", log.name, log.read_text(errors="replace")[-4000:])
+            self.close()
+            raise
+        return note
+
+    def close(self):
+        self._stack.close()
+        self._setup = None
+
+    def _start(self, setup):
+        self.close()
+        folder = Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="faults")))
+        for name in ("library", "robot") if setup == "small disks" else ():
+            self._stack.enter_context(disks.small_disk(folder / name))
+        self._rig = self._stack.enter_context(contextlib.closing(Rig(folder, _SETUPS[setup])))
+        self._setup = setup
+        audit(self._rig)

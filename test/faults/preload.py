@@ -1,0 +1,23 @@
+"""What the process that forks the nodes loads for them. Nothing here touches DDS or a library."""
+
+import gc
+import importlib
+
+import numpy as np
+
+from faults import release
+from faults.nodes import NODES
+from skill_marshal_core.sim.engines import Engines
+from skill_marshal_core.sim.stock.world import StockWorld
+
+for node in NODES:
+    importlib.import_module(f"skill_marshal_ros.{node}")
+
+# One step of each simulator loads its compiled code, and the policy's.
+program = release.first_program()
+with Engines(workers=1) as engines:
+    engines.choose("native", program.task, 1).engine.warm_up(program)
+world = StockWorld(program.task)
+world.reset(np.zeros(1, np.int64))
+world.step(np.zeros((1, program.task.action_size)), np.ones(1, bool))
+gc.freeze()
