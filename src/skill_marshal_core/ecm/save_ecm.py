@@ -138,7 +138,7 @@ def _find_normaliser(model: Any, given: Any) -> Any:
     normaliser = model.get_vec_normalize_env() if given is None else given
     # Only VecNormalize makes an on-policy algorithm keep the original observation.
     if normaliser is None and hasattr(model, "rollout_buffer") and model._last_original_obs is not None:
-        raise ValueError("the model was trained under VecNormalize; pass that as vec_normalize")
+        raise ValueError("the model was trained under VecNormalize; pass that as vec_normalize, or False for none")
     return normaliser if normaliser and normaliser.norm_obs else None
 
 

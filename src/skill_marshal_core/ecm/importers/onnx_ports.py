@@ -23,13 +23,13 @@ def find_wiring(session: Any, request: Request) -> Wiring:
     inputs, outputs = ({port.name: port for port in ports} for ports in (session.get_inputs(), session.get_outputs()))
     if not inputs or not outputs:
         raise request.refusal("its graph has no input or no output")
+    pairs = _stated_pairs(inputs, outputs, request)
     for port in inputs.values():
-        if port.type == "tensor(uint8)" or len(port.shape) > 3:
+        if port.type == "tensor(uint8)" or (len(port.shape) > 3 and port.name not in pairs):
             raise request.refusal(f"its input '{port.name}' is an image, {port.type} {port.shape}: {NO_CAMERAS}")
         if port.type not in INPUT_TYPES:
             raise request.refusal(f"its input '{port.name}' is a {port.type}; every input must be of floats")
 
-    pairs = _stated_pairs(inputs, outputs, request)
     if inputs.keys() >= request.features.keys():
         widths = dict(request.features)
     else:
@@ -42,12 +42,12 @@ def find_wiring(session: Any, request: Request) -> Wiring:
     pairs |= _guess_pairs(spare_inputs, spare_outputs, {**inputs, **outputs}, request)
 
     shapes = {name: _observation_shape(inputs[name], width, request) for name, width in widths.items()}
-    first = next(iter(widths))
-    history = options.history or (math.prod(shapes[first][:-1]) if shapes[first][-1:] == [widths[first]] else 1)
+    first = next(iter(widths))  # Only (1, history, width) cannot be a fixed batch, or the wrong features.
+    history = options.history or (shapes[first][1] if shapes[first][::2] == [1, widths[first]] else 1)
     states = [{"name": name, "shape": _shape(inputs[name]), "output": output} for name, output in pairs.items()]
     for name, width in widths.items():
         if (size := math.prod(shapes[name])) != width * history:
-            hint = f"; if that is a history, pass --history {size // width}" if size % width == 0 else ""
+            hint = f"; export a batch of 1, or pass --history {size // width}" if size % width == 0 else ""
             cause = f"its input '{name}' has shape {tuple(shapes[name])}, but the features give {history} x {width}"
             raise request.refusal(f"{cause} values{hint}", Code.CONTRACT_MISMATCH)
     feed = {**shapes, **{name: _shape(inputs[name]) for name in pairs}}
