@@ -10,8 +10,6 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from faults.drills import Bench, drills
-from faults.rig import Loss
-from skill_marshal_core.errors import MarshalError
 from support import needs_isolation
 
 PAGE = Path(__file__).parents[2] / "docs" / "faults.md"
@@ -31,8 +29,8 @@ def try_all(bench, drill):
         try:
             drill.notes += filter(None, [bench.run(drill.setup, function, *arguments)])
             outcome = "nothing lost"
-        except (Loss, MarshalError) as error:
-            outcome = f"LOST: {error}"
+        except Exception as error:
+            outcome = f"LOST: {error!r}"
             drill.losses.append(f"{error} ({label})")
         print(f"{drill.key} {function.__name__}({label}): {outcome}, {time.monotonic() - started:.1f} s", flush=True)
 

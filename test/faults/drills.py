@@ -11,9 +11,8 @@ from pathlib import Path
 from faults import crowds, disks, kills, release
 from faults.audit import audit
 from faults.nodes import NODES
-from faults.rig import Loss, Rig
+from faults.rig import Rig
 from faults.tripwires import STEPS
-from skill_marshal_core.errors import MarshalError
 
 SWAPS = 1000
 _SETUPS = {
@@ -90,7 +89,8 @@ class Bench:
     """Runs trials. They share a system, so each also meets what the others left, until one fails."""
 
     def __init__(self):
-        self._stack, self._setup, self._rig = contextlib.ExitStack(), None, None
+        self._stack = contextlib.ExitStack()
+        self._setup = self._folder = self._rig = None
 
     def run(self, setup, function, *arguments):
         """Does one fault and audits the system. Returns the trial's note, if it has one."""
@@ -99,8 +99,8 @@ class Bench:
                 self._start(setup)
             note = function(self._rig, *arguments)
             audit(self._rig)
-        except (Loss, MarshalError):
-            for log in sorted(self._rig.folder.glob("*.log")):
+        except Exception:
+            for log in sorted(self._folder.glob("*.log")):
                 _LOG.error("--- %s\n%s", log.name, log.read_text(errors="replace")[-4000:])
             self.close()
             raise
@@ -112,7 +112,7 @@ class Bench:
 
     def _start(self, setup):
         self.close()
-        folder = Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="faults")))
+        folder = self._folder = Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="faults")))
         for name in ("library", "robot") if setup == "small disks" else ():
             self._stack.enter_context(disks.small_disk(folder / name))
         self._rig = self._stack.enter_context(contextlib.closing(Rig(folder, _SETUPS[setup])))

@@ -53,12 +53,14 @@ def answer(future, seconds=_RESEND_SECONDS):
 
 
 class Rig:
-    """Attributes:
-    acknowledged: The ids of the proposals that the governor has taken.
-    damaged: Those of them whose file a drill has damaged, and whose verdict must be an error.
-    commands: For each episode, the skills and versions whose commands reached the robot.
-    reported: How many episodes the scheduler has answered for.
-    history: The ids of the decisions at the last audit.
+    """Drives the nodes as a user would, through their ROS interfaces.
+
+    Attributes:
+        acknowledged: The ids of the proposals that the governor has taken.
+        damaged: Those of them whose file a drill has damaged, and whose verdict must be an error.
+        commands: For each episode, the skills and versions whose commands reached the robot.
+        reported: How many episodes the scheduler has answered for.
+        history: The ids of the decisions at the last audit.
     """
 
     def __init__(self, folder, parameters):

@@ -6,12 +6,14 @@ import pytest
 
 from coins import coin
 from skill_marshal_core.composition.spec import load_composition
+from skill_marshal_core.ecm.format import parse_ecm
 from skill_marshal_core.errors import Code
 from skill_marshal_core.governance.adoption import shipped_release
 from skill_marshal_core.governance.authority import Authority
 from skill_marshal_core.governance.commands import Adopt, FirstVersion, Pardon, Pause, Review, Rollback
-from skill_marshal_core.governance.intake import Candidate
+from skill_marshal_core.governance.intake import Candidate, Offer
 from skill_marshal_core.governance.settings import Settings
+from skill_marshal_core.library import objects
 from skill_marshal_core.library.library import Library
 from support import BETTER, REACH, edited, refusal
 
@@ -142,7 +144,7 @@ def test_adoption_never_replaces(desk):
     spare = FirstVersion(skill="spare", content=BETTER.read_bytes(), label="v1")
     refusal(Code.BAD_PARAMETER, here.execute, Adopt(skills=(spare.model_copy(update={"skill": "a b"}),)))
     assert here.execute(Adopt(skills=(spare,))).generation == 2
-    assert len(here.ledger.live().ecms) == 5
+    assert list(here.ledger.live().ecms) == [*here.ledger.release(1).ecms, "spare"]
 
 
 @pytest.mark.parametrize(
@@ -178,6 +180,27 @@ def test_a_damaged_file_is_never_used_and_a_new_copy_mends_it(desk):
     assert "is damaged" in refusal(Code.LIBRARY_DAMAGED, here.open, coin(0.9))
     here.library.objects.put(coin(0.6).content)
     assert here.decide(coin(0.9)).activated
+
+
+def test_a_file_that_was_damaged_while_it_waited_cannot_be_approved(desk):
+    here = desk(robot="external")
+    verdict = here.decide(coin(0.9))
+    (here.library.objects.folder / verdict.ecms[REACH].id).write_bytes(b"")
+    approval = Review(proposal_id=verdict.proposal_id, approve=True, actor="lead")
+    assert "is damaged" in refusal(Code.LIBRARY_DAMAGED, here.execute, approval)
+    here.library.objects.put(coin(0.9).content)
+    assert here.execute(approval).generation == 2
+
+
+def test_a_case_parses_each_ecm_once_and_only_those_that_it_needs(desk, monkeypatch):
+    here, parsed = desk(), []
+    here.execute(Adopt(skills=(FirstVersion(skill="spare", content=BETTER.read_bytes(), label="v1"),)))
+    here.decide(coin(0.9))
+    proposal = here.authority.propose(Offer([coin(0.8)]))
+    monkeypatch.setattr(objects, "parse_ecm", lambda content, source: parsed.append(source) or parse_ecm(content))
+    case = here.authority.open_case(proposal.id)
+    needed = {ecm.id for each in case.matchups for arm in (each.reference, each.candidate) for ecm in arm.ecms.values()}
+    assert sorted(parsed) == sorted(f"ECM {each[:12]}" for each in needed)
 
 
 def test_a_newer_library_is_refused_by_name(desk):
