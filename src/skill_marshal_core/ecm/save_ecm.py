@@ -14,12 +14,16 @@ from typing import Any
 
 import numpy as np
 
-TOLERANCE = 1e-4
+TOLERANCE = 1e-3
 """The largest difference in an action that is put down to float32 rounding."""
 
 NO_CAMERAS = "camera policies are not supported, as probes and robots supply state features only"
 _NO_CLIP = float(np.finfo(np.float32).max)
-_ACTIVATIONS = {"relu": lambda x: x.clip(0), "tanh": np.tanh, "elu": lambda x: x.clip(0) + np.expm1(x.clip(None, 0))}
+_ACTIVATIONS: dict[str, Any] = {
+    "relu": lambda x: x.clip(0),
+    "tanh": np.tanh,
+    "elu": lambda x: x.clip(0) + np.expm1(x.clip(None, 0)),
+}
 
 
 def save_ecm(

@@ -78,7 +78,7 @@ class Tensors:
                 f"{format_number} are {', '.join(names)} and, with no graph, layers.<i>.weight and layers.<i>.bias, "
                 "counted from 0 with no gap",
             )
-        vectors = {}
+        vectors: dict[str, np.ndarray] = {}
         for name, default in _VECTORS.items():
             size, vector = inputs if name.startswith("input") else actions, given.get(name)
             if vector is not None and vector.shape != (size,):
