@@ -19,27 +19,22 @@ def table(chosen):
     rows = ["| Fault | Times tried | Lost |", "| --- | --- | --- |"]
     for drill in chosen:
         lost = "; ".join(drill.losses) or "nothing"
-        rows.append(f"| {drill.fault} | {len(drill.trials) * drill.repeats:,} | {lost} |")
+        rows.append(f"| {drill.fault} | {drill.tries:,} | {lost} |")
     return "\n\n".join(["\n".join(rows), *(note for drill in chosen for note in drill.notes)])
 
 
-def try_all(bench, drill):
-    for function, *arguments in drill.trials:
-        started, label = time.monotonic(), ", ".join(f"{getattr(a, '__name__', a)!s:.60}" for a in arguments)
-        try:
-            drill.notes += filter(None, [bench.run(drill.setup, function, *arguments)])
-            outcome = "nothing lost"
-        except Exception as error:
-            outcome = f"LOST: {error!r}"
-            drill.losses.append(f"{error} ({label})")
-        print(f"{drill.key} {function.__name__}({label}): {outcome}, {time.monotonic() - started:.1f} s", flush=True)
-
-
-def try_share(share):
+def try_all(drill):
     with contextlib.closing(Bench()) as bench:
-        for drill in share:
-            try_all(bench, drill)
-    return share
+        for function, *arguments in drill.trials:
+            started, label = time.monotonic(), ", ".join(f"{getattr(a, '__name__', a)!s:.60}" for a in arguments)
+            try:
+                drill.notes += filter(None, [bench.run(drill.setup, function, *arguments)])
+                outcome = "nothing lost"
+            except Exception as error:
+                outcome = f"LOST: {error!r}"
+                drill.losses.append(f"{error} ({label})")
+            print(f"{function.__name__}({label}): {outcome}, {time.monotonic() - started:.1f} s", flush=True)
+    return drill
 
 
 def main():
@@ -53,8 +48,8 @@ def main():
         parser.error(needs_isolation.kwargs["reason"])
     chosen = [drill for drill in drills(given.seed) if drill.key in given.only]
     with ProcessPoolExecutor(given.jobs, multiprocessing.get_context("fork")) as pool:
-        shares = pool.map(try_share, filter(None, (chosen[job :: given.jobs] for job in range(given.jobs))))
-        chosen = sorted((drill for share in shares for drill in share), key=lambda drill: keys.index(drill.key))
+        longest_first = pool.map(try_all, sorted(chosen, key=lambda drill: -drill.tries))
+        chosen = sorted(longest_first, key=lambda drill: keys.index(drill.key))
     print(f"\n{table(chosen)}")
     if len(chosen) == len(keys):
         between_marks = re.compile(r"(?<=<!-- make faults -->\n).*(?=<!-- end -->)", re.DOTALL)

@@ -29,7 +29,9 @@ def authors(body):
 
 
 def wait_for_verdicts(rig):
-    until("the queue is empty", lambda: not count(rig, "proposals WHERE state IN ('queued', 'probing')"))
+    waiting = "proposals WHERE state IN ('queued', 'probing')"
+    while left := count(rig, waiting):
+        until("the queue moves", lambda left=left: count(rig, waiting) != left)
     until("every decision is published", lambda: not count(rig, "decisions WHERE NOT published"))
 
 

@@ -25,9 +25,9 @@ def burst(rig, skills):
     wait_for_verdicts(rig)
 
 
-def swaps(rig, count):
+def swaps(rig, count, watched=(*NODES, "worker")):
     """Each swap changes both skills, and reaches the scheduler before the next is proposed."""
-    done, episodes = threading.Event(), []
+    done, episodes, memory = threading.Event(), [], {name: [] for name in watched}
 
     def work():
         while not done.is_set():
@@ -39,21 +39,23 @@ def swaps(rig, count):
             for number in range(1, count + 1):
                 rig.propose()
                 rig.client.wait_for_generation(first + number)
-                if number == count // 5:
-                    before = {name: rig.nodes.memory(name) for name in (*NODES, "worker")}
+                for name, sizes in memory.items():
+                    sizes.append(rig.nodes.memory(name))
         finally:
             done.set()
         robot.result()
 
-    growth = {name: rig.nodes.memory(name) - memory for name, memory in before.items()}
+    # robosuite leaves each episode's model to the garbage collector, so it is the troughs that are compared.
+    fifth = count // 5
+    growth = {name: min(sizes[-fifth:]) - min(sizes[fifth : 2 * fifth]) for name, sizes in memory.items()}
     require(max(growth.values()) < MAX_GROWTH, f"memory grew, in MB: {growth}")
     releases = {number: json.loads(body) for number, body in read(rig, "SELECT generation, body FROM releases")}
     for generation, seen in episodes:
         require(seen == authors(releases[generation]), f"generation {generation} was commanded by {seen}")
     grown = ", ".join(f"`{name}` {size:+.1f}" for name, size in growth.items())
     return (
-        f"{len(episodes)} episodes ran during the swaps. From swap {count // 5} to swap {count:,}, resident memory "
-        f"changed by these MB: {grown}."
+        f"{len(episodes)} episodes ran during the swaps. From the second fifth of the swaps to the last, the least "
+        f"resident memory changed by these MB: {grown}."
     )
 
 

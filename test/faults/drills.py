@@ -35,6 +35,10 @@ class Drill:
     losses: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
+    @property
+    def tries(self):
+        return len(self.trials) * self.repeats
+
 
 def drills(seed):
     rng = random.Random(seed)
