@@ -33,4 +33,4 @@ def test_the_workload_follows_the_expert_and_runs_a_network_at_every_step(monkey
     with NativeEngine(1) as engine:
         episodes = engine.run(ExpertAndNetwork(task), [1, 2])
         assert episodes.to_json() == engine.run(Expert(task), [1, 2]).to_json()
-    assert sum(asked) == episodes.steps.sum()
+    assert sum(asked) == episodes.steps.sum() + len(episodes)

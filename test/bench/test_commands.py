@@ -58,9 +58,16 @@ def test_bench_puts_the_engines_side_by_side(run):
 
 
 def test_bench_says_why_a_task_has_only_a_stock_figure(run, own):
-    code, text = run("bench", *own(robots=["Sawyer"]), *BRIEF)
+    code, text = run("bench", *own(controller={"type": "JOINT_POSITION"}, action_size=8), *BRIEF)
     assert code == 0
-    assert "native was not measured: the fast engines run Lift with Panda only" in text
+    assert "native was not measured: the kernel has the controllers OSC_POSE" in text
+
+
+def test_bench_takes_a_task_with_no_skill_and_no_batched_rules(run, own):
+    code, data = run("bench", own(rate=25)[0], "--episodes", 1, "--stock-episodes", 1, "--json")
+    (result,) = data["results"].values()
+    assert (code, result["driver"], result["bare"]) == (0, "untrained network", None)
+    assert result["native"]["steps"] == result["stock"]["steps"] == 4
 
 
 def test_bench_measures_scaling_and_ten_times_the_episodes(run, own, monkeypatch):

@@ -24,12 +24,9 @@ def network(task):
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"robots": ["Sawyer"]}, "with Panda only"),
         ({"controller": {"type": "JOINT_VELOCITY"}, "action_size": 8}, "not JOINT_VELOCITY"),
         ({"controller": {"type": "JOINT_POSITION"}, "action_size": 8}, "not JOINT_POSITION"),
-        ({"environment": "Door", "features": {"door_pos": 3}}, "no rules for Door"),
-        ({"options": {"table_friction": [0.5, 0.005, 0.0001]}}, "table_friction"),
-        ({"rate": 25}, "20 control steps a second only"),
+        ({"options": {"lite_physics": False}}, "lite_physics"),
     ],
 )
 def test_an_unsupported_task_runs_on_stock_with_the_reason(changes, cause, caplog, monkeypatch):

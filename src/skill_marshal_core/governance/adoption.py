@@ -35,7 +35,7 @@ def adopted_release(objects: ObjectStore, release: Release, command: Adopt) -> R
             raise _exists("skill", version.skill)
         ecm = parse_ecm(version.content, f"'{version.label}'")
         home = ecm.contract.task
-        task = _home_task(objects.with_unsaved(files), tasks, home, getattr(version, "task", None))
+        task = _home_task(objects.with_unsaved(files), tasks, home, version.task)
         task.check_fits(ecm, f"'{version.label}'")
         tasks.setdefault(home, task.id)
         ecms[version.skill] = ActiveEcm(id=ecm.id, label=version.label, task=home)

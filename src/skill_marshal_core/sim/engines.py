@@ -56,7 +56,7 @@ class Engines:
         elif (obstacle := why_not_native(task)) is not None:
             chosen, reason = "stock", obstacle
         elif name != "native" and (obstacle := unsupported(task)) is not None:
-            chosen, reason = "native", f"warp cannot run it, as {obstacle}"
+            chosen, reason = "native", f"robosuite hosts the kernel, as {obstacle}"
         elif name != "auto":
             chosen, reason = name, "it was asked for"
         elif (obstacle := self._why_not_warp(task, episodes)) is not None:

@@ -6,7 +6,6 @@
 from __future__ import annotations
 
 import copy
-import pickle
 import xml.etree.ElementTree as ET
 from typing import Any
 
@@ -67,8 +66,10 @@ class Stage:
                 container[:] = content
 
 
-def _generators(env: Any) -> bytes:
-    return pickle.dumps((env.rng.bit_generator.state, np.random.get_state()))
+def _generators(env: Any) -> tuple[object, ...]:
+    """The state of the generators that `reseed` sets, in a form that compares."""
+    _, key, *rest = np.random.get_state()
+    return env.rng.bit_generator.state, bytes(key), *rest
 
 
 def _is_container(value: object) -> bool:

@@ -24,7 +24,7 @@ def host_kernel(env: Any) -> None:
     kind, base = type(env), load_robosuite().environments.base.MujocoEnv
     # Going round the metaclass keeps these classes out of robosuite's register.
     compiled = type.__new__(type(base), "Compiled", (base,), {"step": _step, "_reset_internal": _reset_internal})
-    env.__class__ = type.__new__(type(kind), kind.__name__, (kind, compiled), {})
+    env.__class__ = type.__new__(type(kind), kind.__name__, (kind, compiled), {"__module__": kind.__module__})
 
 
 def _reset_internal(env: Any) -> None:
