@@ -3,8 +3,11 @@ ENTER := source scripts/activate &&
 DONE := .venv/.done
 ROS_FILES := CMakeLists.txt package.xml scripts/entry_point.py.in $(wildcard msg/* srv/* action/* launch/*.py config/*.yaml)
 
-.PHONY: demo setup test lint skills clean
+.PHONY: demo setup test lint skills reproduce faults installs clean
 .NOTPARALLEL:
+
+# The tests start hundreds of processes, each of which would compile its imports again.
+unexport PYTHONDONTWRITEBYTECODE
 
 demo: .workspace/.built
 	@$(ENTER) scripts/isolated python -m skill_marshal_ros.demo
@@ -18,7 +21,16 @@ lint: setup
 	$(ENTER) ruff check . && ruff format --check . && mypy && lint-imports
 
 skills: setup
-	$(ENTER) python scripts/train_skills.py
+	$(ENTER) python scripts/train_skills.py $(ARGS)
+
+reproduce: setup
+	$(ENTER) scripts/reproduce
+
+faults: setup
+	$(ENTER) cd test && ../scripts/isolated python -m faults
+
+installs:
+	scripts/check_installs $(ARGS)
 
 clean:
 	rm -rf .venv .workspace

@@ -26,7 +26,7 @@ setup(
         "rich>=13",
         "safetensors>=0.4",
         "scipy>=1.11",
-        "typer>=0.16",
+        "typer>=0.19",
         # The simulator needs Python 3.11. Its pins go together: see docs/engines.md.
         "mujoco==4.2.0; python_version >= '3.11'",
         "robosuite==1.5.2; python_version >= '3.11'",

@@ -25,7 +25,7 @@ HAND = ("robot0_eef_pos", "robot0_eef_quat", "robot0_gripper_qpos", "robot0_grip
 FEATURES = {"pick": (*HAND, "cube_quat", "gripper_to_cube_pos")}
 WHOLE_EPISODES = {"rounds": 4, "updates": 1500}
 SPECIALISING = {"rounds": 1, "updates": 400, "episodes": 96, "learning_rate": 5e-4}
-ONE_OBJECT_EACH = {"rounds": 6, "updates": 1200, "episodes": 24, "other_phases": 0}
+ONE_OBJECT_EACH = {"rounds": 4, "updates": 1200, "episodes": 32, "other_phases": 0}
 
 
 PEG_FEATURES = ("hole_pos", "hole_quat", "peg_to_hole", "peg_quat", "angle", "t", "d")

@@ -8,7 +8,7 @@ phases:
     max_steps: 45
   - name: grasp
     skill: stack/grasp
-    until: robot0_gripper_qpos[0] - robot0_gripper_qpos[1] < 0.05
+    until: robot0_gripper_qpos[0] - robot0_gripper_qpos[1] < 0.058
     max_steps: 15
   # Carry cube A over cube B.
   - name: lift

@@ -79,10 +79,10 @@ def test_a_task_that_disagrees_needs_warp_by_name(chooser, card, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["auto", "warp"])
-def test_an_unsupported_robot_runs_on_stock(chooser, card, name):
-    engine, reason = picked(chooser, name, PICK.changed(robots=["Sawyer"]))
+def test_an_unsupported_controller_runs_on_stock(chooser, card, name):
+    engine, reason = picked(chooser, name, PICK.changed(controller={"type": "JOINT_POSITION"}, action_size=8))
     assert engine == "stock"
-    assert "Panda only" in reason
+    assert "not JOINT_POSITION" in reason
 
 
 def test_warp_without_a_gpu_warns(chooser, monkeypatch, caplog):

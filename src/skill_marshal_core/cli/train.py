@@ -31,7 +31,7 @@ def register(app: typer.Typer) -> None:
 
 def train(
     target: Annotated[str, typer.Argument(help="A task or a composition: its name or YAML file.")],
-    out: Annotated[Path, typer.Option("--out", "-o", help="FILE.safetensors for one ECM, or a folder for many.")],
+    out: Annotated[Path, typer.Option("--output", "-o", help="FILE.safetensors for one ECM, or a folder for many.")],
     method: Annotated[str, typer.Option(help="sac, or distil to imitate a script.")] = "sac",
     phase: Annotated[list[str] | None, typer.Option(help="Train only this phase; may be repeated.")] = None,
     seed: Annotated[list[int] | None, typer.Option(help="By default 42; for a folder, 42, 7, 123 and 2024.")] = None,
@@ -114,7 +114,7 @@ def _check_room(paths: list[Path], may_replace: bool) -> None:
     """Finds out now, and not after the training, whether the files can be written."""
     for path in paths:
         if path.is_dir() or (path.exists() and not may_replace):
-            raise MarshalError(Code.ALREADY_EXISTS, f"{path} exists; give another --out, or --force to replace a file")
+            raise MarshalError(Code.ALREADY_EXISTS, f"{path} exists; give another --output, or --force to replace a file")
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=path.parent).close()

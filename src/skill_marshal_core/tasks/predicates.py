@@ -43,7 +43,7 @@ def compile_predicate(text: str, layout: Layout) -> Predicate:
     if len(text) > MAX_LENGTH:
         raise ValueError(f"a predicate may have at most {MAX_LENGTH} characters")
     try:
-        condition = Compiler(layout).condition(_parse(text))
+        condition = Compiler(layout).condition(parse_predicate(text))
     except (SyntaxError, RecursionError, MemoryError, OverflowError):
         raise ValueError(f"cannot read the predicate '{text}'; it may use {_FORMS}") from None
 
@@ -56,10 +56,12 @@ def compile_predicate(text: str, layout: Layout) -> Predicate:
 
 def features_read(text: str, layout: Layout) -> set[str]:
     """The names of the features that a valid predicate reads."""
-    return {node.id for node in ast.walk(_parse(text)) if isinstance(node, ast.Name) and node.id in layout.sizes}
+    return {
+        node.id for node in ast.walk(parse_predicate(text)) if isinstance(node, ast.Name) and node.id in layout.sizes
+    }
 
 
-def _parse(text: str) -> ast.expr:
+def parse_predicate(text: str) -> ast.expr:
     """The text may span lines, each with a comment. The limit on depth keeps a control step within Python's stack."""
     tree = ast.parse(" ".join(re.sub("#.*", "", text).split()), mode="eval").body
     level: list[ast.AST] = [tree]

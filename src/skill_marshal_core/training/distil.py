@@ -11,8 +11,9 @@ from skill_marshal_core.arrays import Array, namespace, to_host
 from skill_marshal_core.composition.machine import Program
 from skill_marshal_core.composition.spec import Composition, atomic
 from skill_marshal_core.ecm.format import Ecm
+from skill_marshal_core.sim.episodes import Episodes
 from skill_marshal_core.sim.rollout import Moment, rollout
-from skill_marshal_core.sim.worlds import open_world
+from skill_marshal_core.sim.worlds import Rows, open_world
 from skill_marshal_core.tasks.driver import Driver, Turn
 from skill_marshal_core.training.checkpoint import Checkpoint
 from skill_marshal_core.training.imitation import Lesson, Pupil, Recipe
@@ -106,5 +107,7 @@ def _gather(bench: Workbench, driver: Driver, seeds: np.ndarray) -> tuple[np.nda
         seen.append(to_host(moment.observed[moment.active]))
         phases.append(to_host(moment.turn.phase[moment.active]))
 
-    played = rollout(bench.world, driver, seeds, watch=keep)
+    # Where each row of a batch costs an environment, one row serves all the seeds in turn.
+    batches = seeds[:, None] if isinstance(bench.world, Rows) else [seeds]
+    played = Episodes.join([rollout(bench.world, driver, batch, watch=keep) for batch in batches])
     return np.concatenate(seen), np.concatenate(phases), played.successes / len(played)

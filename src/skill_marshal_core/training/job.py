@@ -80,8 +80,9 @@ class Job:
     def _sac(self, seed: int, label: str, bench: Workbench) -> dict[str, Ecm]:
         """Phase by phase, each from the hand-overs of those before it."""
         task, trained = self.composition.task, dict[str, Ecm]()
-        recipe = self._recipe(SacRecipe, seed, self.features or plain_features(task))
         for skill, number in self.skills.items():
+            recipe = self._recipe(SacRecipe, seed, self.features or plain_features(task))
+            recipe = recipe.model_copy(update={"goal": recipe.goal or self.composition.phases[number].until})
             lead_in = None
             if phases := self.composition.phases[:number]:
                 earlier = self.composition.model_copy(update={"phases": phases, "repeat": 1, "end": "last_phase"})
@@ -93,7 +94,7 @@ class Job:
     def _distil(self, seed: int, label: str, bench: Workbench) -> dict[str, Ecm]:
         task, lessons = self.composition.task, {}
         own = load_teacher(task, self.expert) if self.expert else None
-        sample = to_host(bench.world.reset(episode_seeds(0, 0, 2)).features).astype(np.float64)
+        sample = to_host(bench.world.reset(episode_seeds(0, 0, 1)).features).astype(np.float64)
         for skill, number in self.skills.items():
             teacher = own or shipped_teacher(task, self.composition.phases[number].name)
             features = self.features or teacher.features_read(sample)

@@ -1,4 +1,4 @@
-"""Trains one skill on the task's shaped reward with soft actor-critic."""
+"""Trains one skill with soft actor-critic, on the task's shaped reward and the goal of the skill's phase."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ from skill_marshal_core.tasks.spec import Task
 from skill_marshal_core.training.actor_critic import ActorCritic, Transitions
 from skill_marshal_core.training.checkpoint import Checkpoint
 from skill_marshal_core.training.network import Network, optimiser
+from skill_marshal_core.training.shaping import compile_shortfall
 from skill_marshal_core.training.workbench import MAX_TRAINING_SEED, Workbench, episode_seeds
 
 LONGEST_BURST = 15
@@ -36,6 +37,8 @@ class SacRecipe(Document):
         warm_up: Gradient steps before the actor's first, in which only the critics learn.
         bursts: The chance at each step of holding one random action for some steps (Dabney et al., 2021). White
             noise hardly moves an arm, and leaves it in the first local optimum that it finds.
+        goal: The predicate that ends the skill's phase.
+        shaping: What a step's reward loses for each unit by which `goal` is missed. At 0, it is the task's alone.
         memory: The most control steps kept for replay.
     """
 
@@ -47,6 +50,8 @@ class SacRecipe(Document):
     update_ratio: float = Field(0.125, gt=0)
     warm_up: int = Field(200, ge=0)
     bursts: float = Field(0.05, ge=0, le=1)
+    goal: str | None = None
+    shaping: float = Field(2.0, ge=0)
     memory: PositiveInt = 300_000
     hidden: tuple[PositiveInt, ...] = (128, 128)
     learning_rate: float = Field(2e-3, gt=0)
@@ -95,6 +100,7 @@ class _Learner:
             horizon=min(recipe.episode_steps or network.task.horizon, network.task.horizon)
         )
         self._recipe, self._lead_in = recipe, lead_in
+        self._shortfall = compile_shortfall(recipe.goal, self.task.layout) if recipe.goal else None
         self.steps = self.episodes = self._updates = self._updates_from = 0
         self._agent = ActorCritic(network, recipe.hidden, recipe.discount)
         # A large step would wreck a policy that works before the critics can tell.
@@ -136,7 +142,10 @@ class _Learner:
 
     def learn(self, moment: Moment) -> None:
         """Opens a transition, which the next observation closes, and takes the gradient steps that are due."""
-        self._open = (self._inputs, *map(to_host, (moment.turn.actions, moment.frame.reward, moment.active)))
+        reward = to_host(moment.frame.reward)
+        if self._shortfall:
+            reward = reward - self._recipe.shaping * self._shortfall(to_host(moment.frame.features))
+        self._open = (self._inputs, to_host(moment.turn.actions), reward, to_host(moment.active))
         while self.episodes and self._updates < (self.steps - self._updates_from) * self._recipe.update_ratio:
             self._update()
 

@@ -70,14 +70,14 @@ class _Seen(dict[str, np.ndarray]):
 
 
 def shipped_teacher(task: Task, phase: str = "") -> Teacher:
-    """The task's scripted expert, or the part of it that is named as `phase` is."""
+    """The task's scripted expert, or its lesson for `phase`."""
     if task.environment not in SCRIPTS:
         raise MarshalError(
             Code.BAD_CONFIG, f"no expert ships for {task.environment}; give one of your own: --expert FILE.py:FUNCTION"
         )
-    whole = SCRIPTS[task.environment]
-    script = whole.parts.get(phase, whole)
-    return Teacher(task, lambda seen: script.act(seen, np.zeros((len(seen["robot0_eef_pos"]), 3))), "shipped")
+    script = SCRIPTS[task.environment]
+    act = script.lessons.get(phase) or script.lessons.get("*") or script.act
+    return Teacher(task, lambda seen: act(seen, np.zeros((len(seen["robot0_eef_pos"]), 3))), "shipped")
 
 
 def load_teacher(task: Task, reference: str) -> Teacher:

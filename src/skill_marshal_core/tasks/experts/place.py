@@ -57,10 +57,24 @@ BREAD = Item("Bread", grip=0.014, width=0.048, period=math.pi / 2, reach=0.14, c
 
 
 def act(items: tuple[Item, ...], seen: dict[str, Array], error: Array) -> Array:
-    xp = namespace(error)
     position, quaternion, table, pending = _next_item(items, seen)
-    grip, width, period, reach, carry, release = (table[:, column] for column in range(6))
-    turn = turn_beside(seen, quaternion, _nearest_wall(position), period)
+    return _move(
+        seen, position, turn_beside(seen, quaternion, _nearest_wall(position), table[:, 2]), table, pending, error
+    )
+
+
+def act_blind(item: Item, seen: dict[str, Array], error: Array) -> Array:
+    """Ignores the item's heading, which a network learns badly, and lets the closing fingers square it up."""
+    xp, position = namespace(error), seen[f"{item.name}_pos"]
+    room = _room(position)
+    beside = xp.clip((0.09 - room[:, 1]) / 0.03, 0.0, 1.0) * xp.clip(0.5 + (room[:, 0] - room[:, 1]) / 0.06, 0.0, 1.0)
+    turn = math.pi / 2 * beside - heading(seen["robot0_eef_quat"])
+    return _move(seen, position, turn, _numbers(item, position), _waiting(item, seen), error)
+
+
+def _move(seen: dict[str, Array], position: Array, turn: Array, table: Array, pending: Array, error: Array) -> Array:
+    xp = namespace(error)
+    grip, width, _, reach, carry, release = (table[:, column] for column in range(6))
     point = position + grip[:, None] * constant((0.0, 0.0, 1.0), error)
     taking = grasp(seen, point, turn, width, Funnel(0.008, 4.0, reach))
     outward = table[:, 6:] + error[:, :2] - constant(BASE, error)
@@ -72,9 +86,14 @@ def act(items: tuple[Item, ...], seen: dict[str, Array], error: Array) -> Array:
     return xp.where(pending[:, None], action, let_go(seen, taking)) + _lean(seen["robot0_eef_pos"])
 
 
+def _room(position: Array) -> Array:
+    """Metres (n, 2) to the first bin's nearer wall, along x and along y."""
+    return constant(FIRST_BIN_HALF, position) - abs(position[:, :2] - constant(FIRST_BIN, position))
+
+
 def _nearest_wall(position: Array) -> Array:
     """The world's x or y axis, whichever leads to a wall of the first bin sooner."""
-    room = constant(FIRST_BIN_HALF, position) - abs(position[:, :2] - constant(FIRST_BIN, position))
+    room = _room(position)
     return as_float(room == namespace(room).amin(room, axis=1)[:, None], room)
 
 
@@ -93,19 +112,28 @@ def _next_item(items: tuple[Item, ...], seen: dict[str, Array]) -> tuple[Array, 
     chosen: Array = None
     pending = xp.zeros_like(hand[:, 0] > 0)
     for item in reversed(items):
-        position = seen[f"{item.name}_pos"]
-        in_hand = (norm(position - hand) < item.grip + 0.03) & (opening(seen) < item.width + 0.012)
-        waiting = (position[:, 1] < 0.02) | in_hand
-        numbers = xp.broadcast_to(constant(item[1:], hand), (len(hand), 8))
-        row = xp.concatenate([position, seen[f"{item.name}_quat"], numbers], axis=1)
+        waiting = _waiting(item, seen)
+        row = xp.concatenate([seen[f"{item.name}_pos"], seen[f"{item.name}_quat"], _numbers(item, hand)], axis=1)
         chosen, pending = row if chosen is None else xp.where(waiting[:, None], row, chosen), pending | waiting
     return chosen[:, :3], chosen[:, 3:7], chosen[:, 7:], pending
 
 
-CAN_SCRIPT = Script(functools.partial(act, (CAN,)), sloppy=0.075)
-ITEMS = (CEREAL, MILK, CAN, BREAD)
-MULTI_SCRIPT = Script(
-    functools.partial(act, ITEMS),
-    sloppy=0.045,
-    parts={item.name.lower(): Script(functools.partial(act, (item,)), sloppy=0.045) for item in ITEMS},
-)
+def _waiting(item: Item, seen: dict[str, Array]) -> Array:
+    position = seen[f"{item.name}_pos"]
+    in_hand = (norm(position - seen["robot0_eef_pos"]) < item.grip + 0.03) & (opening(seen) < item.width + 0.012)
+    return (position[:, 1] < 0.02) | in_hand
+
+
+def _numbers(item: Item, like: Array) -> Array:
+    return namespace(like).broadcast_to(constant(item[1:], like), (len(like), 8))
+
+
+# Held by its corners, a box measures more between the fingers.
+_LESSONS = {
+    "cereal": functools.partial(act, (CEREAL,)),
+    "milk": functools.partial(act_blind, MILK._replace(width=0.054)),
+    "can": functools.partial(act_blind, CAN),
+    "bread": functools.partial(act_blind, BREAD._replace(width=0.058)),
+}
+CAN_SCRIPT = Script(functools.partial(act, (CAN,)), sloppy=0.075, lessons={"*": _LESSONS["can"]})
+MULTI_SCRIPT = Script(functools.partial(act, (CEREAL, MILK, CAN, BREAD)), sloppy=0.045, lessons=_LESSONS)

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from skill_marshal_core.arrays import Array
 
+Act = Callable[[dict[str, Array], Array], Array]
+
 
 class Script(NamedTuple):
     """A rule from features to actions. It keeps no state, so a network can learn it.
@@ -14,9 +16,9 @@ class Script(NamedTuple):
     Attributes:
         act: Maps named features and an aiming error (n, 3), in metres, to actions (n, size).
         sloppy: The aiming error's standard deviation at which about half of the episodes succeed.
-        parts: Scripts that each do one part of the task, by the name of the phase that they teach.
+        lessons: What teaches a phase in place of `act`, by the phase's name, or `*` for any.
     """
 
-    act: Callable[[dict[str, Array], Array], Array]
+    act: Act
     sloppy: float
-    parts: Mapping[str, Script] = {}
+    lessons: Mapping[str, Act] = {}
