@@ -11,6 +11,9 @@ LATCHED = QoSProfile(depth=1, reliability=ReliabilityPolicy.RELIABLE, durability
 CONTROL = QoSProfile(depth=10, reliability=ReliabilityPolicy.RELIABLE)
 """Commands, the robot's observations, and diagnostics."""
 
+REQUESTS = QoSProfile(depth=1000, reliability=ReliabilityPolicy.RELIABLE)
+"""Services and goals. ROS's default depth of 10 would drop most of a burst, with no word."""
+
 NEWEST = QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT)
 """Observations and poses, as they are read. It fits any publisher, and never works through a backlog."""
 

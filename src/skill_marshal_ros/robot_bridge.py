@@ -64,7 +64,7 @@ class RobotBridge(Node):
         self._diagnostics = Diagnostics(self, self._health)
         # Control follows ROS time, so that it can follow a simulator's. The watchdog does not.
         self._control = self.create_timer(bridge.period, bridge.tick)
-        every(self, bridge.period / 4, self._watch)
+        every(self, bridge.watch_period, self._watch)
 
     def destroy_node(self) -> None:
         self._bridge.trip("the bridge is shutting down")
@@ -119,6 +119,7 @@ class RobotBridge(Node):
     def _on_command(self, command: Any) -> None:
         if command.hold:
             self._bridge.end(command.episode, command.cause or "the scheduler asked for a hold", is_fault(command))
+            self._announce()
         else:
             self._bridge.command(command.episode, command.step, command.action)
 
@@ -129,6 +130,9 @@ class RobotBridge(Node):
         # The scheduler listens at best effort, and answers a repeat with the same command.
         if self._unanswered is not None:
             self._observations.publish(self._unanswered)
+        self._announce()
+
+    def _announce(self) -> None:
         if self._shown != (shown := (self._bridge.state, self._episodes)):
             self._shown = shown
             self._diagnostics.publish()

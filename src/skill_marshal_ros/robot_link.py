@@ -106,7 +106,7 @@ class RobotLink:
         if self._node.count_publishers(self._topic) < 2:
             return None
         names = sorted(each.node_name for each in self._node.get_publishers_info_by_topic(self._topic))
-        return f"{self._topic} has more than one publisher: {', '.join(names)}"
+        return f"{self._topic} has more than one publisher: {', '.join(names)} (a killed one counts for about 20 s)"
 
     def _on_reset(self, run: _Run) -> None:
         if run is not self._run:

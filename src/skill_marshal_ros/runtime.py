@@ -16,6 +16,7 @@ from rclpy.node import Node
 from rclpy.signals import SignalHandlerOptions
 
 from skill_marshal_core.errors import Code, MarshalError, as_marshal_error, unknown
+from skill_marshal_ros import qos
 
 LOG = logging.getLogger("skill_marshal")
 
@@ -97,7 +98,7 @@ def serve(node: Node, kind: Any, name: str, handle: Callable[[Any, Any], None]) 
             return fail(response, error)
         return response
 
-    node.create_service(kind, name, callback)
+    node.create_service(kind, name, callback, qos_profile=qos.REQUESTS)
 
 
 def result_of(future: Any, timeout: float, what: str) -> Any:

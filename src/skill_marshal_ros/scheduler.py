@@ -82,6 +82,8 @@ class Scheduler(LifecycleNode):
             self._execute,
             callback_group=ReentrantCallbackGroup(),
             cancel_callback=lambda _: CancelResponse.ACCEPT,
+            goal_service_qos_profile=qos.REQUESTS,
+            result_service_qos_profile=qos.REQUESTS,
             result_timeout=60,
         )
         Diagnostics(self, self._health)

@@ -81,7 +81,7 @@ def test_it_arms_only_on_request_with_limits_and_with_features_as_in_simulation(
 def test_targets_stay_within_the_box_and_the_speeds():
     rig, random = Rig().begin(), np.random.default_rng(0)
     tip = RigidTransform.from_translation([0, 0, 0.0965])
-    for actions in random.uniform(-3, 3, (200, 7)) + [2, 0, -2, 0, 0, 0, 0]:
+    for actions in random.normal([2, 0, -2, 0, 0, 0, 0], 2, (200, 7)):
         before = RigidTransform.from_components(rig.hand[:3], Rotation.from_quat(rig.hand[3:]))
         rig.said.clear()
         rig.bridge.command(7, rig.step, actions)
@@ -143,8 +143,9 @@ def test_whenever_something_falls_silent_the_hold_comes_within_two_control_perio
     rig = Rig().begin()
     rig.act()
     rig.bridge.command(7, 1, [0] * 7)
+    assert rig.bridge.watch_period == pytest.approx(PERIOD / 4)
     for quarter in range(1, 8 + offset):
-        rig.now += PERIOD / 4
+        rig.now += rig.bridge.watch_period
         gone = lost if quarter > offset else ""
         rig.sense(cube=gone != "cube")
         if quarter % 4 == 0 and gone != "clock":
