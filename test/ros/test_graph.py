@@ -29,11 +29,14 @@ ENCLAVES = {"governor": "governor", "version_server": "governor", "scheduler": "
 def cell(tmp_path_factory):
     with LocalSystem(tmp_path_factory.mktemp("cell")) as system, pytest.MonkeyPatch.context() as patch:
         patch.setenv("ROS_DOMAIN_ID", str(system.domain_id))
-        adopt_pair(system.library)
         for node in ENCLAVES:
-            system.start(node, selector="naive", monitor=False)
+            system.start(node, selector="naive", monitor=False, robot="external", approval="never")
         client = system.client()
+        latest, empty = reported(client), {"the library is empty", "waiting for a first release"}
+        client.wait_for(lambda: empty <= {s.message for s in latest.values() if s.level == s.WARN}, "warnings")
+        adopt_pair(system.library)
         client.wait_for(lambda: client.governor.generation and client.scheduler.generation, "start")
+        client.wait_for(lambda: not empty & {each.message for each in latest.values()}, "end of the warnings")
         yield system, client
 
 

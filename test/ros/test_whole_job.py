@@ -91,8 +91,9 @@ def test_the_robot_runs_what_was_probed(system):
 
 def test_the_monitor_rolls_back_an_update_that_fails_on_a_stiffer_robot(system):
     first = shipped_release("tester")
-    good = first.skills[0].model_copy(update={"content": BETTER.read_bytes()})
-    submit(system.library, first.model_copy(update={"skills": (good, *first.skills[1:])}))
+    good = {"content": BETTER.read_bytes()}
+    skills = tuple(each.model_copy(update=good) if each.skill == REACH else each for each in first.skills)
+    submit(system.library, first.model_copy(update={"skills": skills}))
     system.start("governor", selector="naive")
     system.start("sim_robot", joint_damping=15, first_seed=0)
     for node in ("version_server", "scheduler"):

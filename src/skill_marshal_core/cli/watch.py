@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Annotated
 
 import typer
@@ -79,7 +79,7 @@ def _draw(view: Overview | str) -> RenderableType:
     )
 
 
-def _table(columns: Iterable[str], rows: list[tuple[str, ...]]) -> list[Table]:
+def _table(columns: Iterable[str], rows: Sequence[Iterable[str]]) -> list[Table]:
     """Nothing if there are no rows."""
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
     for column in columns:

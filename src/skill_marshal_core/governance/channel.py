@@ -63,6 +63,10 @@ def _read_request(stream: BufferedIOBase) -> Request:
     return TypeAdapter(Request).validate_json(line)
 
 
+class _Server(socketserver.ThreadingUnixStreamServer):
+    request_queue_size = 128
+
+
 class CommandServer:
     """The governor's end. Its owner must hold the library's lock."""
 
@@ -83,7 +87,7 @@ class CommandServer:
         self._path = folder / _SOCKET
         self._path.unlink(missing_ok=True)
         with _address(folder) as address:
-            self._server = socketserver.ThreadingUnixStreamServer(address, Handler)
+            self._server = _Server(address, Handler)
         threading.Thread(target=self._server.serve_forever, args=(0.1,), name="commands", daemon=True).start()
 
     def close(self) -> None:
@@ -127,7 +131,7 @@ def reach_writer(folder: Path, alone: Callable[[], Result], through_governor: Ca
                 raise
         try:
             return through_governor()
-        except (FileNotFoundError, ConnectionRefusedError):
+        except (FileNotFoundError, ConnectionRefusedError, BlockingIOError):
             time.sleep(0.1)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import os
 import tarfile
 import tempfile
 import time
@@ -38,6 +39,8 @@ def export(library: Library, output: Path) -> int:
                     _add(archive, path.name, path.read_bytes())
                 for object_id in object_ids:
                     _add(archive, f"objects/{object_id}", library.objects.get(object_id))
+            with partial.open("rb") as written:
+                os.fsync(written.fileno())
             partial.replace(output)
     except OSError as error:
         raise MarshalError(Code.UNREADABLE_FILE, f"cannot write {output}: {error.strerror}") from error
