@@ -105,7 +105,7 @@ class Client:
     def call(self, kind: Any, name: str, **fields: Any) -> Any:
         """Calls any of the nodes' services."""
         if name not in self._services:
-            self._services[name] = self.node.create_client(kind, name)
+            self._services[name] = self.node.create_client(kind, name, qos_profile=qos.REQUESTS)
         return call(self._services[name], kind.Request(**fields), self.timeout)
 
     def follow(self, kind: Any, topic: str, profile: Any, receive: Callable[[Any], object]) -> None:

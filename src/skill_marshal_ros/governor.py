@@ -71,6 +71,8 @@ class GovernorNode(Node):
             self._evaluate,
             callback_group=ReentrantCallbackGroup(),
             cancel_callback=lambda _: CancelResponse.ACCEPT,
+            goal_service_qos_profile=qos.REQUESTS,
+            result_service_qos_profile=qos.REQUESTS,
         )
         every(self, 0.2, self._follow_goals)
         every(self, 0.5, self._publish_status)
