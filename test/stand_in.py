@@ -5,15 +5,16 @@ import itertools
 import random
 import time
 
+import mujoco
 import numpy as np
 import rclpy
 from control_msgs.action import GripperCommand
 from geometry_msgs.msg import Point, PoseStamped, Quaternion, TransformStamped, TwistStamped, Vector3
+from numpy.linalg import inv
 from rclpy.action import ActionServer, GoalResponse
 from rclpy.executors import SingleThreadedExecutor, TimeoutException
 from rclpy.time import Time
 from rosgraph_msgs.msg import Clock
-from scipy.spatial.transform import RigidTransform, Rotation
 from sensor_msgs.msg import JointState
 from tf2_msgs.msg import TFMessage
 
@@ -26,7 +27,7 @@ PERIOD = 0.05
 class StandIn:
     """Steps once for each command, and then moves /clock on, so that no load can change an episode.
 
-    `arms` has each arm's controller name, its base frame and its command's type.
+    `arms` has each arm's controller name, its base frame and its command's type. Poses are 4 x 4 matrices.
     """
 
     def __init__(self, near, task, arms):
@@ -64,9 +65,9 @@ class StandIn:
             for number, (controller, base, _) in enumerate(self.arms):
                 self._send_pose(f"{controller}/current_pose", base, self._hand(number))
         else:
-            self._send_pose("cube/pose", "panda_link0", self._body("robot0_link0").inv() * self._body("cube_main"))
-            links = {f"panda_link{n}": self._body(f"robot0_link{n}") for n in range(8)}
-            chain = [*links.items(), ("panda_hand", links["panda_link0"] * self._hand(0))]
+            self._send_pose("cube/pose", "panda_link0", self._in_base(0, "cube_main"))
+            links = {f"panda_link{n}": self._in_base(0, f"robot0_link{n}") for n in range(8)}
+            chain = [*links.items(), ("panda_hand", self._hand(0))]
             hops = [self._transform(*parent, *child) for parent, child in itertools.pairwise(chain)]
             self._send("/tf", TFMessage(transforms=self._random.sample(hops, len(hops))))
             names = [*(f"panda_joint{n}" for n in range(1, 8)), "panda_finger_joint1", "panda_finger_joint2"]
@@ -82,14 +83,19 @@ class StandIn:
             hand = self._hand(number)
             if isinstance(command, TwistStamped):
                 shift, turn = (PERIOD * _numbers(v) for v in (command.twist.linear, command.twist.angular))
-                target = _pose(hand.translation + shift, Rotation.from_rotvec(turn) * hand.rotation)
+                turned = _quaternion(hand)
+                mujoco.mju_quatIntegrate(turned, hand[:3, :3].T @ turn, 1)
+                target = _pose(hand[:3, 3] + shift, turned)
             else:
-                target = _pose(_numbers(command.pose.position), Rotation.from_quat(_numbers(command.pose.orientation)))
+                target = _pose(_numbers(command.pose.position), np.roll(_numbers(command.pose.orientation), 1))
             # robosuite's controller takes a step of the grip site, in units of 0.05 m and 0.5 rad.
-            tip = hand.inv() * self._body(f"robot{number}_link0").inv() * self._body(f"gripper{number}_right_eef")
-            now, wanted = hand * tip, target * tip
-            turn = (wanted.rotation * now.rotation.inv()).as_rotvec()
-            actions += [*(wanted.translation - now.translation) / 0.05, *turn / 0.5]
+            change, tip, turn = (
+                target @ inv(hand),
+                self._in_base(number, f"gripper{number}_right_eef")[:, 3],
+                np.zeros(3),
+            )
+            mujoco.mju_quat2Vel(turn, _quaternion(change), 1)
+            actions += [*(change @ tip - tip)[:3] / 0.05, *turn / 0.5]
         if self.finger is not None:
             self.world.grips[0, 0] = 1 - self.finger / 0.02
             actions.append(0.0)
@@ -112,26 +118,24 @@ class StandIn:
         handle.succeed()
         return GripperCommand.Result()
 
-    def _body(self, name):
-        body = self.world.datas[0].body(name)
-        return _pose(body.xpos, Rotation.from_quat(body.xquat, scalar_first=True))
+    def _in_base(self, number, name):
+        base, body = (self.world.datas[0].body(each) for each in (f"robot{number}_link0", name))
+        return inv(_pose(base.xpos, base.xquat)) @ _pose(body.xpos, body.xquat)
 
     def _hand(self, number):
-        """In the arm's base. The Panda's URDF puts a hand with fingers 0.5 mm further out than robosuite does."""
-        hand = self._body(f"robot{number}_link0").inv() * self._body(f"robot{number}_right_hand")
-        return hand * RigidTransform.from_translation([0, 0, 0.0005 if len(self.arms) == 1 else 0])
+        """The Panda's URDF puts a hand with fingers 0.5 mm further out than robosuite does."""
+        further = _pose([0, 0, 0.0005 if len(self.arms) == 1 else 0], np.array([1.0, 0, 0, 0]))
+        return self._in_base(number, f"robot{number}_right_hand") @ further
 
     def _fields(self, pose, kind):
         """A quaternion's sign is left to chance, as tf leaves it."""
-        quaternion = self._random.choice([1, -1]) * pose.rotation.as_quat()
-        return (
-            k(**dict(zip("xyzw", v.tolist(), strict=False)))
-            for k, v in ((kind, pose.translation), (Quaternion, quaternion))
-        )
+        quaternion = self._random.choice([1, -1]) * _quaternion(pose)
+        position = kind(**dict(zip("xyz", pose[:3, 3].tolist(), strict=True)))
+        return position, Quaternion(**dict(zip("wxyz", quaternion.tolist(), strict=True)))
 
     def _transform(self, parent, above, child, below):
         message = TransformStamped(child_frame_id=child)
-        message.transform.translation, message.transform.rotation = self._fields(above.inv() * below, Vector3)
+        message.transform.translation, message.transform.rotation = self._fields(inv(above) @ below, Vector3)
         return self._stamped(message, parent)
 
     def _send_pose(self, topic, frame, pose):
@@ -149,8 +153,18 @@ class StandIn:
         self._publishers[topic].publish(message)
 
 
-def _pose(position, rotation):
-    return RigidTransform.from_components(position, rotation)
+def _pose(position, quaternion):
+    pose, rotation = np.eye(4), np.zeros(9)
+    mujoco.mju_quat2Mat(rotation, quaternion)
+    pose[:3, :3], pose[:3, 3] = rotation.reshape(3, 3), position
+    return pose
+
+
+def _quaternion(pose):
+    """w, x, y, z."""
+    quaternion = np.zeros(4)
+    mujoco.mju_mat2Quat(quaternion, pose[:3, :3].flatten())
+    return quaternion
 
 
 def _numbers(message):

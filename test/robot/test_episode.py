@@ -10,7 +10,14 @@ from support import overflowing, shipped_program
 
 
 @pytest.mark.parametrize(
-    "changes", [{}, {"success": "any"}, {"horizon": 48}, {"noise": {"observation_sigma": 0.005, "action_drop": 0.1}}]
+    "changes",
+    [
+        {},
+        {"success": "any"},
+        {"horizon": 48},
+        {"action_delay": 2},
+        {"noise": {"observation_sigma": 0.005, "action_drop": 0.1}},
+    ],
 )
 def test_a_robots_episode_ends_where_and_as_the_probes_does(changes):
     program = shipped_program()
@@ -28,6 +35,20 @@ def test_a_robots_episode_ends_where_and_as_the_probes_does(changes):
                 break
             frame = world.step(noise.deliver(answer[None], step), np.ones(1, bool))
         assert (answer.outcome == "success", episode.steps) == (probed.success[seed[0]], probed.steps[seed[0]])
+
+
+def test_a_broken_invariant_is_a_failure_with_its_cause_even_at_the_goal():
+    program = shipped_program()
+    first, *rest = program.composition.phases
+    changes = {
+        "task": program.task.changed(success="any"),
+        "phases": (first.model_copy(update={"invariants": ("d < 1",)}), *rest),
+    }
+    episode = Episode(Program(program.composition.model_copy(update=changes), program.ecms))
+    features = {name: np.full(size, 0.3) for name, size in program.task.features.items()}
+    assert not isinstance(episode.answer(features, False), Ending)
+    ending = episode.answer({**features, "d": np.array([2.0])}, True)
+    assert ending == ("failure", "the invariant 'd < 1' of phase 'reach' does not hold")
 
 
 def test_a_nan_action_never_reaches_the_robot():

@@ -6,7 +6,9 @@ import signal
 import subprocess
 
 import pytest
+from diagnostic_msgs.msg import DiagnosticArray
 
+from skill_marshal_ros import qos
 from support import BETTER, REACH
 
 pytestmark = pytest.mark.skipif(shutil.which("ros2") is None, reason="the ros2 command is not installed")
@@ -25,6 +27,20 @@ def test_it_starts_a_working_system_from_its_arguments(system, tmp_path):
             assert (decision.selector, decision.generation) == ("naive", 2) and '"episodes":3' in decision.details_json
             client.wait_for(lambda: any(each.generation == 2 for each in client.episodes.values()), "episode")
             assert (tmp_path / "123E5" / "ledger.sqlite").is_file()
+        finally:
+            os.killpg(launch.pid, signal.SIGINT)
+
+
+def test_it_starts_the_bridge_in_shadow_mode(system, tmp_path):
+    arguments, health = [f"namespace:={system.namespace}", "role:=robot", "bridge:=peg_in_hole"], {}
+    environment = {**os.environ, "ROS_DOMAIN_ID": str(system.domain_id), "ROS_LOG_DIR": str(tmp_path / "ros")}
+    with subprocess.Popen([*LAUNCH, *arguments], env=environment, start_new_session=True) as launch:
+        try:
+            client = system.client()
+            client.follow(DiagnosticArray, "/diagnostics", qos.CONTROL, lambda m: health.update({m.status[0].name: m}))
+            client.wait_for(lambda: len(health) == 2, "diagnostics")
+            message = health[f"{system.namespace}/robot_bridge"].status[0].message
+            assert message == "shadow: no pose has come on right_controller/current_pose"
         finally:
             os.killpg(launch.pid, signal.SIGINT)
 

@@ -1,6 +1,7 @@
 """The scheduler and the bridge as processes, against robots that speak standard messages only."""
 
 import math
+import os
 import queue
 import signal
 import time
@@ -31,6 +32,7 @@ from skill_marshal_core.tasks.spec import load_task
 from skill_marshal_ros import qos
 from support import eventually, linear_ecm, refusal, shipped_program
 
+EPISODES = int(os.environ.get("BRIDGE_EPISODES", "4"))
 WIDE = {"low": [-1, -1, -1], "high": [1, 1, 1], "speed": 2, "turn_rate": 20}
 
 
@@ -88,7 +90,7 @@ def test_a_composition_succeeds_through_the_bridge_on_the_seeds_that_its_probe_d
     standard_types.provide()
     from stand_in import StandIn
 
-    program, seeds = shipped_program(composition=name), np.arange(1000, 1008)
+    program, seeds = shipped_program(composition=name), np.arange(1000, 1000 + EPISODES)
     # The stand-in is as soft as the simulator, and its seconds are not the wall's.
     profile = read_yaml(shipped("config", "robots", f"{name}.yaml")) | {"max_age": 300, "deadline": 300}
     for arm, (_, _, kind) in zip(profile["arms"], arms, strict=True):

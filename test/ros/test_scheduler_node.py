@@ -2,6 +2,7 @@
 
 import queue
 import signal
+import time
 
 import numpy as np
 import pytest
@@ -37,7 +38,8 @@ class Cell:
         self.authority.execute(shipped_release("tester"))
         self.client, self.resets, self.commands, self.phases = system.client(), queue.Queue(), queue.Queue(), []
         node = self.client.node
-        node.create_service(srv.ResetRobot, "reset", lambda request, reply: self.resets.put(request.episode) or reply)
+        self.reply = srv.ResetRobot.Response()
+        node.create_service(srv.ResetRobot, "reset", lambda request, _: self.resets.put(request.episode) or self.reply)
         self.client.follow(msg.Command, "command", qos.CONTROL, self.commands.put)
         self.observations = node.create_publisher(msg.Observation, "observation", qos.CONTROL)
         self.execute = ActionClient(node, action.ExecuteComposition, "scheduler/execute")
@@ -116,7 +118,7 @@ def test_an_episode_keeps_its_release_and_the_next_gets_the_new_one(cell):
 
 def test_every_fault_ends_in_a_hold_with_its_cause(cell):
     cell.start()
-    assert "valid choices: peg_in_hole" in refusal(Code.UNKNOWN_COMPOSITION, cell.client.execute, "peg")
+    assert "did you mean 'peg_in_hole'" in refusal(Code.UNKNOWN_COMPOSITION, cell.client.execute, "peg_in_hol")
     for arguments, cause in [
         ({"features": {**FAR, "d": [np.nan]}}, "'d' holds NaN"),
         ({"features": {**FAR, "d": [0.0, 0.0]}}, "'d' has 2 values"),
@@ -138,6 +140,14 @@ def test_every_fault_ends_in_a_hold_with_its_cause(cell):
     queued = cell.send()
     cell.observations.publish(msg.Observation(episode=cell.episode, step=1, fault="e-stop"))
     assert "e-stop" in cell.hold() and "episode before it was aborted" in cell.result(queued).message
+
+    # A robot at one step a second asks for this time-out, as the bridge does.
+    cell.reply = srv.ResetRobot.Response(details_json='{"observation_timeout": 1.5}')
+    cell.begin()
+    cell.observe()
+    silent_since = time.monotonic()
+    assert cell.hold() == "no observation came for 1.5 s" and time.monotonic() - silent_since < 2
+    cell.reply = srv.ResetRobot.Response()
 
     cell.update()
     cell.client.wait_for_generation(2)
