@@ -25,9 +25,9 @@ def burst(rig, skills):
     wait_for_verdicts(rig)
 
 
-def swaps(rig, count, watched=(*NODES, "worker")):
+def swaps(rig, count):
     """Each swap changes both skills, and reaches the scheduler before the next is proposed."""
-    done, episodes, memory = threading.Event(), [], {name: [] for name in watched}
+    done, episodes, memory = threading.Event(), [], {name: [] for name in (*NODES, "worker")}
 
     def work():
         while not done.is_set():
@@ -45,7 +45,7 @@ def swaps(rig, count, watched=(*NODES, "worker")):
             done.set()
         robot.result()
 
-    # robosuite leaves each episode's model to the garbage collector, so it is the troughs that are compared.
+    # Garbage comes and goes, so it is the troughs that are compared.
     fifth = count // 5
     growth = {name: min(sizes[-fifth:]) - min(sizes[fifth : 2 * fifth]) for name, sizes in memory.items()}
     require(max(growth.values()) < MAX_GROWTH, f"memory grew, in MB: {growth}")

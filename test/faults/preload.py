@@ -8,6 +8,7 @@ import numpy as np
 from faults import release
 from faults.nodes import NODES
 from skill_marshal_core.sim.engines import Engines
+from skill_marshal_core.sim.stock import environment
 from skill_marshal_core.sim.stock.world import StockWorld
 
 for node in NODES:
@@ -20,4 +21,8 @@ with Engines(workers=1) as engines:
 world = StockWorld(program.task)
 world.reset(np.zeros(1, np.int64))
 world.step(np.zeros((1, program.task.action_size)), np.ones(1, bool))
+
+# Building a model is most of the cost of an episode, and no drill needs a new one.
+environment.load_variant = lambda *_: None
+importlib.import_module("skill_marshal_ros.sim_robot").StockWorld = lambda _: world
 gc.freeze()

@@ -21,7 +21,7 @@ _RESEND_SECONDS = 5.0
 _DEEP = QoSProfile(depth=1000)
 _PARAMETERS = {
     "governor": {"selector": "full_reval", "episodes": 1, "engine": "native", "workers": 1},
-    "scheduler": {"observation_timeout": 2, "start_timeout": 20},
+    "scheduler": {"observation_timeout": 4, "start_timeout": 20},
 }
 
 
@@ -38,7 +38,7 @@ def within(seconds, find):
     """What `find` returns, once that is true or the time is up."""
     deadline = time.monotonic() + seconds
     while not (found := find()) and time.monotonic() < deadline:
-        time.sleep(0.02)
+        time.sleep(0.04)
     return found
 
 

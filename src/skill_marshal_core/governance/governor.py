@@ -23,8 +23,9 @@ from skill_marshal_core.library.storage import StorageError
 HISTORY = 1000
 """Decisions that are published again at a start, for subscribers that come late."""
 MAX_CRASHES = 3
+WAITING = "waiting for the disk"
+"""The stage while the library cannot be written."""
 _RETRY_SECONDS = 1.0
-_WAITING = "waiting for the disk"
 
 _LOG = logging.getLogger("skill_marshal.governor")
 
@@ -160,8 +161,8 @@ class Governor:
             try:
                 return write(*arguments)
             except StorageError as error:
-                if self.progress.stage != _WAITING:
-                    self.progress = Progress(self.progress.proposal_id, _WAITING)
+                if self.progress.stage != WAITING:
+                    self.progress = Progress(self.progress.proposal_id, WAITING)
                     _LOG.error("the queue waits until the library can be written: %s", error)
                 if self._stopping.wait(_RETRY_SECONDS):
                     raise
