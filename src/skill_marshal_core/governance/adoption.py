@@ -14,7 +14,7 @@ from skill_marshal_core.library.records import ActiveEcm, Release
 from skill_marshal_core.schema import check_name, shipped_names
 from skill_marshal_core.tasks.spec import Task, load_task
 
-DEPLOYED = ("peg_in_hole",)
+DEPLOYED = ("peg_in_hole", "pick", "place", "stack", "nut_assembly", "pick_place_multi")
 """The compositions of the shipped release."""
 
 
