@@ -15,9 +15,9 @@ def test_the_tutorial_ends_with_an_accepted_update(tmp_path):
     commands = re.findall(r"^```sh\n(.*?)^```", TUTORIAL.read_text(), re.MULTILINE | re.DOTALL)
     program = f'skill-marshal() {{ "{sys.executable}" -m skill_marshal_core "$@"; }}'
     environment = {name: value for name, value in os.environ.items() if name != "SKILL_MARSHAL_LIBRARY"}
-    done = subprocess.run(
-        ["bash", "-ec", "\n".join([program, *commands])], cwd=tmp_path, env=environment, capture_output=True, text=True
-    )
+    # On one core the probes start no further processes, each of which would load robosuite again.
+    shell = ["taskset", "-c", str(max(os.sched_getaffinity(0))), "bash", "-ec", "\n".join([program, *commands])]
+    done = subprocess.run(shell, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "running door on native" in done.stderr
     with Library(tmp_path / "library") as library:

@@ -23,7 +23,7 @@ def module_name(entry: str) -> str:
 
 
 def is_path(entry: str) -> bool:
-    return os.sep in entry or entry.endswith(".py")
+    return os.sep in entry or entry.startswith(".") or entry.endswith(".py")
 
 
 def allowed_modules() -> dict[str, str]:
