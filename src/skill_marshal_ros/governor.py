@@ -14,7 +14,7 @@ from skill_marshal import action, msg, srv
 
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.governance import commands
-from skill_marshal_core.governance.governor import Governor
+from skill_marshal_core.governance.governor import WAITING, Governor
 from skill_marshal_core.governance.requests import Receipt, queue, status_of
 from skill_marshal_core.governance.settings import Settings
 from skill_marshal_core.governance.terms import save_terms
@@ -186,7 +186,7 @@ class GovernorNode(Node):
         found = "; ".join(text for text, holds in concerns.items() if holds)
         counts = {"queue": len(now.queue), "to_review": len(now.to_review)}
         values = {"generation": now.generation, "stage": now.stage, "monitor": now.monitor, **counts}
-        if now.stage == "waiting for the disk":
+        if now.stage == WAITING:
             return Health("error", "the library cannot be written", values)
         return Health("warn" if found else "ok", found or now.stage, values)
 
