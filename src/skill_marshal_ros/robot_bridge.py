@@ -145,7 +145,7 @@ class RobotBridge(Node):
             features, strays = bridge.survey()
             values |= {name: each.round(4).tolist() for name, each in features.items()}
             doubt = "; ".join(strays)
-            if not bridge.armed:
+            if bridge.state != "running":
                 bridge.check_armable()
         except Fault as fault:
             doubt = doubt or fault.message

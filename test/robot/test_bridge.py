@@ -164,6 +164,13 @@ def test_a_late_command_is_not_obeyed():
     assert list(rig.act([1] * 7)) == ["hold", "report"]
 
 
+def test_an_arm_that_was_moved_before_the_first_command_gets_none():
+    rig = Rig().begin()
+    rig.now, rig.hand[0] = 1.0, 0.6
+    rig.sense()
+    assert "move" not in rig.act() and "moved 0.140 m" in rig.bridge.fault
+
+
 def test_only_a_fault_needs_clearing_and_a_disarm_holds():
     rig = Rig().begin()
     rig.bridge.end(6, "another episode's", fault=True)

@@ -132,9 +132,12 @@ class Bridge:
         with self._guard():
             if len(actions) != run.task.action_size or not np.isfinite(actions).all():
                 raise Fault(f"a command needs {run.task.action_size} actions, none of them NaN or infinite")
-            run.answered, rest = True, np.clip(actions, -1.0, 1.0)
             if not run.step:
+                # The first answer may have taken long.
                 run.observed_at = self._clock()
+                for control in run.arms:
+                    control.follow()
+            run.answered, rest = True, np.clip(actions, -1.0, 1.0)
             for number, control in enumerate(run.arms):
                 own, rest = np.split(rest, [control.arm.action_size])
                 if (position := control.grip(own[-1])) is not None:
