@@ -30,5 +30,12 @@ foreach(node governor robot_bridge scheduler sim_robot version_server)
 endforeach()
 install_entry_point(skill-marshal skill_marshal_core.cli.app bin)
 
+# `colcon test` runs the demo on what was installed. It fails unless one update is rejected and one swapped in.
+if(BUILD_TESTING)
+  find_package(ament_cmake_test REQUIRED)
+  ament_add_test(demo COMMAND /usr/bin/env python3 -m skill_marshal_ros.demo
+    GENERATE_RESULT_FOR_RETURN_CODE_ZERO WORKING_DIRECTORY "${PROJECT_BINARY_DIR}" TIMEOUT 1200)
+endif()
+
 ament_export_dependencies(rosidl_default_runtime)
 ament_package()

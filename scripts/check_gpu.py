@@ -15,10 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from skill_marshal_core.composition.machine import Program
-from skill_marshal_core.composition.spec import load_composition
-from skill_marshal_core.ecm.format import load_ecm
-from skill_marshal_core.files import shipped
+from skill_marshal_core.bench.workload import workload
 from skill_marshal_core.sim.engine import Engine
 from skill_marshal_core.sim.engines import Engines
 from skill_marshal_core.sim.episodes import Episodes
@@ -38,16 +35,6 @@ MEMORY_GROWTH = 1.1
 
 Finding = tuple[str, bool | None]
 """A line of the report, and whether it passes; None where nothing is required."""
-
-
-def driver_of(task: Task) -> Driver:
-    """The shipped networks on `peg_in_hole`, and the scripted expert elsewhere."""
-    if task.name != "peg_in_hole":
-        return Expert(task)
-    composition = load_composition(task.name)
-    return Program(
-        composition, {name: load_ecm(shipped("skills", f"{name}.safetensors")) for name in composition.skills}
-    )
 
 
 def timed(engine: Engine, driver: Driver, count: int, first_seed: int = 0) -> tuple[Episodes, float]:
@@ -81,7 +68,7 @@ def speed(_: Engine, warp: Engine, tasks: Sequence[Task]) -> Iterator[Finding]:
     """Whole probes. A task's first also loads its model and records graphs; those with a target run three more."""
     for task in tasks:
         warp.close()
-        driver, target = driver_of(task), TARGETS.get(task.name)
+        driver, target = workload(task.name), TARGETS.get(task.name)
         runs = [timed(warp, driver, PROBE, number * PROBE) for number in range(4 if target else 1)]
         (episodes, seconds), rates = runs[0], [episodes.steps.sum() / seconds for episodes, seconds in runs]
         line = (
@@ -112,7 +99,7 @@ def scaling(_: Engine, warp: Engine, tasks: Sequence[Task]) -> Iterator[Finding]
 
     for task in tasks:
         if task.name in TARGETS:
-            driver = driver_of(task)
+            driver = workload(task.name)
             _, once, tenfold = (measure(driver, count) for count in (PROBE, PROBE, 10 * PROBE))
             growth = np.divide(tenfold, once)
             line = "; ".join(
@@ -126,7 +113,7 @@ def crossover(native: Engine, warp: Engine, tasks: Sequence[Task]) -> Iterator[F
     """Seconds for small probes on warm engines."""
     for task in tasks:
         if task.name in TARGETS:
-            driver = driver_of(task)
+            driver = workload(task.name)
             timed(native, driver, 64), timed(warp, driver, 512)
             for count in (32, 64, 128, 256, 512):
                 on_cpu, on_gpu = (timed(engine, driver, count)[1] for engine in (native, warp))

@@ -1,11 +1,9 @@
-"""The benchmark's baseline and workload do the work that they claim to."""
+"""The benchmark's baseline does the work that it claims to."""
 
 import numpy as np
 import pytest
 
 from skill_marshal_core.bench.bare import replay
-from skill_marshal_core.bench.workload import ExpertAndNetwork
-from skill_marshal_core.ecm.policy import Policy
 from skill_marshal_core.sim.native.engine import NativeEngine
 from skill_marshal_core.tasks.experts.expert import Expert
 from skill_marshal_core.tasks.spec import load_task
@@ -20,17 +18,3 @@ def test_robosuites_own_model_follows_the_native_trajectories(name, tolerance):
     replayed = list(replay(driver, seeds))
     assert [episode.steps for episode in replayed] == steps.tolist()
     assert max(episode.strayed for episode in replayed) <= tolerance
-
-
-def test_the_workload_follows_the_expert_and_runs_a_network_at_every_step(monkeypatch):
-    task, act, asked = load_task("pick"), Policy.act, []
-
-    def count(self, features, rows, actions):
-        asked.append(rows.sum())
-        act(self, features, rows, actions)
-
-    monkeypatch.setattr(Policy, "act", count)
-    with NativeEngine(1) as engine:
-        episodes = engine.run(ExpertAndNetwork(task), [1, 2])
-        assert episodes.to_json() == engine.run(Expert(task), [1, 2]).to_json()
-    assert sum(asked) == episodes.steps.sum() + len(episodes)

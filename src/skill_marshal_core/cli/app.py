@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import json
 import logging
 import os
@@ -12,7 +11,22 @@ from typing import Annotated
 import typer
 
 import skill_marshal_core
-from skill_marshal_core.cli import bench, check, common, manage, probe, records, verify
+from skill_marshal_core.cli import (
+    bench,
+    bridge,
+    check,
+    common,
+    importing,
+    library,
+    manage,
+    probe,
+    project,
+    records,
+    study,
+    train,
+    updates,
+    verify,
+)
 from skill_marshal_core.errors import Code, MarshalError, as_marshal_error
 
 _LOG = logging.getLogger("skill_marshal")
@@ -24,9 +38,8 @@ for command in (
     *(manage.approve, manage.decline, manage.rollback, manage.pause, manage.resume, manage.anchor, manage.pardon),
 ):
     app.command()(command)
-for module in ("train", "study", "importing", "project", "updates", "library", "bridge"):  # TEMPORARY
-    if importlib.util.find_spec(f"skill_marshal_core.cli.{module}"):
-        importlib.import_module(f"skill_marshal_core.cli.{module}").register(app)
+for module in (updates, project, importing, train, study, library, bridge):
+    module.register(app)
 
 
 def _show_version(asked: bool) -> None:
@@ -37,15 +50,15 @@ def _show_version(asked: bool) -> None:
 
 @app.callback()
 def _options(
-    library: common.LibraryOption = None,
+    folder: common.LibraryOption = None,
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
 ) -> None:
     """Probe, judge and record updates of a robot's learned skills.
 
     Exit codes: 0 done or accept, 1 reject, 2 bad input, 3 inconclusive, 4 internal error.
     """
-    if library is not None:
-        os.environ["SKILL_MARSHAL_LIBRARY"] = str(library)
+    if folder is not None:
+        os.environ["SKILL_MARSHAL_LIBRARY"] = str(folder)
 
 
 class _ToStderr(logging.Handler):

@@ -72,7 +72,7 @@ def bench(
     common.emit(as_json, {"machine": machine, "software": software("native"), "results": results}, shown)
 
 
-def _driver(name: str, atomic: Path | None, library: Path | None) -> Driver:
+def _driver(name: str, atomic: Path | None, library: Path | None) -> Program:
     tasks = shipped_names("tasks")
     if name in tasks and atomic is None:
         return workload(name)
@@ -86,9 +86,7 @@ def _driver(name: str, atomic: Path | None, library: Path | None) -> Driver:
         raise MarshalError(error.code, f"{unknown('task', name, tasks)}, or a composition") from None
 
 
-def _kind(driver: Driver) -> str:
-    if not isinstance(driver, Program):
-        return "expert and network"
+def _kind(driver: Program) -> str:
     return "untrained network" if driver.composition.skills == [UNTRAINED] else "skills"
 
 
