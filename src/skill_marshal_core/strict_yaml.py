@@ -29,12 +29,12 @@ class StrictLoader(yaml.SafeLoader):
 
     def __init__(self, stream: bytes | str) -> None:
         super().__init__(stream)
-        self._anchored: dict[yaml.Node | None, _Extent] = {}
+        self._anchored: dict[yaml.Node, _Extent] = {}
         self._values = self._characters = self._depth = self._deepest = 0
 
-    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
-        event = self.peek_event()
-        if isinstance(event, yaml.AliasEvent):
+    def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
+        event: Any = self.peek_event()
+        if self.check_event(yaml.AliasEvent):
             node = super().compose_node(parent, index)
             if node not in self._anchored:
                 raise yaml.MarkedYAMLError(problem=f"*{event.anchor} contains itself", problem_mark=event.start_mark)
