@@ -28,7 +28,7 @@ def shipped_release(actor: str, reason: str = "") -> Adopt:
 
 def adopted_release(objects: ObjectStore, release: Release, command: Adopt) -> Release:
     """The release that follows an adoption. Its files are stored once all of it has been checked."""
-    ecms, tasks, files = {}, dict(release.tasks), []
+    ecms, tasks, files = {}, dict(release.tasks), list[bytes]()
     for version in command.skills:
         check_name(version.skill)
         if version.skill in release.ecms:
@@ -62,9 +62,9 @@ def check_buildable(command: Adopt) -> None:
     from skill_marshal_core.sim.scene.store import unsupported
     from skill_marshal_core.sim.stock.survey import check_task
 
-    for owner in (*command.skills, *command.compositions):
-        if owner.task is not None and unsupported(owner.task):
-            check_task(owner.task)
+    for task in (*(each.task for each in command.skills), *(each.task for each in command.compositions)):
+        if task is not None and unsupported(task):
+            check_task(task)
 
 
 def _home_task(objects: ObjectStore, known: dict[str, str], name: str, given: Task | None) -> Task:

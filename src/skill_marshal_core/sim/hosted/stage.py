@@ -69,7 +69,7 @@ class Stage:
 def _generators(env: Any) -> tuple[object, ...]:
     """The state of the generators that `reseed` sets, in a form that compares."""
     _, key, *rest = np.random.get_state()
-    return env.rng.bit_generator.state, bytes(key), *rest
+    return env.rng.bit_generator.state, np.asarray(key).tobytes(), *rest
 
 
 def _is_container(value: object) -> bool:
@@ -86,7 +86,7 @@ def lighten(xml: str) -> str:
         size.attrib.pop("njmax", None)
         size.attrib.setdefault("memory", _ARENA)
     for texture in root.iterfind("asset/texture[@name][@file]"):
-        kept = {key: texture.attrib[key] for key in ("name", "type") if key in texture.attrib}
+        kept = {key: value for key, value in texture.items() if key in ("name", "type")}
         texture.attrib = {**kept, "builtin": "flat", "width": "1", "height": "1"}
     # A ray meets what is only seen, and a contact pair may name it.
     if root.find("sensor/rangefinder") is None and root.find("contact/pair") is None:
