@@ -67,7 +67,7 @@ def train(
         phases=tuple(phase or ()),
         features=tuple(name.strip() for name in features.split(",") if name.strip()),
         settings={**_settings(changes or []), **{key: value for key, value in named.items() if value is not None}},
-        start=start and load_ecm(start),
+        start=load_ecm(start) if start else None,
         expert=expert,
         incumbent=lambda skill: common.find_ecm(skill, library),
     )
@@ -114,7 +114,9 @@ def _check_room(paths: list[Path], may_replace: bool) -> None:
     """Finds out now, and not after the training, whether the files can be written."""
     for path in paths:
         if path.is_dir() or (path.exists() and not may_replace):
-            raise MarshalError(Code.ALREADY_EXISTS, f"{path} exists; give another --output, or --force to replace a file")
+            raise MarshalError(
+                Code.ALREADY_EXISTS, f"{path} exists; give another --output, or --force to replace a file"
+            )
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=path.parent).close()

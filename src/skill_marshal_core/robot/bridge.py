@@ -62,7 +62,7 @@ class Bridge:
     def __init__(self, profile: Profile, sensors: Sensors, outlet: Outlet, clock: Callable[[], float] = time.monotonic):
         self.armed, self.fault, self.last_hold, self.limited = False, "", "", 0
         self.period, self.deadline = 1 / profile.rate, profile.deadline or 0.5 / profile.rate
-        ages = map(profile.age_limit, (*profile.joints.values(), *profile.poses.values()))
+        ages = [*map(profile.age_limit, profile.joints.values()), *map(profile.age_limit, profile.poses.values())]
         self.watch_period = min(self.deadline / 2, min(ages) / 6, 0.25)
         self._profile, self._sensors, self._outlet, self._clock = profile, sensors, outlet, clock
         self._run: _Run | None = None

@@ -27,6 +27,10 @@ Method = Literal["sac", "distil"]
 PAPER_SEEDS = (42, 7, 123, 2024)
 
 
+def _no_incumbent(skill: str) -> Ecm:
+    raise MarshalError(Code.UNKNOWN_SKILL, f"the skill '{skill}' takes part, and has no ECM")
+
+
 @dataclass(frozen=True)
 class Job:
     """What to train. `run` gives one version of it for a seed.
@@ -47,7 +51,7 @@ class Job:
     settings: Mapping[str, object] = field(default_factory=dict)
     start: Ecm | None = None
     expert: str = ""
-    incumbent: Callable[[str], Ecm] = field(default={}.__getitem__)
+    incumbent: Callable[[str], Ecm] = _no_incumbent
 
     def __post_init__(self) -> None:
         names = [phase.name for phase in self.composition.phases]

@@ -54,10 +54,13 @@ class Network(torch.nn.Module):
     def resume(cls, task: Task, ecm: Ecm) -> Network:
         """A network that starts as `ecm`, for fine-tuning."""
         task.check_fits(ecm, "the ECM to fine-tune")
-        if not ecm.layers:
-            raise MarshalError(Code.BAD_FILE, "only a multilayer perceptron can be fine-tuned, and not an ONNX graph")
+        if ecm.contract.format != 1 or ecm.contract.activation is None:
+            raise MarshalError(
+                Code.BAD_FILE,
+                "only a plain perceptron can be fine-tuned, with no ONNX graph, input clipping or action rescaling",
+            )
         contract, hidden = ecm.contract, [len(bias) for _, bias in ecm.layers[:-1]]
-        network = cls(task, contract.features, hidden, contract.activation, contract.output)
+        network = cls(task, contract.features, hidden, ecm.contract.activation, contract.output)
         network.parent = ecm.id
         network.mean, network.std = torch.tensor(ecm.input_mean), torch.tensor(ecm.input_std)
         for layer, (weight, bias) in zip(network.layers, ecm.layers, strict=True):
