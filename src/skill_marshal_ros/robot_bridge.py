@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import array
+import gc
 import json
 from collections.abc import Callable
 from typing import Any
@@ -155,6 +156,8 @@ class RobotBridge(Node):
 
 
 def main() -> None:
+    # A collection that walked through everything that the imports made would outlast a control period.
+    gc.freeze()
     run_node(RobotBridge)
 
 

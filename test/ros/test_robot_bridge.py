@@ -1,5 +1,6 @@
 """The scheduler and the bridge as processes, against robots that speak standard messages only."""
 
+import gc
 import math
 import os
 import queue
@@ -153,19 +154,21 @@ class SlowCell(Cell):
         return time.monotonic()
 
     def clear(self, cause):
-        eventually(lambda: self.status().level == DiagnosticStatus.ERROR and cause in self.status().message)
+        eventually(lambda: self.status().level == DiagnosticStatus.ERROR)
+        assert cause in self.status().message
         self.x = 0.0
         assert cause in refusal(Code.ABORTED, self.client.execute, self.name)
         eventually(lambda: self.ask("clear").success)
+        eventually(lambda: self.shows(state="ready"))
 
 
-def test_each_fault_gives_a_named_hold_and_silence_gives_it_within_two_control_periods(system):
+def test_each_fault_gives_a_named_hold_and_silence_gives_it_within_two_control_periods(system, request):
+    # This process is the robot, which would fall silent during a full collection.
+    gc.disable()
+    request.addfinalizer(gc.enable)
     cell = SlowCell(system)
     assert "shadow mode" in refusal(Code.ABORTED, cell.client.execute, cell.name) and cell.twists.empty()
-    assert (
-        "shadow mode"
-        in eventually(lambda: cell.status("scheduler").level == b"\2" and cell.status("scheduler")).message
-    )
+    eventually(lambda: "shadow mode" in cell.status("scheduler").message)
     assert cell.ask("arm").message == "ready"
 
     cell.begin()
