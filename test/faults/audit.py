@@ -8,11 +8,19 @@ import sqlite3
 from faults import release
 from faults.rig import require, until
 
+_CUT_OFF = contextlib.suppress(sqlite3.OperationalError)
+
 
 def read(rig, sql):
+    """It opens the ledger read-only, so a transaction that was cut off is the nodes' to roll back."""
     address = f"{(rig.nodes.library / 'ledger.sqlite').as_uri()}?mode=ro"
-    with contextlib.closing(sqlite3.connect(address, 60, uri=True)) as ledger:
-        return ledger.execute(sql).fetchall()
+
+    def attempt():
+        with contextlib.closing(sqlite3.connect(address, 60, uri=True)) as ledger, _CUT_OFF:
+            return [ledger.execute(sql).fetchall()]
+        return None
+
+    return until("the ledger can be read", attempt)[0]
 
 
 def count(rig, rows):

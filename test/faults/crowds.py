@@ -7,11 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 from faults import release
 from faults.audit import authors, live_generation, read, wait_for_verdicts
 from faults.nodes import NODES
-from faults.rig import PATIENCE, require, within
+from faults.rig import PATIENCE, answer, require, within
 from skill_marshal_core.governance.channel import submit
 
 MAX_GROWTH = 5.0
-"""MB that a process may gain over the swaps. The topics' histories, 1,000 messages deep, are still filling."""
+"""MB that a process may gain over the swaps."""
 
 
 def burst(rig, skills):
@@ -26,7 +26,14 @@ def burst(rig, skills):
 
 
 def swaps(rig, count):
-    """Each swap changes both skills, and reaches the scheduler before the next is proposed."""
+    """Each swap changes both skills, and reaches the scheduler before the next is proposed.
+
+    As many dry runs come first. They fill the governor's DDS histories, 1,000 deep, which would pass for a leak.
+    """
+    for _ in range(count // 10):
+        offers = [rig.offer(selector="freeze") for _ in range(10)]
+        answer(offers[-1], PATIENCE)
+    wait_for_verdicts(rig)
     done, episodes, memory = threading.Event(), [], {name: [] for name in (*NODES, "worker")}
 
     def work():

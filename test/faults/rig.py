@@ -98,13 +98,17 @@ class Rig:
         if node == "scheduler":
             self.client.scheduler = msg.SchedulerStatus()
 
-    def offer(self, skills=release.SKILLS, version=None, damage=bytes):
-        """Sends one new version of `skills` as one proposal, and returns the future of the reply."""
+    def offer(self, skills=release.SKILLS, version=None, damage=bytes, selector=""):
+        """Sends one new version of `skills` as one proposal, and returns the future of the reply.
+
+        With a `selector` it is a dry run, which the audit leaves aside.
+        """
         version = version or next(self.versions)
         files = {skill: array.array("B", damage(release.ecm(skill, version))) for skill in skills}
         also = [msg.Candidate(skill=skill, data=data, label=str(version)) for skill, data in files.items()]
-        future = self._propose.call_async(srv.ProposeUpdate.Request(also=also))
-        future.add_done_callback(self._on_reply)
+        future = self._propose.call_async(srv.ProposeUpdate.Request(also=also, selector=selector))
+        if not selector:
+            future.add_done_callback(self._on_reply)
         return future
 
     def propose(self, **terms):
