@@ -52,13 +52,13 @@ def swaps(rig, count):
             done.set()
         robot.result()
 
+    releases = {number: json.loads(body) for number, body in read(rig, "SELECT generation, body FROM releases")}
+    for generation, seen in episodes:
+        require(seen == authors(releases[generation]), f"generation {generation} was commanded by {seen}")
     # Garbage comes and goes, so it is the troughs that are compared.
     fifth = count // 5
     growth = {name: min(sizes[-fifth:]) - min(sizes[fifth : 2 * fifth]) for name, sizes in memory.items()}
     require(max(growth.values()) < MAX_GROWTH, f"memory grew, in MB: {growth}")
-    releases = {number: json.loads(body) for number, body in read(rig, "SELECT generation, body FROM releases")}
-    for generation, seen in episodes:
-        require(seen == authors(releases[generation]), f"generation {generation} was commanded by {seen}")
     grown = ", ".join(f"`{name}` {size:+.1f}" for name, size in growth.items())
     return (
         f"{len(episodes)} episodes ran during the swaps. From the second fifth of the swaps to the last, the least "
