@@ -59,7 +59,8 @@ def start_in_order(rig, order):
     """Each node starts once the one before it answers, and the robot has no cached release."""
     for node in NODES:
         rig.stop(node, signal.SIGINT)
-    shutil.rmtree(rig.nodes.cache)
+    (rig.nodes.cache / "release.json").unlink()
+    shutil.rmtree(rig.nodes.cache / "objects")
     for node in order:
         rig.start(node)
         if node == "governor":

@@ -24,7 +24,7 @@ SAMPLE = {
     "two governors": (kills.second_governor, False),
     "reverse order": (kills.start_in_order, NODES[::-1]),
     "full disk": (disks.library_fails, disks.full, "verdict published"),
-    "read-only": (disks.library_fails, disks.read_only, "judged"),
+    "read-only": (disks.library_fails, disks.read_only, "being made live"),
     "50 at once": (crowds.burst, release.SKILLS * 25),
     "swaps": (crowds.swaps, 10),
 }
