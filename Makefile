@@ -1,9 +1,10 @@
 SHELL := bash
 ENTER := source scripts/activate &&
+PYTEST := $(ENTER) scripts/isolated pytest --numprocesses 2 --dist loadfile
 DONE := .venv/.done
 ROS_FILES := CMakeLists.txt package.xml scripts/entry_point.py.in $(wildcard msg/* srv/* action/* launch/*.py config/*.yaml)
 
-.PHONY: demo setup test lint skills reproduce faults installs clean
+.PHONY: demo setup test test-all lint skills reproduce faults installs clean
 .NOTPARALLEL:
 
 # The tests start hundreds of processes, each of which would compile its imports again.
@@ -15,7 +16,10 @@ demo: .workspace/.built
 setup: $(DONE)-test .workspace/.built
 
 test: lint
-	$(ENTER) scripts/isolated pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(PYTEST) -m 'not slow' $(ARGS)
+
+test-all: lint
+	$(PYTEST) $(ARGS)
 
 lint: setup
 	$(ENTER) ruff check . && ruff format --check . && mypy && lint-imports

@@ -15,7 +15,7 @@ from support import overflowing, shipped_program
         {},
         {"success": "any"},
         {"horizon": 48},
-        {"action_delay": 2},
+        {"action_delay": 1},
         {"noise": {"observation_sigma": 0.005, "action_drop": 0.1}},
     ],
 )

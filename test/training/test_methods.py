@@ -50,7 +50,9 @@ def test_sac_learns_to_raise_the_reward(bench):
 
 
 def test_a_distilled_network_solves_the_task_and_records_how_it_was_made(bench):
-    job = Job(atomic(PEG.changed(horizon=70)), "distil", settings={"rounds": 2, "episodes": 4, "updates": 150})
+    job = Job(
+        atomic(PEG.changed(horizon=70)), "distil", settings={"rounds": 3, "episodes": 8, "updates": 200, "batch": 256}
+    )
     ecm = job.run(3, "mine", bench)["atomic"]
     assert rollout(bench.world, alone(ecm), SEEDS[:4]).successes >= 3
     assert (ecm.contract.label, ecm.contract.features) == ("mine", ("hole_quat", "peg_to_hole", "peg_quat"))
@@ -58,7 +60,7 @@ def test_a_distilled_network_solves_the_task_and_records_how_it_was_made(bench):
     assert [made[key] for key in ("method", "seed", "rounds", "expert", "engine")] == [
         "dagger",
         3,
-        2,
+        3,
         "shipped",
         "native",
     ]

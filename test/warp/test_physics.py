@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from skill_marshal_core.composition.machine import Program
-from skill_marshal_core.composition.spec import load_composition
+from skill_marshal_core.composition.spec import atomic, load_composition
 from skill_marshal_core.ecm.format import load_ecm
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.files import shipped
@@ -24,6 +24,8 @@ from skill_marshal_core.sim.warp.trial import run_trial
 from skill_marshal_core.sim.warp.world import WarpWorld
 from skill_marshal_core.tasks.experts.expert import Expert
 from skill_marshal_core.tasks.spec import load_task
+from skill_marshal_core.training.job import Job
+from skill_marshal_core.training.workbench import Workbench
 
 PICK = load_task("pick")
 BRIEF = Expert(PICK.changed(horizon=2))
@@ -198,3 +200,13 @@ def test_a_finished_row_that_fills_a_spare_world_does_no_harm(world, monkeypatch
     world.check()
     assert torch.equal(actual.features[::2], expected.features[::2])
     assert actual.features.isfinite().all()
+
+
+def test_sac_trains_on_a_lent_world(compiler):
+    task = PICK.changed(horizon=3)
+    settings = {"steps": 12, "episodes": 2, "warm_up": 0, "update_ratio": 1, "hidden": [4], "batch": 4}
+    with WarpEngine(compiler, batch=4).lend(task) as lent:
+        on_warp = Job(atomic(task), "sac", settings=settings).run(1, "x", Workbench(lent, "warp"))["atomic"]
+    on_native = Job(atomic(task), "sac", settings=settings).run(1, "x", Workbench(NativeWorld(task)))["atomic"]
+    assert on_warp.contract.provenance["engine"] == "warp"
+    assert np.allclose(on_warp.input_mean, on_native.input_mean, atol=1e-2)
