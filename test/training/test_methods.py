@@ -50,9 +50,7 @@ def test_sac_learns_to_raise_the_reward(bench):
 
 
 def test_a_distilled_network_solves_the_task_and_records_how_it_was_made(bench):
-    job = Job(
-        atomic(PEG.changed(horizon=70)), "distil", settings={"rounds": 3, "episodes": 8, "updates": 200, "batch": 256}
-    )
+    job = Job(atomic(PEG), "distil", settings={"rounds": 3, "episodes": 8, "updates": 300, "batch": 256})
     ecm = job.run(3, "mine", bench)["atomic"]
     assert rollout(bench.world, alone(ecm), SEEDS[:4]).successes >= 3
     assert (ecm.contract.label, ecm.contract.features) == ("mine", ("hole_quat", "peg_to_hole", "peg_quat"))

@@ -42,7 +42,7 @@ class Teacher:
         return tuple(name for name in self.task.features if name in seen.read)
 
     def _answer(self, seen: _Seen) -> np.ndarray:
-        shape = (len(next(iter(seen.values()))), self.task.action_size)
+        shape = (_rows(seen), self.task.action_size)
         try:
             actions = np.asarray(self.script(seen), float)
         except Exception as error:
@@ -69,6 +69,10 @@ class _Seen(dict[str, np.ndarray]):
         return super().__getitem__(name)
 
 
+def _rows(seen: dict[str, np.ndarray]) -> int:
+    return len(next(iter(seen.values())))
+
+
 def shipped_teacher(task: Task, phase: str = "") -> Teacher:
     """The task's scripted expert, or its lesson for `phase`."""
     if task.environment not in SCRIPTS:
@@ -77,7 +81,7 @@ def shipped_teacher(task: Task, phase: str = "") -> Teacher:
         )
     script = SCRIPTS[task.environment]
     act = script.lessons.get(phase) or script.lessons.get("*") or script.act
-    return Teacher(task, lambda seen: act(seen, np.zeros((len(seen["robot0_eef_pos"]), 3))), "shipped")
+    return Teacher(task, lambda seen: act(seen, np.zeros((_rows(seen), 3))), "shipped")
 
 
 def load_teacher(task: Task, reference: str) -> Teacher:
