@@ -72,9 +72,12 @@ class SimRobot(Node):
         self._run, self._last_fault = None, ""
         task = task_of(request)
         task = task.changed(dynamics={k: v * getattr(self._given, k) for k, v in task.dynamics.model_dump().items()})
-        if task.id not in self._worlds:
-            self._worlds[task.id] = StockWorld(task)
-        seeds, world = np.array([self._pick_seed(request.seed)]), self._worlds[task.id]
+        seeds = np.array([self._pick_seed(request.seed)])
+        if (world := self._worlds.get(task.id)) is None:
+            world = self._worlds[task.id] = StockWorld(task)
+            # robosuite compiles in its first step, for longer than the scheduler waits for an observation.
+            world.reset(seeds)
+            world.step(np.zeros((1, task.action_size)), np.ones(1, bool))
         frame = world.reset(seeds)
         self._run = _Run(request.episode, task, world, EpisodeNoise(task, seeds, frame.features))
         if self._given.real_time:
