@@ -34,6 +34,9 @@ def swaps(rig, count):
         offers = [rig.offer(selector="freeze") for _ in range(10)]
         answer(offers[-1], PATIENCE)
     wait_for_verdicts(rig)
+    # A robot that was restarted loads its simulator in its first episodes.
+    rig.run_episode()
+    rig.run_episode()
     done, episodes, memory = threading.Event(), [], {name: [] for name in (*NODES, "worker")}
 
     def work():
