@@ -12,7 +12,7 @@ import numpy as np
 
 from skill_marshal_core.composition.spec import atomic, load_composition
 from skill_marshal_core.ecm.format import Ecm
-from skill_marshal_core.files import shipped, write_file
+from skill_marshal_core.files import shipped_skill, write_file
 from skill_marshal_core.schema import shipped_names
 from skill_marshal_core.tasks.geometry import multiply
 from skill_marshal_core.tasks.spec import Task
@@ -72,7 +72,7 @@ def train(name: str, bench: Workbench) -> None:
         start = whole.run(1, "whole", bench)["atomic"]
         ecms = Job(composition, "distil", settings=SPECIALISING, start=start).run(2, "first", bench)
     for skill, ecm in ecms.items():
-        write_file(shipped("skills", f"{skill}.safetensors"), ecm.content)
+        write_file(shipped_skill(skill), ecm.content)
         print(skill, ecm.id)
 
 

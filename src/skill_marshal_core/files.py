@@ -22,6 +22,11 @@ def shipped(*parts: str) -> Path:
     return (installed if installed.is_dir() else package.parents[1]).joinpath(*parts)
 
 
+def shipped_skill(skill: str) -> Path:
+    """The file of a shipped ECM, such as `pick/reach` or `demo/better`. It need not exist."""
+    return shipped("skills", f"{skill}.safetensors")
+
+
 def cache_folder() -> Path:
     """The folder for files that can be made again: `SKILL_MARSHAL_CACHE`, or the user's cache."""
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")

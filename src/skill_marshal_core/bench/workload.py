@@ -10,7 +10,7 @@ from skill_marshal_core.composition.machine import Program
 from skill_marshal_core.composition.spec import atomic, load_composition
 from skill_marshal_core.ecm.contract import FORMAT, Contract
 from skill_marshal_core.ecm.format import Ecm, encode_ecm, load_ecm, parse_ecm
-from skill_marshal_core.files import shipped
+from skill_marshal_core.files import shipped_skill
 from skill_marshal_core.tasks.spec import Task
 
 UNTRAINED = "untrained"
@@ -20,8 +20,7 @@ HIDDEN = (256, 256)
 def workload(name: str) -> Program:
     """A shipped composition on its shipped skills."""
     composition = load_composition(name)
-    files = {skill: shipped("skills", f"{skill}.safetensors") for skill in composition.skills}
-    return Program(composition, {skill: load_ecm(file) for skill, file in files.items()})
+    return Program(composition, {skill: load_ecm(shipped_skill(skill)) for skill in composition.skills})
 
 
 def random_network(task: Task, seed: int = 0) -> Ecm:
