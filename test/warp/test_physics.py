@@ -6,11 +6,10 @@ import numpy as np
 import pytest
 import torch
 
+from skill_marshal_core.bench.workload import workload
 from skill_marshal_core.composition.machine import Program
-from skill_marshal_core.composition.spec import atomic, load_composition
-from skill_marshal_core.ecm.format import load_ecm
+from skill_marshal_core.composition.spec import atomic
 from skill_marshal_core.errors import Code, MarshalError
-from skill_marshal_core.files import shipped
 from skill_marshal_core.sim.native.engine import NativeEngine
 from skill_marshal_core.sim.native.world import NativeWorld
 from skill_marshal_core.sim.rollout import rollout
@@ -114,9 +113,9 @@ def test_a_reset_matches_native(world):
 
 
 def test_a_composition_of_networks_matches_native_under_noise(compiler):
-    composition = load_composition("peg_in_hole")
+    shipped = workload("peg_in_hole")
+    composition, ecms = shipped.composition, shipped.ecms
     task = composition.task.changed(noise={"observation_sigma": 0.002, "action_drop": 0.1})
-    ecms = {skill: load_ecm(shipped("skills", f"{skill}.safetensors")) for skill in composition.skills}
     program = Program(composition.model_copy(update={"task": task, "phases": composition.phases[:2]}), ecms)
     with NativeEngine(1) as native:
         pool = native.run(program, range(32))
@@ -207,6 +206,8 @@ def test_sac_trains_on_a_lent_world(compiler):
     settings = {"steps": 12, "episodes": 2, "warm_up": 0, "update_ratio": 1, "hidden": [4], "batch": 4}
     with WarpEngine(compiler, batch=4).lend(task) as lent:
         on_warp = Job(atomic(task), "sac", settings=settings).run(1, "x", Workbench(lent, "warp"))["atomic"]
-    on_native = Job(atomic(task), "sac", settings=settings).run(1, "x", Workbench(NativeWorld(task)))["atomic"]
+    on_native = Job(atomic(task), "sac", settings=settings).run(1, "x", Workbench(NativeWorld(task), "native"))[
+        "atomic"
+    ]
     assert on_warp.contract.provenance["engine"] == "warp"
     assert np.allclose(on_warp.input_mean, on_native.input_mean, atol=1e-2)
