@@ -204,10 +204,9 @@ def test_a_finished_row_that_fills_a_spare_world_does_no_harm(world, monkeypatch
 def test_sac_trains_on_a_lent_world(compiler):
     task = PICK.changed(horizon=3)
     settings = {"steps": 12, "episodes": 2, "warm_up": 0, "update_ratio": 1, "hidden": [4], "batch": 4}
+    job = Job(atomic(task), "sac", settings=settings)
     with WarpEngine(compiler, batch=4).lend(task) as lent:
-        on_warp = Job(atomic(task), "sac", settings=settings).run(1, "x", Workbench(lent, "warp"))["atomic"]
-    on_native = Job(atomic(task), "sac", settings=settings).run(1, "x", Workbench(NativeWorld(task), "native"))[
-        "atomic"
-    ]
+        on_warp = job.run(1, "x", Workbench(lent, "warp"))["atomic"]
+    on_native = job.run(1, "x", Workbench(NativeWorld(task), "native"))["atomic"]
     assert on_warp.contract.provenance["engine"] == "warp"
     assert np.allclose(on_warp.input_mean, on_native.input_mean, atol=1e-2)

@@ -31,6 +31,7 @@ class WarpWorld:
     Attributes:
         capacity: The most episodes in a batch.
         rows: Each episode's state, by MuJoCo's names. A test may set it between steps.
+        reader: What turns the state into frames.
         stepped: The number of worlds that the last control step simulated.
     """
 
@@ -38,7 +39,7 @@ class WarpWorld:
 
     def __init__(self, task: Task, buffers: Buffers, limit: int = MOST_WORLDS) -> None:
         self._scene = load_scene(task)
-        self._reader = FrameReader(task, self._scene)
+        self.reader = FrameReader(task, self._scene)
         self._simulator = simulator = Simulator(task, buffers, limit)
         self.capacity = simulator.capacity
         data, controller = simulator.data, simulator.controller
@@ -63,7 +64,7 @@ class WarpWorld:
         order = self._pack()
         self._simulator.forward(self.stepped)
         self._unpack(order)
-        return self._reader.first(self._state)
+        return self.reader.first(self._state)
 
     def step(self, actions: torch.Tensor, active: torch.Tensor) -> Frame:
         self._live[: len(active)] = active
@@ -77,7 +78,7 @@ class WarpWorld:
         if live:
             self._simulator.step(self.stepped)
             self._unpack(order[: self.stepped])
-        return self._reader.next(self._state)
+        return self.reader.next(self._state)
 
     def check(self) -> None:
         """Raises if a live episode has overflowed a buffer or blown up. The first may cause the second."""
