@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from command_line import run
-from skill_marshal_core.cli.app import main
+from command_line import printed, run
+from skill_marshal_core.files import shipped
 from skill_marshal_core.governance.authority import Authority
 from skill_marshal_core.governance.intake import Candidate, Offer
 from skill_marshal_core.governance.judge import judge
@@ -48,6 +48,14 @@ def test_an_atomic_probe_needs_no_library_and_takes_any_task(cli, tmp_path):
     assert not (tmp_path / "library").exists()
 
 
+def test_a_skills_home_task_is_found_by_name_before_any_composition_uses_it(cli, tmp_path):
+    (tmp_path / "task.yaml").write_text("base: pick\nname: mine\nhorizon: 3")
+    (tmp_path / "idle").write_bytes(linear_ecm(np.zeros((7, 3)), np.zeros(7), ["cube_pos"], "mine").content)
+    assert cli("adopt", "idle", "--skill", "mine/main", "--task", "task.yaml")[0] == 0
+    assert cli("probe", "mine", "--atomic", "idle", "--episodes", 1)[1]["steps"] == 3
+    assert "did you mean 'mine'" in cli("probe", "mines", "--atomic", "idle")[1]["message"]
+
+
 def test_check_exits_with_its_verdict_and_changes_nothing(cli, adopted):
     before = cli("status")[1], cli("history")[1]
     for file, flags, code, verdict in [
@@ -78,8 +86,14 @@ def test_check_exits_with_its_verdict_and_changes_nothing(cli, adopted):
         (["adopt", BETTER, "--skill", REACH], "ALREADY_EXISTS", "propose"),
         (["adopt", BETTER], "BAD_PARAMETER", "--skill"),
         (["explain", "nothing"], "NOT_FOUND", "nothing"),
+        (["adopt", "--shipped", "--label", "ignored"], "BAD_PARAMETER", "adopt takes one of"),
+        (["probe", "pick", "--episodes", 0], "BAD_PARAMETER", "--episodes"),
+        (["status", "--librari", "other"], "BAD_PARAMETER", "--librari"),
+        (["probe", shipped("config", "tasks", "pick.yaml")], "BAD_CONFIG", "is a task; this takes a composition"),
+        (["ranges", "pick", "-o", BETTER / "ranges.yaml"], "UNREADABLE_FILE", "cannot write"),
+        (["check", BETTER, "--skill", REACH, "--explain", "."], "UNREADABLE_FILE", "it is a folder"),
     ],
-    ids=range(15),
+    ids=range(21),
 )
 def test_bad_input_exits_2_with_a_code_and_a_sentence(cli, adopted, tmp_path, arguments, error, cause):
     code, result = cli(*arguments)
@@ -107,11 +121,9 @@ def decided(adopted, tmp_path):
         return authority.conclude(case, judge(case, Prober(engines, "native", None)))
 
 
-def test_history_and_status_show_a_person_what_happened(decided, capsys):
-    for command in (["rollback", "--actor", "lead", "--reason", "a drill"], ["history"], ["status"]):
-        with pytest.raises(SystemExit, match="0"):
-            main(command)
-    shown = capsys.readouterr().out
+def test_history_and_status_show_a_person_what_happened(decided):
+    assert run("rollback", "--actor", "lead", "--reason", "a drill")[0] == 0
+    shown = printed("history")[1] + printed("status")[1]
     assert f"generation 2  {decided.id}  verdict  accept  {REACH}=<script>" in shown
     assert "rollback  by lead\n    back from generation 2 to the content of 1: a drill" in shown
     assert f"generation 3\n  {REACH}: first" in shown and "quarantine: '<script>" in shown

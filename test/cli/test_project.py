@@ -8,7 +8,7 @@ import pytest
 
 from command_line import run
 from skill_marshal_core.bench.workload import random_network
-from skill_marshal_core.cli import checkup
+from skill_marshal_core.cli import doctor
 from skill_marshal_core.composition.spec import load_composition
 from skill_marshal_core.sim.modules import VARIABLE
 from skill_marshal_core.sim.versions import PINS
@@ -88,7 +88,7 @@ def test_doctor_names_every_fault_at_once(monkeypatch):
     Path("file").touch()
     monkeypatch.setenv("SKILL_MARSHAL_CACHE", "file/cache")
     monkeypatch.setenv(VARIABLE, "lost.py")
-    monkeypatch.setattr(checkup, "PINS", {**PINS, "mujoco": "9.9"})
+    monkeypatch.setattr(doctor, "PINS", {**PINS, "mujoco": "9.9"})
     failed = statuses()
     assert failed.keys() == {"simulator", "library", "modules", "cache"}
     assert failed["simulator"] == f"mujoco is {PINS['mujoco']}, not 9.9"

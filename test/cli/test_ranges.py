@@ -1,17 +1,13 @@
 import numpy as np
-import pytest
 
-from skill_marshal_core.cli.app import main
+from command_line import run
 from skill_marshal_core.robot.ranges import load_ranges
 from skill_marshal_core.sim.native.world import NativeWorld
 from support import shipped_program
 
 
 def test_the_recorded_ranges_hold_what_the_skills_read_and_the_shipped_ones_still_fit(tmp_path):
-    for arguments in (["adopt", "--shipped"], ["ranges", "pick", "--episodes", "3", "-o", str(tmp_path / "r.yaml")]):
-        with pytest.raises(SystemExit) as ended:
-            main(arguments)
-        assert not ended.value.code
+    assert run("adopt", "--shipped")[0] == run("ranges", "pick", "--episodes", 3, "-o", tmp_path / "r.yaml")[0] == 0
     program, recorded = shipped_program(composition="pick"), load_ranges(str(tmp_path / "r.yaml"))
     assert recorded.features.keys() == program.features_read
     start = program.task.layout.split(NativeWorld(program.task).reset(np.array([2])).features)

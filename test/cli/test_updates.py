@@ -36,11 +36,8 @@ def test_with_no_governor_it_decides_on_several_skills_and_an_edit_at_once(folde
     code, decision = run("propose", *NEW, *more, "--selector", "naive", "--actor", "trainer", "--reason", "more data")
     assert (code, decision["verdict"], decision["generation"], decision["activated"]) == (0, "accept", 2, True)
     live = run("status")[1]["release"]
-    assert (live["proposed_by"], live["reason"], list(live["changes"])) == (
-        "trainer",
-        "more data",
-        ["one", "two", "pair"],
-    )
+    assert (live["proposed_by"], live["reason"]) == ("trainer", "more data")
+    assert list(live["changes"]) == ["one", "two", "pair"]
     with Library(folder, writable=True) as library:
         release = library.active()
         assert library.objects.get(release.ecms["two"].id) == constant(0.2)
@@ -84,6 +81,7 @@ def test_a_wait_ends_at_its_time_out_and_a_failed_probe_exits_4(folder, monkeypa
         assert waiting["changes"] == ["one=new"] and "stream" not in waiting
         code, decision = run("propose", *NEW, "--wait")
         assert (code, decision["verdict"]) == (4, "error") and "no physics today" in decision["reason"]
+    assert "no physics today" in folder.with_name(run("explain")[1]["path"]).read_text()
 
 
 def test_ctrl_c_cancels_what_it_was_judging_itself(folder):
@@ -137,12 +135,8 @@ def test_history_says_what_ran_when_and_who_is_behind_it(folder):
             Authority(library, Settings()).add_episode(episode)
     rollback = run("rollback", "--actor", "lead\x1b[2J\ngeneration 9")[1]
     first, second, third = run("history")[1]["releases"]
-    assert (first["end"], second["start"], second["end"], third["end"]) == (
-        update.time,
-        update.time,
-        rollback["time"],
-        None,
-    )
+    assert first["end"] == second["start"] == update.time
+    assert (second["end"], third["end"]) == (rollback["time"], None)
     assert (second["changes"], third["changes"]) == ({"one": "at 0.1"}, {"one": "first"})
     assert (second["episodes"], second["last_episode"]) == ({"success": 2, "failure": 1, "aborted": 1}, 4)
     assert [each["generation"] for each in run("history", "--limit", 2)[1]["releases"]] == [2, 3]

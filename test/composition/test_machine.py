@@ -53,12 +53,8 @@ def test_the_papers_schedule_is_62_steps_each_twice_round_with_the_last_running_
     composition = load_composition("peg_in_hole_paper")
     assert trace(composition, [[0] * 500]) == ["".join(skill * 62 for skill in "01230123") + "3333"]
     task = composition.task
-    assert (task.horizon, task.success, task.noise.observation_sigma, task.noise.action_drop) == (
-        500,
-        "final",
-        0.01,
-        0.05,
-    )
+    assert (task.horizon, task.success) == (500, "final")
+    assert (task.noise.observation_sigma, task.noise.action_drop) == (0.01, 0.05)
 
 
 def causes(composition, distances, convert=np.asarray):

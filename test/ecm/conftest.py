@@ -1,26 +1,22 @@
-import json
 import os
 
 import numpy as np
 import pytest
 
-from skill_marshal_core.cli.app import main
+import command_line
 from skill_marshal_core.ecm.format import load_ecm
 from skill_marshal_core.ecm.policy import Policy
 
 
 @pytest.fixture
-def run_import(tmp_path, capsys):
+def run_import(tmp_path):
     """Runs `skill-marshal import` for `pick`. Gives the ECM and the report, or the message if it must be refused."""
 
     def run(file, *flags, features="robot0_eef_pos,cube_pos", refused=False):
         out = tmp_path / "out.safetensors"
         out.unlink(missing_ok=True)
-        capsys.readouterr()
-        with pytest.raises(SystemExit) as ended:
-            main([*map(str, ["import", file, "--task", "pick", "--features", features, "-o", out, *flags]), "--json"])
-        report = json.loads(capsys.readouterr().out)
-        assert (ended.value.code, out.exists()) == ((2, False) if refused else (0, True)), report
+        code, report = command_line.run("import", file, "--task", "pick", "--features", features, "-o", out, *flags)
+        assert (code, out.exists()) == ((2, False) if refused else (0, True)), report
         return report["message"] if refused else (load_ecm(out), report)
 
     return run

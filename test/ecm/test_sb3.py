@@ -16,7 +16,7 @@ from gymnasium.spaces import Box, Dict
 from stable_baselines3 import PPO, SAC, TD3
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 
-from skill_marshal_core.cli.app import main
+from command_line import run
 from skill_marshal_core.ecm.format import load_ecm
 from skill_marshal_core.ecm.policy import Policy
 from skill_marshal_core.ecm.save_ecm import save_ecm
@@ -182,7 +182,6 @@ def test_a_pickle_in_a_zip_is_never_run(tmp_path, run_import, trap):
 
 
 def test_the_exporter_stands_alone(tmp_path):
-    with pytest.raises(SystemExit, match="0"):
-        main(["exporter", "-o", str(tmp_path / "save_ecm.py")])
+    assert run("exporter", "-o", tmp_path / "save_ecm.py")[0] == 0
     code = "import save_ecm, sys; print([name for name in sys.modules if name.startswith(('skill', 'safet', 'torch'))])"
     assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True) == "[]\n"

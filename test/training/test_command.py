@@ -7,6 +7,7 @@ import pytest
 from command_line import run
 from skill_marshal_core.ecm.format import load_ecm
 from skill_marshal_core.study.spec import load_study
+from small import adopt_pair, constant
 from support import BETTER
 
 SAC = ("--steps", 20, "--episodes", 1, "--set", "episode_steps=10", "--set", "hidden=[4]", "--set", "batch=4")
@@ -26,6 +27,13 @@ def test_a_folder_gets_every_phase_for_the_papers_seeds_and_a_study_of_them(tmp_
     own = study.ecms["7"]
     assert own["grasp"].contract.provenance["after"] == {"peg_in_hole/reach": own["reach"].id}
     assert not list(tmp_path.rglob("*checkpoint*"))
+
+
+def test_the_study_of_a_deployed_composition_has_the_librarys_other_skills(tmp_path):
+    adopt_pair(tmp_path / "library")
+    assert run("train", "pair", "--phase", "two", "--seed", 1, "--seed", 2, "-o", "versions", *SAC)[0] == 0
+    study = load_study(Path("versions/study.yaml"), tmp_path / "library")
+    assert (study.varied, study.ecms["1"]["one"].content) == (["two"], constant(0))
 
 
 def test_a_file_is_replaced_only_when_asked():
@@ -69,7 +77,7 @@ def test_a_faulty_script_is_named(script, said):
         (("--seed", 1, "--seed", 2), "give a folder"),
         (("--seed", -1), "seed: input should be greater"),
         (("--rounds", 2), "unknown key 'rounds'"),
-        (("--set", "hidden"), "KEY=VALUE"),
+        (("--set", "hidden"), "NAME=VALUE"),
         (("--set", "seed=1"), "--seed"),
         (("--expert", "mine.py"), "only for the method 'distil'"),
         (("--from", BETTER, "--features", "d"), "keeps the ECM's layers and its features"),

@@ -9,7 +9,23 @@ from typing import Annotated, Any
 
 import typer
 
-from skill_marshal_core.cli import common, offers
+from skill_marshal_core.cli.offer_options import (
+    AlsoOption,
+    CompositionOption,
+    FileArgument,
+    SelectorOption,
+    SkillOption,
+    build_offer,
+)
+from skill_marshal_core.cli.options import (
+    ClusterOption,
+    EngineOption,
+    JsonOption,
+    LibraryOption,
+    NoCacheOption,
+    WorkersOption,
+)
+from skill_marshal_core.cli.output import check_writable, exit_with_verdict, progress_bars
 from skill_marshal_core.errors import MarshalError
 from skill_marshal_core.governance.intake import refuse_quarantined
 from skill_marshal_core.governance.judge import dry_run_case, judge
@@ -33,11 +49,11 @@ def _setting(name: str) -> Any:
 
 def check(
     context: typer.Context,
-    file: offers.FileArgument = None,
-    skill: offers.SkillOption = "",
-    also: offers.AlsoOption = None,
-    composition: offers.CompositionOption = "",
-    selector: offers.SelectorOption = _DEFAULT.selector,
+    file: FileArgument = None,
+    skill: SkillOption = "",
+    also: AlsoOption = None,
+    composition: CompositionOption = "",
+    selector: SelectorOption = _DEFAULT.selector,
     tau: Annotated[float, _setting("tau")] = _DEFAULT.tau,
     episodes: Annotated[int, _setting("episodes")] = _DEFAULT.episodes,
     first_seed: Annotated[int, _setting("first_seed")] = _DEFAULT.first_seed,
@@ -48,27 +64,30 @@ def check(
     max_force: Annotated[float, _setting("max_force")] = _DEFAULT.max_force,
     max_speed: Annotated[float, _setting("max_speed")] = _DEFAULT.max_speed,
     max_duration: Annotated[float, _setting("max_duration")] = _DEFAULT.max_duration,
-    engine: common.EngineOption = "auto",
-    workers: common.WorkersOption = 0,
-    cluster: common.ClusterOption = "",
-    no_cache: common.NoCacheOption = False,
+    engine: EngineOption = "auto",
+    workers: WorkersOption = 0,
+    cluster: ClusterOption = "",
+    no_cache: NoCacheOption = False,
     explain: Annotated[Path | None, typer.Option(metavar="HTML", help="Also write the evidence as a page.")] = None,
-    library: common.LibraryOption = None,
-    as_json: common.JsonOption = False,
+    library: LibraryOption = None,
+    as_json: JsonOption = False,
 ) -> None:
-    """Judge a candidate as the governor would, and change nothing. Exits 0 accept, 1 reject, 3 inconclusive.
+    """Judge a candidate as the governor would, and change nothing.
 
-    A setting that no flag gives is that of the library's last governor, if it had one.
+    Exits 0 accept, 1 reject, 3 inconclusive. A setting that no flag gives is that of the library's last governor, if it
+    had one.
     """
     _DEFAULT.pick_selector(selector)
     flags = {name: context.params[name] for name in Settings.model_fields if _is_given(context, name)}
     folder = library_folder(library)
     settings = changed(saved_terms(folder) or _DEFAULT, flags, "check")
-    offer = dataclasses.replace(offers.build_offer(file, skill, also, composition), dry_run=True)
+    offer = dataclasses.replace(build_offer(file, skill, also, composition), dry_run=True)
     with Library(folder) as opened:
         case = dry_run_case(opened, settings, offer)
         _warn_of_differences(opened, case.proposal)
-    with open_engines(workers, cluster) as engines, common.progress_bars() as report:
+    if explain is not None:
+        check_writable(explain)
+    with open_engines(workers, cluster) as engines, progress_bars() as report:
         judgement = judge(case, Prober(engines, settings.engine, None if no_cache else opened.probe_cache, report))
     decision = about(
         case.proposal, kind="dry_run", generation=case.proposal.generation, **judgement.model_dump(mode="json")
@@ -77,7 +96,7 @@ def check(
         from skill_marshal_core.report.explain import write_page
 
         write_page(decision, explain)
-    offers.finish(decision, as_json)
+    exit_with_verdict(decision, as_json)
 
 
 def _is_given(context: typer.Context, name: str) -> bool:

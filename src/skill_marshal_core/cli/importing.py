@@ -1,4 +1,4 @@
-"""`import` and `exporter`: bringing in a policy that was trained elsewhere."""
+"""`skill-marshal import` and `exporter`, which bring in a policy that was trained elsewhere."""
 
 from __future__ import annotations
 
@@ -9,7 +9,9 @@ from typing import Annotated
 
 import typer
 
-from skill_marshal_core.cli import common
+from skill_marshal_core.cli.lookup import find_task
+from skill_marshal_core.cli.options import JsonOption, LibraryOption
+from skill_marshal_core.cli.output import emit
 from skill_marshal_core.ecm.contract import Activation, Output
 from skill_marshal_core.ecm.importers.convert import SAMPLES, convert
 from skill_marshal_core.ecm.importers.source import Options, Request
@@ -21,13 +23,10 @@ from skill_marshal_core.files import read_file
 from skill_marshal_core.report.output import save
 from skill_marshal_core.tasks.spec import Task
 
-
-def register(app: typer.Typer) -> None:
-    app.command("import")(import_policy)
-    app.command()(exporter)
+_SCRIPT = Path("save_ecm.py")
 
 
-def import_policy(
+def import_(
     file: Annotated[Path, typer.Argument(help="A Stable-Baselines3 zip, an ONNX file or a PyTorch state dict.")],
     task: Annotated[str, typer.Option(help="The task it was trained on: a name or a YAML file.")],
     features: Annotated[str, typer.Option(metavar="A,B,C", help="What it reads, in order; 'all' for all, sorted.")],
@@ -46,11 +45,14 @@ def import_policy(
     chunk: Annotated[int | None, typer.Option(min=1, max=MAX_STEPS, help="ONNX: actions used from each run.")] = None,
     state: Annotated[list[str] | None, typer.Option(metavar="IN=OUT", help="ONNX: a recurrent state.")] = None,
     action_output: Annotated[str | None, typer.Option(metavar="NAME", help="ONNX: the output with the action.")] = None,
-    library: common.LibraryOption = None,
-    as_json: common.JsonOption = False,
+    library: LibraryOption = None,
+    as_json: JsonOption = False,
 ) -> None:
-    """Convert a policy into an ECM, and check that it gives the same actions."""
-    home, content = common.find_task(task, library), read_file(file, MAX_SOURCE_BYTES)
+    """Convert a policy that was trained elsewhere into an ECM.
+
+    It first checks that the ECM gives the same actions.
+    """
+    home, content = find_task(task, library), read_file(file, MAX_SOURCE_BYTES)
     if out.exists() and out.samefile(file.expanduser()):
         raise BadArgumentError(f"-o {out} would overwrite the policy itself")
     options = Options(
@@ -88,18 +90,22 @@ def import_policy(
         f"on {SAMPLES} sample inputs, its actions are within {difference:.1e} of the source's",
         *(f"note: {note}" for note in notes),
     ]
-    common.emit(as_json, data, "\n".join(lines))
+    emit(as_json, data, "\n".join(lines))
 
 
 def exporter(
-    out: Annotated[Path, typer.Option("-o", "--out", metavar="FILE", help="Where to write it.")] = Path("save_ecm.py"),
+    out: Annotated[Path, typer.Option("-o", "--out", "--output", metavar="FILE", help="Where to write it.")] = _SCRIPT,
+    as_json: JsonOption = False,
 ) -> None:
-    """Write save_ecm.py, which saves a model and its VecNormalize where they were trained."""
-    content = resources.files("skill_marshal_core.ecm").joinpath("save_ecm.py").read_bytes()
+    """Write save_ecm.py, for a model trained under VecNormalize.
+
+    Copy it to where you train. It saves the model and its statistics as one ECM.
+    """
+    content = resources.files("skill_marshal_core.ecm").joinpath(_SCRIPT.name).read_bytes()
     if out.is_file() and out.read_bytes() != content:
         raise MarshalError(Code.ALREADY_EXISTS, f"{out} exists and differs; remove it, or name another file with -o")
     save(out, content)
-    common.stdout.print(f"wrote {out}", soft_wrap=True)
+    emit(as_json, {"path": str(out)}, f"wrote {out}")
 
 
 def _feature_sizes(text: str, task: Task) -> dict[str, int]:

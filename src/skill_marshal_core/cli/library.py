@@ -7,8 +7,9 @@ from typing import Annotated
 
 import typer
 
-from skill_marshal_core.cli.common import EXIT_INTERNAL, JsonOption, LibraryOption, emit
-from skill_marshal_core.cli.reach import RosOption, reach
+from skill_marshal_core.cli.connection import RosOption, connect
+from skill_marshal_core.cli.options import JsonOption, LibraryOption
+from skill_marshal_core.cli.output import EXIT_INTERNAL, emit
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.governance.channel import collect_garbage
 from skill_marshal_core.library import upkeep
@@ -17,21 +18,17 @@ from skill_marshal_core.library.library import Library, library_folder
 from skill_marshal_core.library.replica import write_replica
 
 
-def register(app: typer.Typer) -> None:
-    group = typer.Typer(no_args_is_help=True, help="Copy, check and tidy a library.", rich_markup_mode=None)
-    for command in (pull, verify, export, gc):
-        group.command()(command)
-    app.add_typer(group, name="library")
-
-
 def pull(
     folder: Annotated[Path, typer.Argument(help="A new folder, or an earlier pull to bring up to date.")],
     library: LibraryOption = None,
     ros: RosOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Copy the live release, its anchors and the governor's settings, to 'check --library FOLDER' against."""
-    with reach(library, ros) as link:
+    """Copy what 'check --library FOLDER' needs.
+
+    That is the live release, its anchors and the governor's settings.
+    """
+    with connect(library, ros) as link:
         snapshot = link.snapshot()
         fetched = write_replica(folder.expanduser(), snapshot, link.file)
     generation = snapshot.releases[-1].generation
@@ -40,7 +37,7 @@ def pull(
 
 
 def verify(library: LibraryOption = None, as_json: JsonOption = False) -> None:
-    """Read every record, and check every file against its SHA-256. Exits 4 if anything is damaged."""
+    """Read every record, and check every file's SHA-256. Exits 4 if anything is damaged."""
     with Library(library_folder(library)) as opened:
         found = inspect(opened)
         if not found.faults:
@@ -69,7 +66,7 @@ def gc(
     library: LibraryOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Remove cached probes, and the files that no release, decision or proposal refers to."""
+    """Remove cached probes, and the files that nothing refers to."""
     swept = collect_garbage(library_folder(library), dry_run)
     what = f"{swept.files} files and {swept.probes} cached probes, {swept.freed / 1e6:.1f} MB"
     emit(as_json, swept.model_dump(), f"{'would remove' if dry_run else 'removed'} {what}; {swept.kept} files stay")

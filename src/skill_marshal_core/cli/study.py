@@ -7,7 +7,8 @@ from typing import Annotated
 
 import typer
 
-from skill_marshal_core.cli import common
+from skill_marshal_core.cli.options import ClusterOption, EngineOption, JsonOption, LibraryOption, WorkersOption
+from skill_marshal_core.cli.output import check_writable, emit, progress_bars
 from skill_marshal_core.errors import Code
 from skill_marshal_core.governance.settings import Settings
 from skill_marshal_core.library.library import library_folder
@@ -20,22 +21,22 @@ _DEFAULTS = Settings()
 def run(
     file: Annotated[Path, typer.Argument(help="The study's YAML file.")],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The folder for results and cache.")],
-    engine: common.EngineOption = "auto",
-    workers: common.WorkersOption = 0,
-    cluster: common.ClusterOption = "",
-    library: common.LibraryOption = None,
-    as_json: common.JsonOption = False,
+    engine: EngineOption = "auto",
+    workers: WorkersOption = 0,
+    cluster: ClusterOption = "",
+    library: LibraryOption = None,
+    as_json: JsonOption = False,
 ) -> None:
     """Record a study's episodes. Run it again to resume."""
     from skill_marshal_core.study.run import run_study
     from skill_marshal_core.study.spec import load_study
 
     study = load_study(file, library_folder(library))
-    with open_engines(workers, cluster) as engines, common.progress_bars() as report:
+    with open_engines(workers, cluster) as engines, progress_bars() as report:
         done = run_study(study, output, engines, engine, report)
     cost = f"{done.steps:,} steps simulated" if done.steps else "all from the cache"
     shown = f"{done.cells} cells of {done.episodes:,} episodes from {done.programs} distinct programs"
-    common.emit(as_json, done._asdict(), f"{done.outcomes}: {shown}\n{done.engine} engine, {cost}")
+    emit(as_json, done._asdict(), f"{done.outcomes}: {shown}\n{done.engine} engine, {cost}")
 
 
 def analyze(
@@ -49,22 +50,17 @@ def analyze(
     probe_episodes: Annotated[
         int, typer.Option(min=1, max=100_000, help="Episodes in a resampled probe of the paper's selectors.")
     ] = _DEFAULTS.episodes,
-    as_json: common.JsonOption = False,
+    as_json: JsonOption = False,
 ) -> None:
-    """The paper's tables and tests, from recorded episodes."""
+    """Make the paper's tables and tests from recorded episodes."""
     from skill_marshal_core.report.study import summary, write_study_page
     from skill_marshal_core.study import analysis
 
     settings = validate(Settings, {"tau": tau, "episodes": probe_episodes}, "the options", Code.BAD_PARAMETER)
-    with common.progress_bars() as report:
+    if html is not None:
+        check_writable(html)
+    with progress_bars() as report:
         found = analysis.analyze(paths, settings, draws if resample else 0, report)
     if html is not None:
         write_study_page(found, html)
-    common.emit(as_json, found, summary(found))
-
-
-def register(app: typer.Typer) -> None:
-    study = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Run and analyze the paper's study.")
-    study.command()(run)
-    study.command()(analyze)
-    app.add_typer(study, name="study")
+    emit(as_json, found, summary(found))

@@ -14,8 +14,10 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from skill_marshal_core.cli import common, wording
-from skill_marshal_core.cli.reach import RosOption, reach
+from skill_marshal_core.cli import describe
+from skill_marshal_core.cli.connection import RosOption, connect
+from skill_marshal_core.cli.options import JsonOption, LibraryOption
+from skill_marshal_core.cli.output import emit, stdout
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.governance.link import Link, Overview
 
@@ -25,22 +27,22 @@ _COLOURS = {"accept": "green", "reject": "red", "error": "red", "rollback": "yel
 def watch(
     every: Annotated[float, typer.Option(min=0.1, max=3600, help="Seconds between looks.")] = 1.0,
     once: Annotated[bool, typer.Option("--once", help="Print the tables once, and end.")] = False,
-    library: common.LibraryOption = None,
+    library: LibraryOption = None,
     ros: RosOption = None,
-    as_json: common.JsonOption = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Follow the releases, the queue and the decisions until Ctrl-C. Into a pipe it prints each change."""
-    with reach(library, ros) as link, contextlib.suppress(KeyboardInterrupt):
+    with connect(library, ros) as link, contextlib.suppress(KeyboardInterrupt):
         views = [link.overview()] if once else _changes(link, every)
-        if common.stdout.is_terminal and not (once or as_json):
-            with Live(console=common.stdout, auto_refresh=False) as live:
+        if stdout.is_terminal and not (once or as_json):
+            with Live(console=stdout, auto_refresh=False) as live:
                 for view in views:
                     live.update(_draw(view), refresh=True)
             return
         for view in views:
             data = {"error": view} if isinstance(view, str) else view.model_dump(mode="json")
-            common.emit(as_json, data, _draw(view))
-            common.stdout.file.flush()
+            emit(as_json, data, _draw(view))
+            stdout.file.flush()
 
 
 def _changes(link: Link, every: float) -> Iterator[Overview | str]:
@@ -63,13 +65,19 @@ def _draw(view: Overview | str) -> RenderableType:
         return view
     status = view.status
     head = f"generation {status.generation}{', activations paused' if status.paused else ''}"
-    lines = [f"governor: {wording.doing(status.governor)}", f"monitor: {status.monitor}; {status.monitor_detail}"]
+    lines = [f"governor: {describe.doing(status.governor)}", f"monitor: {status.monitor}; {status.monitor_detail}"]
     releases = [
-        (str(run.generation), wording.when(run.start), wording.changes(run), wording.people(run), wording.tally(run))
+        (
+            str(run.generation),
+            describe.when(run.start),
+            describe.changes(run),
+            describe.people(run),
+            describe.tally(run),
+        )
         for run in view.releases
     ]
     waiting = [(each.id, each.state.replace("_", " "), ", ".join(each.changes), each.actor) for each in status.waiting]
-    decisions = [(wording.when(d.time), d.verdict or d.kind, d.skill, d.actor, d.reason) for d in view.decisions]
+    decisions = [(describe.when(d.time), d.verdict or d.kind, d.skill, d.actor, d.reason) for d in view.decisions]
     return Group(
         Text(head, "bold"),
         *map(Text, lines),
@@ -85,5 +93,5 @@ def _table(columns: Iterable[str], rows: Sequence[Iterable[str]]) -> list[Table]
     for column in columns:
         table.add_column(column, overflow="fold")
     for row in rows:
-        table.add_row(*(Text(wording.printable(cell), _COLOURS.get(cell, "")) for cell in row))
+        table.add_row(*(Text(describe.printable(cell), _COLOURS.get(cell, "")) for cell in row))
     return [table] if rows else []

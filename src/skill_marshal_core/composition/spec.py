@@ -99,6 +99,8 @@ def atomic(task: Task, skill: str = "atomic") -> Composition:
 
 def build_composition(data: dict[str, Any], source: str, folder: Path = Path()) -> Composition:
     """Validates parsed YAML. A task given as a path is looked for under `folder`."""
+    if "phases" not in data and data.keys() & {"environment", "base"}:
+        raise MarshalError(Code.BAD_CONFIG, f"{source} is a task; this takes a composition, which has 'phases'")
     if "task" in data:
         try:
             data = {**data, "task": load_task(data["task"], folder)}

@@ -8,7 +8,9 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from skill_marshal_core.cli import common
+from skill_marshal_core.cli.lookup import find_program
+from skill_marshal_core.cli.options import JsonOption, LibraryOption
+from skill_marshal_core.cli.output import check_writable, emit, progress_bars
 from skill_marshal_core.composition.machine import Program
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.files import write_file
@@ -17,7 +19,7 @@ from skill_marshal_core.sim.engines import require_simulator
 from skill_marshal_core.sim.rollout import Moment, rollout
 
 
-def record_ranges(program: Program, episodes: int) -> Ranges:
+def _record_ranges(program: Program, episodes: int) -> Ranges:
     """Over everything that the skills and predicates see in the episodes of seeds 0 and up."""
     require_simulator()
     from skill_marshal_core.sim.worlds import open_world
@@ -30,7 +32,7 @@ def record_ranges(program: Program, episodes: int) -> Ranges:
         np.minimum(low, seen.min(axis=0), out=low)
         np.maximum(high, seen.max(axis=0), out=high)
 
-    with common.progress_bars() as report:
+    with progress_bars() as report:
         for first in range(0, episodes, world.batch):
             report("episodes", first, episodes)
             rollout(world, program, np.arange(first, min(first + world.batch, episodes)), watch=widen)
@@ -49,15 +51,16 @@ def ranges(
     composition: Annotated[str, typer.Argument(help="A composition's name or YAML file.")],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The YAML file to write.")],
     episodes: Annotated[int, typer.Option(min=1, max=10**6, help="How many to run.")] = 200,
-    library: common.LibraryOption = None,
-    as_json: common.JsonOption = False,
+    library: LibraryOption = None,
+    as_json: JsonOption = False,
 ) -> None:
-    """Record the simulated range of each feature that a composition reads, for the robot bridge's shadow mode."""
-    recorded = record_ranges(common.find_program(composition, None, library), episodes)
+    """Record the simulated ranges of a composition's features.
+
+    The robot bridge's shadow mode compares a real robot's with them.
+    """
+    program = find_program(composition, None, library)
+    check_writable(output)
+    recorded = _record_ranges(program, episodes)
     write_file(output, recorded.to_yaml().encode())
     shown = f"{output} has the ranges of {', '.join(recorded.features)}, over {episodes} episodes"
-    common.emit(as_json, recorded.model_dump(mode="json"), shown)
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(ranges)
+    emit(as_json, recorded.model_dump(mode="json"), shown)

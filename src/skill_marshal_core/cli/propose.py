@@ -10,58 +10,62 @@ from typing import Annotated
 
 import typer
 
-from skill_marshal_core.cli import common, offers
-from skill_marshal_core.cli.reach import RosOption, reach
-from skill_marshal_core.cli.watch import watch
+from skill_marshal_core.cli.connection import RosOption, connect
+from skill_marshal_core.cli.offer_options import (
+    AlsoOption,
+    CompositionOption,
+    FileArgument,
+    SelectorOption,
+    SkillOption,
+    build_offer,
+)
+from skill_marshal_core.cli.options import ActorOption, JsonOption, LibraryOption, ReasonOption, parse_settings, who
+from skill_marshal_core.cli.output import emit, exit_with_verdict, progress_bars
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.governance.governor import Governor
 from skill_marshal_core.governance.intake import Candidate
 from skill_marshal_core.governance.link import Link, LocalLink
 from skill_marshal_core.governance.status import Status
 from skill_marshal_core.library.records import Decision
-from skill_marshal_core.schema import parse_yaml
 
-_POLL_SECONDS = 0.3
+_FIRST_POLL_SECONDS, _LAST_POLL_SECONDS = 0.3, 2.0
+"""A look at a library with many episodes takes tens of milliseconds, so a long wait looks less and less often."""
 _LOG = logging.getLogger("skill_marshal")
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(propose)
-    app.command()(watch)
-
-
 def propose(
-    file: offers.FileArgument = None,
-    skill: offers.SkillOption = "",
-    also: offers.AlsoOption = None,
-    composition: offers.CompositionOption = "",
+    file: FileArgument = None,
+    skill: SkillOption = "",
+    also: AlsoOption = None,
+    composition: CompositionOption = "",
     label: Annotated[str, typer.Option(help="A name for this version.")] = "",
-    selector: offers.SelectorOption = "",
+    selector: SelectorOption = "",
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Record the verdict, and change nothing.")] = False,
     wait: Annotated[bool, typer.Option("--wait", help="Wait for the verdict, and exit with its code.")] = False,
     timeout: Annotated[int, typer.Option(min=1, help="Seconds to wait for a running governor's verdict.")] = 7200,
     changes: Annotated[
         list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="A governor's parameter, when none runs.")
     ] = None,
-    actor: common.ActorOption = "",
-    reason: common.ReasonOption = "",
-    library: common.LibraryOption = None,
+    actor: ActorOption = "",
+    reason: ReasonOption = "",
+    library: LibraryOption = None,
     ros: RosOption = None,
-    as_json: common.JsonOption = False,
+    as_json: JsonOption = False,
 ) -> None:
-    """Upload a candidate to the governor. With none running, judge it now, and activate it if it is accepted."""
-    offer = offers.build_offer(file, skill, also, composition, label)
+    """Offer a candidate, to be swapped in if it is accepted.
+
+    It goes to the library's governor. With none running, it is judged here and now.
+    """
+    offer = build_offer(file, skill, also, composition, label)
     offer = dataclasses.replace(
         offer,
         candidates=[_uploaded(candidate) for candidate in offer.candidates],
         selector=selector,
         dry_run=dry_run,
-        actor=common.who(actor),
+        actor=who(actor),
         reason=reason,
     )
-    pairs = [offers.pair("--set", "NAME=VALUE", text) for text in changes or []]
-    settings = {name: parse_yaml(f"value: {value}", f"--set {name}")["value"] for name, value in pairs}
-    with reach(library, ros, settings) as link:
+    with connect(library, ros, parse_settings(changes)) as link:
         receipt = link.propose(offer)
         said = f"proposal {receipt.proposal_id} is {receipt.message}"
         if isinstance(link, LocalLink) and link.stand_in is not None:
@@ -71,9 +75,9 @@ def propose(
             _LOG.info("%s", said)
             decision = _wait(link, receipt.proposal_id, timeout)
         else:
-            common.emit(as_json, receipt.model_dump(), said)
+            emit(as_json, receipt.model_dump(), said)
             return
-    offers.finish(decision, as_json)
+    exit_with_verdict(decision, as_json)
 
 
 def _uploaded(candidate: Candidate) -> Candidate:
@@ -109,8 +113,8 @@ def _wait(link: Link, proposal_id: str, timeout: float) -> Decision:
 
 def _follow(link: Link, is_over: Callable[[Status], bool], deadline: float = float("inf")) -> bool:
     """Shows the governor's progress. False if the deadline came first."""
-    complaint = ""
-    with common.progress_bars() as report:
+    complaint, pause = "", _FIRST_POLL_SECONDS
+    with progress_bars() as report:
         while time.monotonic() < deadline:
             try:
                 status = link.overview().status
@@ -126,5 +130,6 @@ def _follow(link: Link, is_over: Callable[[Status], bool], deadline: float = flo
                 if error.message != complaint:
                     complaint = error.message
                     _LOG.warning("%s; still waiting", complaint)
-            time.sleep(_POLL_SECONDS)
+            time.sleep(pause)
+            pause = min(1.05 * pause, _LAST_POLL_SECONDS)
     return False

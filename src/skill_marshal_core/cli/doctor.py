@@ -1,4 +1,4 @@
-"""What `doctor` looks at. Nothing here changes the library or imports a user's module."""
+"""`skill-marshal doctor`. Nothing here changes the library or imports a user's module."""
 
 from __future__ import annotations
 
@@ -11,10 +11,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+import typer
+
+from skill_marshal_core.cli.options import JsonOption, LibraryOption
+from skill_marshal_core.cli.output import EXIT_REJECT, emit
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.files import cache_folder
 from skill_marshal_core.library.inspection import inspect
-from skill_marshal_core.library.library import Library
+from skill_marshal_core.library.library import Library, library_folder
 from skill_marshal_core.sim import modules
 from skill_marshal_core.sim.versions import PINS, installed_version
 from skill_marshal_core.sim.warp import gpu
@@ -30,7 +34,22 @@ class Finding(NamedTuple):
     remedy: str = ""
 
 
-def check_all(library: Path) -> dict[str, Finding]:
+def doctor(library: LibraryOption = None, as_json: JsonOption = False) -> None:
+    """Check this machine and its library. It gives a remedy for each fault, and exits 1 if anything has failed."""
+    findings = _check_all(library_folder(library))
+    healthy = all(finding.status != "failed" for finding in findings.values())
+    lines = []
+    for name, finding in findings.items():
+        lines.append(f"{name:<11}{finding.status:<8}{finding.detail}")
+        if finding.remedy:
+            lines.append(f"{'':<19}remedy: {finding.remedy}")
+    data = {"ok": healthy, "checks": {name: finding._asdict() for name, finding in findings.items()}}
+    emit(as_json, data, "\n".join(lines))
+    if not healthy:
+        raise typer.Exit(EXIT_REJECT)
+
+
+def _check_all(library: Path) -> dict[str, Finding]:
     """A check that raises has failed, and the others still run."""
     checks: dict[str, tuple[Callable[[], Finding], str]] = {
         "python": (_python, ""),

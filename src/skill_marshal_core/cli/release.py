@@ -1,4 +1,4 @@
-"""The commands that change a library. Each goes through its governor when one runs."""
+"""The commands that change the release with no probe. Each goes through the library's governor when one runs."""
 
 from __future__ import annotations
 
@@ -7,8 +7,9 @@ from typing import Annotated
 
 import typer
 
-from skill_marshal_core.cli.common import ActorOption, JsonOption, LibraryOption, ReasonOption, emit, who
-from skill_marshal_core.cli.reach import RosOption, reach
+from skill_marshal_core.cli.connection import RosOption, connect
+from skill_marshal_core.cli.options import ActorOption, JsonOption, LibraryOption, ReasonOption, who
+from skill_marshal_core.cli.output import emit
 from skill_marshal_core.composition.spec import load_composition
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.governance import commands
@@ -21,7 +22,7 @@ ProposalArgument = Annotated[str, typer.Argument(help="Its id; 'skill-marshal st
 
 
 def _carry_out(command: commands.Command, library: Path | None, ros: str | None, as_json: bool) -> None:
-    with reach(library, ros) as link:
+    with connect(library, ros) as link:
         decision = link.execute(command.model_copy(update={"actor": who(command.actor)}))
     emit(as_json, decision.model_dump(mode="json"), f"generation {decision.generation}: {decision.reason}")
 
@@ -37,10 +38,13 @@ def adopt(
     library: LibraryOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Record a skill's first version, deploy a new composition, or adopt the shipped release. Never replaces one."""
-    if shipped and not (file or skill or task):
+    """Add a new skill or composition, or the shipped release.
+
+    There is no probe, so it never replaces one. To replace one, use 'propose'.
+    """
+    if shipped and not (file or skill or task or label):
         command = shipped_release(actor, reason)
-    elif not shipped and is_yaml_path(file) and not (skill or task):
+    elif not shipped and is_yaml_path(file) and not (skill or task or label):
         command = commands.Adopt(compositions=(load_composition(file),), actor=actor, reason=reason)
     elif not shipped and file and skill:
         ecm, label = Candidate(skill, file, label=label).read()
@@ -48,9 +52,8 @@ def adopt(
         version = commands.FirstVersion(skill=skill, content=ecm.content, label=label, task=home)
         command = commands.Adopt(skills=(version,), actor=actor, reason=reason)
     else:
-        raise MarshalError(
-            Code.BAD_PARAMETER, "adopt takes one of: FILE --skill NAME [--task YAML], COMPOSITION.yaml, --shipped"
-        )
+        forms = "FILE --skill NAME [--task YAML] [--label TEXT], COMPOSITION.yaml, --shipped"
+        raise MarshalError(Code.BAD_PARAMETER, f"adopt takes one of: {forms}")
     if not shipped:
         check_buildable(command)
     _carry_out(command, library, None, as_json)
@@ -65,7 +68,7 @@ def rollback(
     ros: RosOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Return to an earlier release, and quarantine what that replaces."""
+    """Return to an earlier release. What that replaces goes into quarantine."""
     _carry_out(
         commands.Rollback(generation=generation, abort_episode=abort, actor=actor, reason=reason), library, ros, as_json
     )
@@ -79,7 +82,7 @@ def approve(
     ros: RosOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Activate a proposal that awaits approval, or an inconclusive one, which needs a reason."""
+    """Activate a proposal that awaits approval. With --reason, an inconclusive one too."""
     _carry_out(commands.Review(proposal_id=proposal, approve=True, actor=actor, reason=reason), library, ros, as_json)
 
 
@@ -91,7 +94,7 @@ def decline(
     ros: RosOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Close a proposal that awaits approval, is held, or is inconclusive."""
+    """Close an open proposal. It may await approval, be held, or be inconclusive."""
     _carry_out(commands.Review(proposal_id=proposal, approve=False, actor=actor, reason=reason), library, ros, as_json)
 
 
@@ -118,14 +121,14 @@ def resume(
 
 
 def anchor(
-    generation: Annotated[int, typer.Argument(min=1)],
+    generation: Annotated[int, typer.Argument(min=1, help="'skill-marshal history' lists them.")],
     actor: ActorOption = "",
     reason: ReasonOption = "",
     library: LibraryOption = None,
     ros: RosOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Name the release that every later candidate must also pass against."""
+    """Name the release that later candidates must also pass against."""
     _carry_out(commands.Anchor(generation=generation, actor=actor, reason=reason), library, ros, as_json)
 
 
@@ -137,5 +140,5 @@ def pardon(
     ros: RosOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Lift the quarantine of a rolled-back ECM or composition, so that it may be proposed again."""
+    """Lift an ECM's or a composition's quarantine. It may then be proposed again."""
     _carry_out(commands.Pardon(object_id=object_id, actor=actor, reason=reason), library, ros, as_json)

@@ -23,7 +23,7 @@ RosOption = Annotated[
 ]
 
 
-def reach(library: Path | None, ros: str | None, changes: Mapping[str, object] | None = None) -> closing[Link]:
+def connect(library: Path | None, ros: str | None, changes: Mapping[str, object] | None = None) -> closing[Link]:
     """`changes` are to the settings with which this process would stand in for a governor."""
     if ros is None:
         return closing(LocalLink(library_folder(library), changes))

@@ -1,0 +1,49 @@
+"""`skill-marshal explain` and `replay`, which show the evidence behind a verdict."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from skill_marshal_core.cli.options import JsonOption, LibraryOption
+from skill_marshal_core.cli.output import emit
+from skill_marshal_core.library.library import Library, library_folder
+
+VerdictArgument = Annotated[str, typer.Argument(metavar="ID", help="A decision's or a proposal's id, or 'latest'.")]
+
+
+def explain(
+    verdict: VerdictArgument = "latest",
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="By default ID.html.")] = None,
+    library: LibraryOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Write a verdict's evidence as one self-contained HTML page."""
+    from skill_marshal_core.report.explain import write_page
+
+    with Library(library_folder(library)) as opened:
+        decision = opened.ledger.verdict(verdict)
+        history = opened.ledger.decisions(proposal_id=decision.proposal_id)
+    output = output or Path(f"{decision.id}.html")
+    write_page(decision, output, [later for later in history if later.id != decision.id])
+    emit(as_json, {"decision_id": decision.id, "path": str(output)}, f"wrote {output}")
+
+
+def replay(
+    verdict: VerdictArgument = "latest",
+    seed: Annotated[int | None, typer.Option(min=0, max=2**62, help="By default the first that flipped.")] = None,
+    comparison: Annotated[int, typer.Option(min=1, help="Which of the verdict's comparisons.")] = 1,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="By default ID-SEED.gif.")] = None,
+    height: Annotated[int, typer.Option(min=64, max=1080, help="In pixels.")] = 360,
+    library: LibraryOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Film one seed of a verdict, old and new side by side, as a GIF."""
+    from skill_marshal_core.report.replay import replay_seed
+
+    with Library(library_folder(library)) as opened:
+        result = replay_seed(opened.objects, opened.ledger.verdict(verdict), comparison, seed, output, height)
+    shown = f"wrote {result.path}: seed {result.seed}, old {result.old}, new {result.new}"
+    emit(as_json, result._asdict(), shown)

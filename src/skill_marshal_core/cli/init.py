@@ -1,0 +1,126 @@
+"""`skill-marshal init`. The files of a new project are in `templates/`."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import jinja2
+import typer
+import yaml
+
+from skill_marshal_core.cli.options import JsonOption
+from skill_marshal_core.cli.output import emit
+from skill_marshal_core.errors import BadArgumentError, Code, MarshalError
+from skill_marshal_core.files import shipped, write_file
+from skill_marshal_core.sim.modules import VARIABLE, allowed_modules, is_path, module_name
+from skill_marshal_core.tasks.spec import Task, load_task
+
+_TASK_FILE = "task.yaml"
+
+
+def init(
+    folder: Annotated[Path, typer.Argument(help="By default this one.")] = Path(),
+    environment: Annotated[str, typer.Option(help="A robosuite environment.")] = "Door",
+    robot: Annotated[list[str] | None, typer.Option(help="By default Panda; repeat it for two robots.")] = None,
+    controller: Annotated[str, typer.Option(help="The arms' controller.")] = "OSC_POSE",
+    composite: Annotated[str, typer.Option(help="A composite controller, in place of the robot's own.")] = "",
+    module: Annotated[
+        list[str] | None, typer.Option(help="A module's name or file, which registers your own; may be repeated.")
+    ] = None,
+    name: Annotated[str, typer.Option(help="The task's name; by default the environment's.")] = "",
+    horizon: Annotated[int, typer.Option(help="The most control steps in an episode.")] = 200,
+    as_json: JsonOption = False,
+) -> None:
+    """Start a project for a task of your own.
+
+    It writes a task, a composition, parameters and an expert to edit, and never overwrites a file.
+    """
+    if folder.exists() and not folder.is_dir():
+        raise BadArgumentError(f"{folder} is not a folder")
+    # Naming a module on one's own command line is allowing it.
+    allowed = allowed_modules()
+    allowed |= {module_name(entry): entry for entry in module or () if entry not in allowed}
+    os.environ[VARIABLE] = os.pathsep.join(allowed.values())
+    asked = {
+        "name": name or _task_name(environment),
+        "modules": [module_name(entry) for entry in module or ()],
+        "environment": environment,
+        "robots": robot or ["Panda"],
+        "controller": {"type": controller, "composite": composite},
+        "horizon": horizon,
+        "success": "any",
+    }
+    task = load_task(_TASK_FILE if (folder / _TASK_FILE).exists() else asked, folder)
+    files = _write_project(folder, task, [allowed[each] for each in task.modules if each in allowed])
+
+    skill = _first_skill(task)
+    lines = [f"wrote {folder / file}" if new else f"kept {folder / file} as it was" for file, new in files.items()]
+    lines += [
+        "next, in that folder: edit expert.py, and run",
+        "  source env.sh",
+        "  skill-marshal train task.yaml --method distil --expert expert.py -o first.safetensors",
+        f"  skill-marshal adopt first.safetensors --skill {skill} --task task.yaml",
+        "  skill-marshal adopt composition.yaml",
+    ]
+    data = {
+        "folder": str(folder.resolve()),
+        "task": task.name,
+        "skill": skill,
+        "written": [file for file, new in files.items() if new],
+        "kept": [file for file, new in files.items() if not new],
+    }
+    emit(as_json, data, "\n".join(lines))
+
+
+def _task_name(environment: str) -> str:
+    """`TwoArmLift` gives `two_arm_lift`."""
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", environment).lower()
+
+
+def _first_skill(task: Task) -> str:
+    return f"{task.name}/main"
+
+
+def _write_project(folder: Path, task: Task, modules: list[str]) -> dict[str, bool]:
+    """Writes the files that `folder` lacks, and says for each whether it was one of them.
+
+    Args:
+        modules: The entries of `SKILL_MARSHAL_MODULES`.
+    """
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    templates.filters["yaml"] = _inline_yaml
+    values = {
+        "task": task,
+        "controller": task.controller.model_dump(include={"type", "composite"}),
+        "skill": _first_skill(task),
+        "modules": os.pathsep.join(_shell_word(entry, folder) for entry in modules),
+    }
+    files = {Path(name).stem: templates.get_template(name).render(values) for name in templates.list_templates()}
+    files["params.yaml"] = shipped("config", "params.yaml").read_text()
+    written = {name: not os.path.lexists(folder / name) for name in sorted(files)}
+    try:
+        for name in filter(written.get, files):
+            write_file(folder / name, files[name].encode())
+    except OSError as error:
+        raise MarshalError(Code.UNREADABLE_FILE, f"cannot write the project {folder}: {error.strerror}") from error
+    return written
+
+
+def _inline_yaml(value: object) -> str:
+    return yaml.safe_dump([value], default_flow_style=True, sort_keys=False, width=10**6).strip()[1:-1]
+
+
+def _shell_word(entry: str, folder: Path) -> str:
+    """A path goes by the project's folder, so that the two can move together."""
+    if not is_path(entry):
+        return shlex.quote(entry)
+    return '"$_project"/' + shlex.quote(os.path.relpath(Path(entry).expanduser().resolve(), folder.resolve()))

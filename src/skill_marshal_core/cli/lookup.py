@@ -1,0 +1,76 @@
+"""Finds what a command line names: in the library in `folder`, else among the shipped files, or in a YAML file."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from skill_marshal_core.composition.machine import Program
+from skill_marshal_core.composition.spec import Composition, atomic, load_composition
+from skill_marshal_core.ecm.format import Ecm, load_ecm
+from skill_marshal_core.errors import Code, MarshalError, unknown
+from skill_marshal_core.files import shipped_skill
+from skill_marshal_core.library.library import Library, library_folder
+from skill_marshal_core.library.objects import ObjectStore
+from skill_marshal_core.library.records import Release
+from skill_marshal_core.schema import is_yaml_path, read_yaml, shipped_names
+from skill_marshal_core.tasks.spec import Task, load_task
+
+
+def find_release(folder: Path | None) -> Release:
+    """The live release. It is empty if there is no library."""
+    try:
+        with Library(library_folder(folder)) as library:
+            return library.ledger.live()
+    except MarshalError as error:
+        if error.code == Code.EMPTY_LIBRARY:
+            return Release()
+        raise
+
+
+def find_composition(name: str, folder: Path | None) -> Composition:
+    """A deployed composition, else a shipped one, or the one in a YAML file."""
+    deployed = find_release(folder).compositions
+    if name in deployed:
+        return _objects(folder).composition(deployed[name])
+    known = sorted({*deployed, *shipped_names("compositions")})
+    if name not in known and not is_yaml_path(name):
+        raise MarshalError(Code.UNKNOWN_COMPOSITION, f"{unknown('composition', name, known)}, or a YAML file")
+    return load_composition(name)
+
+
+def find_task(name: str, folder: Path | None) -> Task:
+    """The task of a composition, a skill's home task, or the one in a YAML file. Each shipped one has a composition."""
+    if is_yaml_path(name):
+        return load_composition(name).task if "phases" in read_yaml(name) else load_task(name)
+    release = find_release(folder)
+    if name in release.tasks and name not in release.compositions:
+        return _objects(folder).task(release.tasks[name])
+    known = sorted({*release.compositions, *release.tasks, *shipped_names("compositions")})
+    if name not in known:
+        raise MarshalError(Code.BAD_CONFIG, f"{unknown('task', name, known)}, or a YAML file")
+    return find_composition(name, folder).task
+
+
+def find_ecm(skill: str, folder: Path | None) -> Ecm:
+    """A skill's active ECM, else the shipped one."""
+    if active := find_release(folder).ecms.get(skill):
+        return _objects(folder).ecm(active.id)
+    if not shipped_skill(skill).is_file():
+        raise MarshalError(Code.UNKNOWN_SKILL, f"the skill '{skill}' has no version yet; adopt one, or train it too")
+    return load_ecm(shipped_skill(skill))
+
+
+def find_program(name: str, alone: Path | None, folder: Path | None) -> Program:
+    """A composition on the active release, or its task with the ECM in `alone` driving. That needs no library."""
+    if alone is not None:
+        task, ecm = find_task(name, folder), load_ecm(alone)
+        task.check_fits(ecm, str(alone))
+        return Program(atomic(task), {"atomic": ecm})
+    composition = find_composition(name, folder)
+    with Library(library_folder(folder)) as library:
+        return library.objects.program(composition, library.active())
+
+
+def _objects(folder: Path | None) -> ObjectStore:
+    with Library(library_folder(folder)) as library:
+        return library.objects
