@@ -61,6 +61,12 @@ def test_values_are_counted_with_aliases_written_out():
     assert "line 2: over the limit of 20,000" in refusal(Code.BAD_CONFIG, parse_yaml, document(room + 1), "file")
 
 
+@pytest.mark.parametrize("number", ["050", "-010", "1:30", "1:30.5"])
+def test_a_number_is_not_read_in_base_8_or_60(number):
+    assert f"'{number}' would be read in base" in refusal(Code.BAD_CONFIG, parse_yaml, f"steps: {number}", "file")
+    assert parse_yaml(f"a: '{number}'\nb: [0, 0.5, -0, 50]", "file") == {"a": number, "b": [0, 0.5, 0, 50]}
+
+
 def test_a_merged_key_may_be_overridden_and_a_plain_one_may_not():
     text = "a: &a {x: 1}\nb: [&b {<<: *a, x: 2}]\nc: {<<: *b, y: 3}"
     assert parse_yaml(text, "file") == {"a": {"x": 1}, "b": [{"x": 2}], "c": {"x": 2, "y": 3}}

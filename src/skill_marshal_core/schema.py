@@ -83,12 +83,12 @@ def _describe(fault: Mapping[str, Any]) -> str:
     return f"{where}: {what}" if where else what
 
 
-def parse_yaml(content: bytes | str, source: str) -> dict[str, Any]:
+def parse_yaml(content: bytes | str, source: str, loader: type[StrictLoader] = StrictLoader) -> dict[str, Any]:
     """The mapping that a YAML document holds."""
     if len(content) > MAX_YAML_BYTES:
         raise too_large(source, MAX_YAML_BYTES)
     try:
-        data = yaml.load(content, StrictLoader)
+        data = yaml.load(content, loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         cause = error.problem if isinstance(error, LimitError) else f"not valid YAML: {error.problem}"
@@ -101,9 +101,9 @@ def parse_yaml(content: bytes | str, source: str) -> dict[str, Any]:
     return data
 
 
-def read_yaml(path: str | Path) -> dict[str, Any]:
+def read_yaml(path: str | Path, loader: type[StrictLoader] = StrictLoader) -> dict[str, Any]:
     """The mapping in a YAML file."""
-    return parse_yaml(read_file(path, MAX_YAML_BYTES), str(path))
+    return parse_yaml(read_file(path, MAX_YAML_BYTES), str(path), loader)
 
 
 def is_yaml_path(name: str) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any, NamedTuple
 
 import yaml
@@ -56,6 +57,7 @@ class StrictLoader(yaml.SafeLoader):
         return node
 
     def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        _refuse_other_bases(node)
         try:
             return super().construct_object(node, deep)
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
@@ -77,6 +79,16 @@ class StrictLoader(yaml.SafeLoader):
                 raise LimitError(problem=problem, problem_mark=event.start_mark)
 
 
+class TextLoader(StrictLoader):
+    """Leaves scalars as they were typed, so that labels such as 007, 1.10 and no keep their spelling."""
+
+
+TextLoader.yaml_implicit_resolvers = {
+    first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
+    for first, resolvers in StrictLoader.yaml_implicit_resolvers.items()
+}
+
+
 def _length(event: Any) -> int:
     text = event.value if isinstance(event, yaml.ScalarEvent) else ""
     if len(text) > MAX_YAML_SCALAR:
@@ -84,6 +96,13 @@ def _length(event: Any) -> int:
         raise LimitError(problem=problem, problem_mark=event.start_mark)
     text.encode()  # An escape can spell half of a surrogate pair, which no message or file can carry.
     return len(text)
+
+
+def _refuse_other_bases(node: yaml.Node) -> None:
+    """PyYAML would read 050 as 40, and 1:30 as 90."""
+    if node.tag.endswith((":int", ":float")) and re.fullmatch(r"[-+]?0[\d_]+|.*:.*", str(node.value)):
+        problem = f"{node.value!r:.60} would be read in base 8 or 60; write a plain number, or quote it to make it text"
+        raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
 
 
 def _refuse_repeated_keys(node: yaml.MappingNode) -> None:

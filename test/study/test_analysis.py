@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from skill_marshal_core.cli.app import main
+from command_line import printed
 from skill_marshal_core.report.frontier import frontier
 from skill_marshal_core.stats.significance import holm, sign_flip_p
 
@@ -63,13 +63,13 @@ def test_the_frontier_drops_what_is_beaten_on_both_counts():
     assert frontier(points) == [(0, 60), (80, 90)]
 
 
-def test_the_page_stands_alone_and_its_labels_stay_text(table, tmp_path, capsys):
+def test_the_page_stands_alone_and_its_labels_stay_text(table, tmp_path):
     alone = {"<i>reach": {"<script>x</script>": 2, "[/b]$^$": 9, "items": 4}}
     lines = table(alone, task="<b>one") + table({"reach": {"a": 0, "b": 0}})[1:]
     (tmp_path / "in.csv").write_text("\n".join(lines))
-    with pytest.raises(SystemExit) as ended:
-        main(["study", "analyze", f"{tmp_path}/in.csv", "--resample", "--draws", "2", "--html", f"{tmp_path}/out.html"])
-    assert ended.value.code == 0 and "[/b]$^$" in capsys.readouterr().out
+    flags = "--resample", "--draws", 2, "--html", tmp_path / "out.html"
+    code, shown = printed("study", "analyze", tmp_path / "in.csv", *flags)
+    assert code == 0 and "[/b]$^$" in shown
     page = (tmp_path / "out.html").read_text()
     assert "&lt;script&gt;x" in page and not re.search(r"<(script|i|b|link|img)\b|(src|href)=\"[^#]", page)
     assert "Across tasks" in page and page.count("<svg") == 13

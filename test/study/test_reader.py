@@ -90,7 +90,5 @@ def test_a_file_with_no_table_is_refused(analyzed, content, cause):
 
 def test_with_no_rewards_there_is_no_reward_oracle(analyzed, lines):
     naive = analyzed([line.rsplit(",", 1)[0] for line in lines])["selectors"]["naive"]
-    assert (naive["match_reward"], naive["match_strict"]) == (
-        None,
-        analyzed(lines)["selectors"]["naive"]["match_strict"],
-    )
+    assert naive["match_reward"] is None
+    assert naive["match_strict"] == analyzed(lines)["selectors"]["naive"]["match_strict"]

@@ -1,12 +1,11 @@
 """Studies of a short composition, on real episodes."""
 
 import csv
-import json
 
 import numpy as np
 import pytest
 
-from skill_marshal_core.cli.app import main
+import command_line
 from skill_marshal_core.errors import Code
 from skill_marshal_core.governance.settings import Settings
 from skill_marshal_core.sim.engines import Engines
@@ -114,12 +113,24 @@ def test_a_killed_run_resumes_and_gives_the_same_files(done, folder, engines, mo
         assert (again / name).read_bytes() == (folder / "out" / name).read_bytes()
 
 
-def test_the_commands_study_a_librarys_release(tmp_path, engines, capsys):
+def test_a_task_with_no_batched_rules_is_logged_too(tmp_path, engines):
+    task = "{name: door, environment: Door, robots: [Panda], horizon: 3, success: any"
+    sizes = "action_size: 7, features: {robot0_eef_pos: 3}}"
+    (tmp_path / "door.yaml").write_text(f"name: door\ntask: {task}, {sizes}\nphases: [{{name: main, skill: main}}]")
+    for name, action in (("still", 0), ("moving", 1)):
+        ecm = linear_ecm(np.zeros((7, 3)), np.full(7, action), ["robot0_eef_pos"], "door")
+        (tmp_path / name).write_bytes(ecm.content)
+    study = load(tmp_path, "composition: door.yaml\nepisodes: 2\nversions: {a: {main: still}, b: {main: moving}}")
+    assert run.run_study(study, tmp_path / "out", engines, "native", lambda *_: None).engine == "native"
+    still, moving = (read_logs(tmp_path / "out" / LOGS)[f"main|{version}|path_length"] for version in "ab")
+    assert len(still) == 2 and (moving > 10 * still).all()
+
+
+def test_the_commands_study_a_librarys_release(tmp_path, engines):
     def cli(*arguments):
-        with pytest.raises(SystemExit) as ended:
-            main([*map(str, arguments), "--json"])
-        assert ended.value.code == 0
-        return json.loads(capsys.readouterr().out)
+        code, result = command_line.run(*arguments)
+        assert code == 0, result
+        return result
 
     (tmp_path / "study.yaml").write_text(
         f"composition: peg_in_hole\nbase: library\nepisodes: 1\nlogged: 1\n"
@@ -145,6 +156,7 @@ def test_the_commands_study_a_librarys_release(tmp_path, engines, capsys):
         ("episodes", "episods", Code.BAD_CONFIG, "did you mean 'episodes'"),
         ("episodes: 4", "episodes: yes", Code.BAD_CONFIG, "episodes: input should be a valid integer"),
         ("007:", "=1+1:", Code.BAD_CONFIG, "is no name"),
+        ("1.10:", "007:", Code.BAD_CONFIG, "'007' is given twice"),
         ("007:", "NO:", Code.BAD_CONFIG, "differ only in letter case"),
         ("{one: 0.0", "{on: 0.0", Code.UNKNOWN_SKILL, "unknown phase or skill 'on'"),
         ("0.1.safe", "0.2.safe", Code.UNREADABLE_FILE, "0.2.safetensors does not exist"),

@@ -1,1 +1,1 @@
-"""Evidence for people: a page that explains a verdict, and a film of one seed."""
+"""Evidence for people: the pages of a verdict and of a study, and a film of one seed."""

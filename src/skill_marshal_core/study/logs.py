@@ -20,9 +20,9 @@ from skill_marshal_core.composition.machine import Program
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.files import read_file, write_file
 from skill_marshal_core.governance.case import program_key
-from skill_marshal_core.governance.probes import Report
 from skill_marshal_core.schema import digest_of
 from skill_marshal_core.sim.engine import share_out
+from skill_marshal_core.sim.progress import Report
 from skill_marshal_core.sim.rollout import Moment, World, rollout
 from skill_marshal_core.sim.versions import software, source_digest
 from skill_marshal_core.sim.warnings import route_warnings_to_log
@@ -47,12 +47,15 @@ def record_logs(
     programs: Mapping[Cell, Program], seeds: np.ndarray, engine: str, workers: int, folder: Path, report: Report
 ) -> int:
     """Writes the logs on this machine, with `native` standing in for `warp`. Returns the control steps simulated."""
+    from skill_marshal_core.sim.scene.store import unsupported
+
     paired = {cell: program for cell, program in programs.items() if cell.experiment == "paired"}
     distinct, stock = list(dict.fromkeys(paired.values())), engine == "stock"
     log = functools.partial(_cached_log, seeds=seeds, stock=stock, cache=folder / "cache")
     logs, simulated = {}, 0
     route_warnings_to_log()
-    with ThreadPoolExecutor(1 if stock else workers) as pool:
+    # Threads gain nothing where robosuite's Python takes part in each step.
+    with ThreadPoolExecutor(1 if stock or unsupported(distinct[0].task) else workers) as pool:
         report("logs", 0, len(distinct))
         for program, (arrays, steps) in zip(distinct, pool.map(log, distinct), strict=True):
             logs[program], simulated = arrays, simulated + steps
@@ -80,11 +83,11 @@ def _cached_log(program: Program, seeds: np.ndarray, stock: bool, cache: Path) -
         return read_logs(path), 0
     except MarshalError:
         pass
-    from skill_marshal_core.sim.native.world import NativeWorld
     from skill_marshal_core.sim.stock.world import StockWorld
+    from skill_marshal_core.sim.worlds import Rows, open_world
 
-    world = StockWorld(program.task) if stock else NativeWorld(program.task)
-    batches = [_log_batch(world, program, batch) for batch in share_out(seeds, 1, 1 if stock else 32)]
+    world = Rows(program.task, StockWorld) if stock else open_world(program.task)
+    batches = [_log_batch(world, program, batch) for batch in share_out(seeds, 1, world.batch)]
     arrays = {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
     steps = len(arrays["states"])
     arrays["states"] = arrays["states"][np.linspace(0, steps - 1, min(STATES, steps)).astype(int)]

@@ -17,10 +17,11 @@ from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.files import write_file
 from skill_marshal_core.governance.case import program_key
 from skill_marshal_core.governance.evidence import broken_reason
-from skill_marshal_core.governance.probes import Prober, Report
+from skill_marshal_core.governance.probes import Prober
 from skill_marshal_core.sim.engine import Engine
 from skill_marshal_core.sim.engines import Engines
 from skill_marshal_core.sim.episodes import Episodes
+from skill_marshal_core.sim.progress import Report
 from skill_marshal_core.study.cells import Cell, atomic_cells, paired_cells, subset_cells
 from skill_marshal_core.study.logs import LOGS, record_logs
 from skill_marshal_core.study.reader import COLUMNS, OUTCOMES

@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import Literal
 
 import pydantic
-import yaml
 from pydantic import Field
 
 from skill_marshal_core.composition.spec import Composition, load_composition
 from skill_marshal_core.ecm.format import Ecm, load_ecm
 from skill_marshal_core.errors import Code, MarshalError, unknown
-from skill_marshal_core.files import read_file, shipped
+from skill_marshal_core.files import shipped_skill
 from skill_marshal_core.library.library import Library
-from skill_marshal_core.schema import MAX_YAML_BYTES, Document, Name, is_yaml_path, parse_yaml, validate
+from skill_marshal_core.schema import Document, Name, is_yaml_path, read_yaml, validate
+from skill_marshal_core.strict_yaml import TextLoader
 
 
 class StudyFile(Document):
@@ -72,21 +72,9 @@ class Study:
         return [phase for phase in self.phases if len({ecms[phase].id for ecms in self.ecms.values()}) > 1]
 
 
-class _TextLoader(yaml.SafeLoader):
-    """Leaves scalars as they were typed, so that versions named 007, 1.10 or no keep their names."""
-
-
-_TextLoader.yaml_implicit_resolvers = {
-    first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
-    for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
-}
-
-
 def load_study(path: Path, library_folder: Path) -> Study:
     """Reads a study file, whose paths are relative to it. The library is opened only for `base: library`."""
-    content = read_file(path, MAX_YAML_BYTES)
-    parse_yaml(content, str(path))
-    file = validate(StudyFile, yaml.load(content, _TextLoader), str(path))
+    file = validate(StudyFile, read_yaml(path, TextLoader), str(path))
     named = str(path.parent / Path(file.composition).expanduser()) if is_yaml_path(file.composition) else None
     try:
         if file.base == "shipped":
@@ -102,7 +90,7 @@ def load_study(path: Path, library_folder: Path) -> Study:
 
 
 def _shipped_ecm(skill: str) -> Ecm | None:
-    path = shipped("skills", f"{skill}.safetensors")
+    path = shipped_skill(skill)
     return load_ecm(path) if path.is_file() else None
 
 
