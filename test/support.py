@@ -1,4 +1,4 @@
-"""ECM files and libraries for the tests."""
+"""ECM files, drivers and waits for the tests."""
 
 import fcntl
 import json
@@ -16,10 +16,11 @@ from skill_marshal_core.composition.machine import Program
 from skill_marshal_core.composition.spec import load_composition
 from skill_marshal_core.ecm.format import load_ecm, parse_ecm
 from skill_marshal_core.errors import MarshalError
-from skill_marshal_core.files import shipped
+from skill_marshal_core.files import shipped, shipped_skill
+from skill_marshal_core.tasks.driver import Turn
 
 REACH = "peg_in_hole/reach"
-FIRST = shipped("skills", f"{REACH}.safetensors")
+FIRST = shipped_skill(REACH)
 BETTER, WORSE, OTHER_SIDE = (shipped("skills", "demo", f"{n}.safetensors") for n in ("better", "worse", "other_side"))
 PUBLISHED = Path(__file__).parents[2] / "shared" / "data" / "published_t6.csv"
 
@@ -81,8 +82,23 @@ def linear_ecm(weight, bias, features, task="peg_in_hole", **header):
 
 def shipped_program(reach=FIRST, composition="peg_in_hole"):
     composition = load_composition(composition)
-    ecms = {skill: load_ecm(shipped("skills", f"{skill}.safetensors")) for skill in composition.skills}
+    ecms = {skill: load_ecm(shipped_skill(skill)) for skill in composition.skills}
     return Program(composition, {**ecms, REACH: parse_ecm(reach) if isinstance(reach, bytes) else load_ecm(reach)})
+
+
+class Flailing:
+    """Drives with random actions, some beyond the range that engines clip to. `steer(features, actions)` edits them."""
+
+    def __init__(self, task, steer=lambda features, actions: actions):
+        self.task, self.steer = task, steer
+
+    def start(self, seeds, like):
+        self.rng = np.random.default_rng(seeds)
+        return self
+
+    def act(self, features, active):
+        actions, never = self.rng.uniform(-1.2, 1.2, (len(active), self.task.action_size)), np.zeros_like(active)
+        return Turn(self.steer(self.task.layout.split(features), actions), never, never, np.zeros(len(active), int))
 
 
 def refusal(code, function, *args, **kwargs):

@@ -94,7 +94,7 @@ def test_verify_catches_a_controller_that_is_one_percent_too_stiff(run, own, mon
     monkeypatch.setattr(world, "control_tables", lambda *scene: tables(*scene)._replace(kp=151.5))
     code, text = run("verify", *own(), "--engine", "native", "--episodes", 1, "--workers", 1)
     assert code == 1
-    assert "native disagrees: fewer than 75% of its steps end within 1e-06" in text
+    assert "native disagrees: fewer than 80% of its steps end within 1e-06" in text
 
 
 def test_verify_catches_a_wrong_success_rule(run, monkeypatch):
@@ -104,6 +104,16 @@ def test_verify_catches_a_wrong_success_rule(run, monkeypatch):
     assert code == 1
     (fault,) = data["disagreements"]
     assert fault.startswith("its success flag differs from stock's on 1 of")
+
+
+@pytest.mark.parametrize("command", ["bench", "verify"])
+def test_episodes_that_never_step_are_bad_input(run, tmp_path, command):
+    phase = {"name": "one", "skill": "peg_in_hole/reach", "max_steps": 2, "preconditions": ["d < 0"]}
+    (tmp_path / "idle.yaml").write_text(yaml.safe_dump({"name": "idle", "task": "peg_in_hole", "phases": [phase]}))
+    run("adopt", "--shipped")
+    code, data = run(command, tmp_path / "idle.yaml", "--episodes", 1, "--json")
+    assert code == 2
+    assert "no episode took a control step" in data["message"]
 
 
 def test_outcomes_that_differ_one_way_are_a_disagreement():

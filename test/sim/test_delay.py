@@ -4,29 +4,22 @@ import numpy as np
 import pytest
 
 from skill_marshal_core.sim.engines import Engines
-from skill_marshal_core.tasks.driver import Turn
 from skill_marshal_core.tasks.spec import load_task
+from support import Flailing
 
 PICK = load_task("pick").changed(horizon=6, noise={"action_drop": 0.3})
 ACTIONS = np.random.default_rng(0).uniform(-1, 1, (7, 1, 7))
 
 
-class Playback:
-    def __init__(self, task, actions):
-        self.task, self.actions = task, actions
-
-    def start(self, seeds, like):
-        self.left = iter(self.actions)
-        return self
-
-    def act(self, features, active):
-        return Turn(next(self.left), ~active, ~active, np.zeros(1, int))
+def playback(task, actions):
+    left = iter(actions)
+    return Flailing(task, lambda *_: next(left))
 
 
 @pytest.mark.parametrize("name", ["native", "stock"])
 def test_actions_arrive_late_and_zeros_before_them(name):
     held_back = np.concatenate([np.zeros((2, 1, 7)), ACTIONS])
-    drivers = Playback(PICK.changed(action_delay=2), ACTIONS), Playback(PICK, held_back), Playback(PICK, ACTIONS)
+    drivers = playback(PICK.changed(action_delay=2), ACTIONS), playback(PICK, held_back), playback(PICK, ACTIONS)
     with Engines(1) as engines:
         engine = engines.choose(name, drivers[0].task, 1).engine
         delayed, expected, prompt = (engine.run(driver, [5]).to_json() for driver in drivers)

@@ -5,9 +5,7 @@ import logging
 import numpy as np
 import pytest
 
-from skill_marshal_core.bench.workload import random_network
-from skill_marshal_core.composition.machine import Program
-from skill_marshal_core.composition.spec import atomic
+from skill_marshal_core.bench.workload import untrained
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.sim.engines import Engines
 from skill_marshal_core.sim.native.world import NativeWorld
@@ -15,10 +13,6 @@ from skill_marshal_core.sim.stock.world import StockWorld
 from skill_marshal_core.tasks.spec import load_task
 
 PICK = load_task("pick").changed(horizon=3, features={"robot0_eef_pos": 3, "cube_pos": 3})
-
-
-def network(task):
-    return Program(atomic(task), {"atomic": random_network(task)})
 
 
 @pytest.mark.parametrize(
@@ -35,7 +29,7 @@ def test_an_unsupported_task_runs_on_stock_with_the_reason(changes, cause, caplo
     with Engines(1) as engines:
         assert {engines.choose(name, task, 1).engine.name for name in ("auto", "warp")} == {"stock"}
         engine, reason = engines.choose("native", task, 1)
-        episodes = engine.run(network(task), [0])
+        episodes = engine.run(untrained(task), [0])
     assert engine.name == "stock"
     assert cause in reason
     assert reason in caplog.text
@@ -63,7 +57,7 @@ def test_the_joint_velocity_controller_holds_the_arm_against_gravity():
 def test_a_task_that_robosuite_cannot_build_names_the_cause(changes, cause):
     task = PICK.changed(**changes)
     with Engines(1) as engines, pytest.raises(MarshalError, match=cause) as caught:
-        engines.choose("auto", task, 1).engine.run(network(task), [0])
+        engines.choose("auto", task, 1).engine.run(untrained(task), [0])
     assert caught.value.code == Code.BAD_CONFIG
 
 
@@ -82,10 +76,10 @@ def test_a_blow_up_is_an_error_and_the_engine_then_recovers(name, monkeypatch):
     monkeypatch.setattr(world, "reset", reset_and_hurl)
     with Engines(1) as engines:
         engine = engines.choose(name, PICK, 2).engine
-        before = engine.run(network(PICK), [11, 13])
+        before = engine.run(untrained(PICK), [11, 13])
         with pytest.raises(MarshalError, match=r"seed 12 cannot be scored: MuJoCo warned .*BADQVEL") as caught:
-            engine.run(network(PICK), [11, 12])
-        assert engine.run(network(PICK), [11, 13]).to_json() == before.to_json()
+            engine.run(untrained(PICK), [11, 12])
+        assert engine.run(untrained(PICK), [11, 13]).to_json() == before.to_json()
     assert caught.value.code == Code.PROBE_FAILED
 
 

@@ -14,9 +14,8 @@ from skill_marshal_core.sim.hosted.stage import Stage
 from skill_marshal_core.sim.modules import VARIABLE
 from skill_marshal_core.sim.rollout import rollout
 from skill_marshal_core.sim.worlds import open_world, why_not_native
-from skill_marshal_core.tasks.driver import Turn
 from skill_marshal_core.tasks.spec import load_task
-from support import refusal
+from support import Flailing, refusal
 
 OWN = {"modules": ["own_robosuite"]}
 SIZES = {"action_size": 7, "features": {"door_pos": 3}}
@@ -39,20 +38,9 @@ def shove():
     return task_of("Shove", "OwnArm", 8, rate=30, controller={"composite": "GENTLE"}, **OWN)
 
 
-class Grabbing:
+def grab(features, random):
     """Drives the hand into the door's lever and closes it there, with random turns."""
-
-    def __init__(self, task):
-        self.task = task
-
-    def start(self, seeds, like):
-        self.rng = np.random.default_rng(seeds)
-        return self
-
-    def act(self, features, active):
-        gap, never = self.task.layout.split(features)["handle_to_eef_pos"], np.zeros_like(active)
-        actions = np.hstack([30 * gap, self.rng.uniform(-0.3, 0.3, (1, 3)), [[1]]])
-        return Turn(actions, never, never, np.zeros(1, int))
+    return np.hstack([30 * features["handle_to_eef_pos"], random[:, 3:6] / 4, [[1]]])
 
 
 def assert_matches(errors):
@@ -65,7 +53,7 @@ def assert_matches(errors):
 
 
 def test_door_matches_in_contact_and_with_the_door_placed_anew():
-    driver = Grabbing(task_of("Door", horizon=20))
+    driver = Flailing(task_of("Door", horizon=20), grab)
     assert_matches(step_errors(driver, [3, 4]))
     world = open_world(driver.task)
     assert rollout(world, driver, np.array([4])).peak_force[0] > 10

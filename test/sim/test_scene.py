@@ -4,7 +4,7 @@ import mujoco
 import numpy as np
 import pytest
 
-from skill_marshal_core.bench.joints import shared_joints
+from skill_marshal_core.sim.joints import shared_joints
 from skill_marshal_core.sim.scene import export, store
 from skill_marshal_core.sim.seeding import VARIANTS, variant_of
 from skill_marshal_core.sim.stock.environment import make_environment, reset_environment

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from skill_marshal_core.bench.joints import shared_joints
+from skill_marshal_core.sim.joints import shared_joints
 from skill_marshal_core.sim.native.world import NativeWorld
 from skill_marshal_core.sim.rollout import rollout
 from skill_marshal_core.sim.scene.reader import FrameReader

@@ -11,19 +11,24 @@ from skill_marshal_core.bench.one_step import StepErrors
 from skill_marshal_core.stats.intervals import paired_interval
 
 CONFIDENCE = 0.99
-CLOSE_SHARE = 0.75
-"""The share of steps that must be within tolerance. With a can or a nut in the fingers, up to one step in five
-magnifies the last bit of a joint angle beyond it."""
 
 
 class Tolerance(NamedTuple):
-    """The error allowed in poses and reward after one step, and the number of success flags that may differ."""
+    """What one control step from stock's state may differ by.
+
+    Attributes:
+        error: In poses and reward.
+        share: Of the steps, which must be within `error`. In a grasp, MuJoCo's solver stops early enough that
+            stock itself magnifies a last bit beyond 1e-6 on one step in six.
+        flags: The number of success flags that may differ.
+    """
 
     error: float
+    share: float
     flags: int
 
 
-TOLERANCES = {"native": Tolerance(1e-6, 0), "warp": Tolerance(1e-3, 1)}
+TOLERANCES = {"native": Tolerance(1e-6, 0.8, 0), "warp": Tolerance(1e-3, 0.75, 1)}
 """Warp works in float32, so it may cross a threshold one step apart from stock."""
 
 
@@ -54,14 +59,14 @@ def close_share(errors: StepErrors, engine: str) -> float:
 
 
 def disagreements(agreement: Agreement, errors: StepErrors, engine: str) -> list[str]:
-    """One clause for each way in which `engine` fails. None means that it agrees."""
+    """One clause for each way in which `engine` fails. No clause means that it agrees."""
     (low, high), tolerance, found = agreement.interval, TOLERANCES[engine], []
     if not low <= 0 <= high:
         found.append(f"the {CONFIDENCE:.0%} interval of the difference in success excludes zero")
     if not errors.start <= tolerance.error:
         found.append(f"its features at reset are off by {errors.start:.1e}")
-    if close_share(errors, engine) < CLOSE_SHARE:
-        found.append(f"fewer than {CLOSE_SHARE:.0%} of its steps end within {tolerance.error:g} of stock")
+    if close_share(errors, engine) < tolerance.share:
+        found.append(f"fewer than {tolerance.share:.0%} of its steps end within {tolerance.error:g} of stock")
     if errors.flags.sum() > tolerance.flags:
         found.append(f"its success flag differs from stock's on {errors.flags.sum()} of {len(errors.flags)} steps")
     return found

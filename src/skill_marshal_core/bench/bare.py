@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skill_marshal_core.bench.joints import shared_joints
 from skill_marshal_core.sim.engine import share_out
+from skill_marshal_core.sim.joints import shared_joints
 from skill_marshal_core.sim.native import kernel
 from skill_marshal_core.sim.native.world import DEFAULT_BATCH, NativeWorld
 from skill_marshal_core.sim.rollout import Frame, rollout

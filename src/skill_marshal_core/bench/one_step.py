@@ -12,10 +12,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
-from skill_marshal_core.arrays import place, to_host
-from skill_marshal_core.bench.joints import shared_joints
+from skill_marshal_core.arrays import Array, place, to_host
+from skill_marshal_core.bench.speed import require_steps
 from skill_marshal_core.sim.hosted.world import HostedWorld
+from skill_marshal_core.sim.joints import shared_joints
 from skill_marshal_core.sim.native.world import NativeWorld
 from skill_marshal_core.sim.progress import Progress
 from skill_marshal_core.sim.rollout import Frame, rollout
@@ -23,6 +25,8 @@ from skill_marshal_core.sim.scene.store import load_scene, unsupported
 from skill_marshal_core.sim.stock.world import StockWorld
 from skill_marshal_core.sim.warp import gpu
 from skill_marshal_core.tasks.driver import Driver
+from skill_marshal_core.tasks.features import Layout
+from skill_marshal_core.tasks.geometry import from_mujoco
 from skill_marshal_core.tasks.spec import Task
 
 _RATES = ("_vel", "_qvel", "_acc", "proprio-state")
@@ -65,9 +69,26 @@ def step_errors(
             rollout(shadowed, driver, np.array([seed]))
             if progress:
                 progress(1)
-    joints, features, reward, force, flags = (np.array([row[k] for row in shadowed.rows]) for k in range(5))
-    features = features.reshape(-1, driver.task.layout.width)
+    require_steps(len(shadowed.rows))
+    joints, features, reward, force, flags = map(np.array, zip(*shadowed.rows, strict=True))
     return StepErrors(driver.task, joints, features, reward, force, flags, shadowed.start)
+
+
+def feature_errors(layout: Layout, stock: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """The absolute differences of two rows of features.
+
+    robosuite gives some quaternions the sign that makes w positive, so near w = 0 rounding decides it. One of the
+    other sign is off by the size of both w, which still shows a sign that is truly wrong. The same goes for its
+    copy in a joined feature such as `object-state`.
+    """
+    errors = abs(stock - other)
+    for name, where in layout.slices.items():
+        if "quat" in name and layout.sizes[name] == 4 and stock[where] @ other[where] < 0:
+            turned = abs(stock[where] + other[where])
+            turned[3] = abs(stock[where][3]) + abs(other[where][3])
+            for start in np.flatnonzero((sliding_window_view(other, 4) == other[where]).all(axis=1)):
+                errors[start : start + 4] = turned
+    return errors
 
 
 @contextlib.contextmanager
@@ -91,7 +112,7 @@ class _Shadowed:
     poll = 1
 
     def __init__(self, task: Task, fast: Any) -> None:
-        self._stock, self._fast = StockWorld(task), fast
+        self._stock, self._fast, self._layout = StockWorld(task), fast, task.layout
         model = fast.env.sim.model._model if isinstance(fast, HostedWorld) else load_scene(task).model
         self._qpos, self._qvel = shared_joints(model, self._stock.env.sim.model._model)
         self.rows: list[tuple[Any, ...]] = []
@@ -99,25 +120,33 @@ class _Shadowed:
 
     def reset(self, seeds: np.ndarray) -> Frame:
         frame, self._like = self._stock.reset(seeds), self._fast.reset(seeds).features
-        self.start = max(self.start, float(abs(frame.features - to_host(self._like)).max()))
+        errors = feature_errors(self._layout, frame.features[0], to_host(self._like)[0])
+        self.start = float(np.maximum(self.start, errors.max()))
         return frame
 
     def step(self, actions: np.ndarray, active: np.ndarray) -> Frame:
         data = self._stock.env.sim.data._data
         for name, where in (("qpos", self._qpos), ("qvel", self._qvel), ("qacc_warmstart", self._qvel)):
             self._state(name)[:] = place(getattr(data, name)[where], self._like)
+        if not isinstance(self._fast, HostedWorld):
+            # Some features hold an object's pose of the step before.
+            self._fast.reader.rules.remember(self._stock_pose)
         frame = self._stock.step(actions, active)
         other = Frame(*map(to_host, self._fast.step(place(actions, self._like), place(active, self._like))))
         self.rows.append(
             (
                 abs(data.qpos[self._qpos] - to_host(self._state("qpos"))).max(),
-                abs(frame.features - other.features)[0],
+                feature_errors(self._layout, frame.features[0], other.features[0]),
                 abs(frame.reward - other.reward)[0],
                 abs(frame.force - other.force)[0],
                 (frame.success != other.success)[0],
             )
         )
         return frame
+
+    def _stock_pose(self, name: str) -> tuple[Array, Array]:
+        body = self._stock.env.sim.data._data.body(name)
+        return place(body.xpos[None].copy(), self._like), place(from_mujoco(body.xquat[None]), self._like)
 
     def _state(self, name: str) -> Any:
         fast = self._fast

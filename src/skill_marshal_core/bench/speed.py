@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from skill_marshal_core.bench.bare import replay
+from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.sim.engine import Engine, WarmUp, share_out
 from skill_marshal_core.sim.engines import Engines
 from skill_marshal_core.sim.native.world import DEFAULT_BATCH, NativeWorld
@@ -58,6 +59,14 @@ def first_seeds(count: int) -> np.ndarray:
     return FIRST_SEED + np.arange(count)
 
 
+def require_steps(steps: int) -> int:
+    """Refuses episodes that all ended before their first control step, since they measure nothing."""
+    if not steps:
+        cause = "from the start, a precondition or an invariant does not hold, or the skill emits NaN"
+        raise MarshalError(Code.BAD_CONFIG, f"no episode took a control step, so there is nothing to measure: {cause}")
+    return steps
+
+
 def timed(
     engine: Engine, driver: Driver, seeds: np.ndarray, clock: Callable[[], float], progress: Progress | None = None
 ) -> Rate:
@@ -65,7 +74,7 @@ def timed(
     engine.warm_up(driver, 1 if engine.name == "stock" else min(len(seeds), DEFAULT_BATCH))
     started = clock()
     episodes = engine.run(driver, seeds, progress)
-    return Rate(len(seeds), int(episodes.steps.sum()), clock() - started)
+    return Rate(len(seeds), require_steps(int(episodes.steps.sum())), clock() - started)
 
 
 def _native_and_bare(driver: Driver, seeds: np.ndarray, progress: Progress) -> tuple[Rate, Rate, float]:
@@ -90,7 +99,7 @@ def _native_and_bare(driver: Driver, seeds: np.ndarray, progress: Progress) -> t
     rollout(world, WarmUp(driver), batches[0])
     started = time.thread_time()
     steps = sum(int(rollout(world, driver, batch, watch=take_turn).steps.sum()) for batch in batches)
-    native = Rate(len(seeds), steps, time.thread_time() - started - paused)
+    native = Rate(len(seeds), require_steps(steps), time.thread_time() - started - paused)
     bare = Rate(len(replayed), sum(each.steps for each in replayed), sum(each.seconds for each in replayed))
     return native, bare, max(each.strayed for each in replayed)
 

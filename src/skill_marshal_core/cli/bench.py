@@ -11,7 +11,9 @@ from rich.console import Group
 from rich.table import Column, Table
 
 from skill_marshal_core.bench.workload import UNTRAINED, untrained, workload
-from skill_marshal_core.cli import common
+from skill_marshal_core.cli.lookup import find_program
+from skill_marshal_core.cli.options import AtomicOption, JsonOption, LibraryOption
+from skill_marshal_core.cli.output import emit, progress_bars
 from skill_marshal_core.composition.machine import Program
 from skill_marshal_core.errors import Code, MarshalError, unknown
 from skill_marshal_core.schema import is_yaml_path, read_yaml, shipped_names
@@ -34,17 +36,17 @@ def bench(
         list[str] | None,
         typer.Argument(metavar="[NAME]...", help="Tasks or compositions, by name or file; by default all six."),
     ] = None,
-    atomic: common.AtomicOption = None,
+    atomic: AtomicOption = None,
     episodes: Annotated[int, typer.Option(min=1, max=10**6, help="For native and bare mj_step.")] = 64,
     stock_episodes: Annotated[int, typer.Option(min=1, max=10**6, help="For stock.")] = 4,
     gpu_episodes: Annotated[int, typer.Option(min=1, max=10**7, help="For warp.")] = 8192,
     speed: Annotated[bool, typer.Option(help="Compare the engines' speeds.")] = True,
     scaling: Annotated[bool, typer.Option("--scaling", help="Compare two workers with one.")] = False,
     tenfold: Annotated[bool, typer.Option("--tenfold", help="Time and memory at ten times the episodes.")] = False,
-    library: common.LibraryOption = None,
-    as_json: common.JsonOption = False,
+    library: LibraryOption = None,
+    as_json: JsonOption = False,
 ) -> None:
-    """Measure control steps a second on stock, bare mj_step, native and warp."""
+    """Measure the speed of stock, bare mj_step, native and warp."""
     require_simulator()
     from skill_marshal_core.sim.worlds import why_not_native
 
@@ -58,7 +60,7 @@ def bench(
             raise MarshalError(Code.BAD_PARAMETER, f"--scaling and --tenfold cannot run {name}: {obstacle}")
 
     results: dict[str, dict[str, Any]] = {}
-    with common.progress_bars() as report:
+    with progress_bars() as report:
         for name, driver in drivers.items():
             results[name] = {"driver": _kind(driver)}
             if speed:
@@ -69,7 +71,7 @@ def bench(
                 results[name]["tenfold"] = _tenfold(driver, episodes, report)
     machine = {"platform": platform.platform(), "cores": usable_cores(), "gpu": gpu_name()}
     shown = Group(*([_table(results)] if speed else []), *_notes(results))
-    common.emit(as_json, {"machine": machine, "software": software("native"), "results": results}, shown)
+    emit(as_json, {"machine": machine, "software": software("native"), "results": results}, shown)
 
 
 def _driver(name: str, atomic: Path | None, library: Path | None) -> Program:
@@ -79,7 +81,7 @@ def _driver(name: str, atomic: Path | None, library: Path | None) -> Program:
     if atomic is None and is_yaml_path(name) and "phases" not in read_yaml(name):
         return untrained(load_task(name))
     try:
-        return common.find_program(name, atomic, library)
+        return find_program(name, atomic, library)
     except MarshalError as error:
         if error.code != Code.UNKNOWN_COMPOSITION:
             raise

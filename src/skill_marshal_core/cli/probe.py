@@ -8,7 +8,17 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from skill_marshal_core.cli import common
+from skill_marshal_core.cli.lookup import find_program
+from skill_marshal_core.cli.options import (
+    AtomicOption,
+    ClusterOption,
+    EngineOption,
+    JsonOption,
+    LibraryOption,
+    NoCacheOption,
+    WorkersOption,
+)
+from skill_marshal_core.cli.output import emit, progress_bars
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.governance.evidence import broken_reason, phases_reached
 from skill_marshal_core.governance.probes import Prober
@@ -18,22 +28,22 @@ from skill_marshal_core.sim.cluster import open_engines
 
 def probe(
     composition: Annotated[str, typer.Argument(help="A composition's name or YAML file; with --atomic, a task's too.")],
-    atomic: common.AtomicOption = None,
+    atomic: AtomicOption = None,
     episodes: Annotated[int, typer.Option(min=1, max=10**7, help="How many to run.")] = 30,
     first_seed: Annotated[int, typer.Option(min=0, max=2**62, help="Seeds count up from this.")] = 10_000,
-    engine: common.EngineOption = "auto",
-    workers: common.WorkersOption = 0,
-    cluster: common.ClusterOption = "",
-    no_cache: common.NoCacheOption = False,
-    library: common.LibraryOption = None,
-    as_json: common.JsonOption = False,
+    engine: EngineOption = "auto",
+    workers: WorkersOption = 0,
+    cluster: ClusterOption = "",
+    no_cache: NoCacheOption = False,
+    library: LibraryOption = None,
+    as_json: JsonOption = False,
 ) -> None:
-    """Run seeded episodes of a composition on the active release, or of one ECM alone."""
-    program = common.find_program(composition, atomic, library)
+    """Run seeded episodes of a composition, or of one ECM alone."""
+    program = find_program(composition, atomic, library)
     folder, seeds = library_folder(library), first_seed + np.arange(episodes)
     cache = None if no_cache or not folder.is_dir() else folder / "probes"
     began = time.perf_counter()
-    with open_engines(workers, cluster) as engines, common.progress_bars() as report:
+    with open_engines(workers, cluster) as engines, progress_bars() as report:
         prober = Prober(engines, engine, cache, report)
         prober.begin("episodes", episodes)
         chosen, why = engines.choose(engine, program.task, episodes)
@@ -70,4 +80,4 @@ def probe(
         f"peaks: {data['peak_force']:.0f} N, {data['peak_speed']:.2f} m/s",
         f"{chosen.name} engine, {cost}",
     ]
-    common.emit(as_json, data, "\n".join(lines))
+    emit(as_json, data, "\n".join(lines))

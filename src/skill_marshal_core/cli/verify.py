@@ -7,7 +7,9 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
-from skill_marshal_core.cli import common
+from skill_marshal_core.cli.lookup import find_program, find_task
+from skill_marshal_core.cli.options import AtomicOption, EngineOption, JsonOption, LibraryOption, WorkersOption
+from skill_marshal_core.cli.output import EXIT_REJECT, emit, progress_bars
 from skill_marshal_core.errors import Code, MarshalError, unknown
 from skill_marshal_core.governance.evidence import broken_reason
 from skill_marshal_core.sim.engines import Engines
@@ -20,29 +22,27 @@ _REFERENCES = ("stock", "native")
 
 def verify(
     composition: Annotated[str, typer.Argument(help="A composition's name or YAML file, or else a task's.")],
-    atomic: common.AtomicOption = None,
+    atomic: AtomicOption = None,
     expert: Annotated[bool, typer.Option("--expert", help="Let the task's noisy expert drive alone.")] = False,
-    engine: common.EngineOption = "auto",
+    engine: EngineOption = "auto",
     against: Annotated[str, typer.Option(help="The engine whose outcomes are the reference.")] = "stock",
     episodes: Annotated[int, typer.Option(min=1, max=10**7, help="How many to run on each engine.")] = 50,
     step_episodes: Annotated[int, typer.Option(min=1, help="How many of them to compare step by step.")] = 3,
     first_seed: Annotated[int, typer.Option(min=0, max=2**62, help="Seeds count up from this.")] = 10_000,
-    workers: common.WorkersOption = 0,
-    library: common.LibraryOption = None,
-    as_json: common.JsonOption = False,
+    workers: WorkersOption = 0,
+    library: LibraryOption = None,
+    as_json: JsonOption = False,
 ) -> None:
-    """Check that a fast engine agrees with stock robosuite on a composition. Exits 1 if it does not."""
+    """Check that a fast engine agrees with stock robosuite. Exits 1 if it does not."""
     if against not in _REFERENCES:
         raise MarshalError(Code.BAD_PARAMETER, unknown("reference engine", against, _REFERENCES))
     if expert and atomic is not None:
         raise MarshalError(Code.BAD_PARAMETER, "give --atomic or --expert, not both")
     driver: Driver = (
-        Expert(common.find_task(composition, library), noisy=True)
-        if expert
-        else common.find_program(composition, atomic, library)
+        Expert(find_task(composition, library), noisy=True) if expert else find_program(composition, atomic, library)
     )
     seeds = first_seed + np.arange(episodes)
-    with Engines(workers) as engines, common.progress_bars() as report:
+    with Engines(workers) as engines, progress_bars() as report:
         tested, why = engines.choose(engine, driver.task, episodes)
         if tested.name in ("stock", against):
             raise MarshalError(Code.BAD_PARAMETER, f"nothing to verify: {composition} runs on {tested.name}, as {why}")
@@ -86,9 +86,9 @@ def verify(
             },
         },
     }
-    common.emit(as_json, data, _describe(data))
+    emit(as_json, data, _describe(data))
     if faults:
-        raise typer.Exit(common.EXIT_REJECT)
+        raise typer.Exit(EXIT_REJECT)
 
 
 def _describe(data: dict[str, Any]) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.sim.hosted.world import HostedWorld
+from skill_marshal_core.sim.joints import shared_joints
 from skill_marshal_core.sim.native.world import NativeWorld
 from skill_marshal_core.sim.rollout import Moment, rollout
 from skill_marshal_core.sim.scene.store import load_scene, unsupported
@@ -37,7 +38,7 @@ def film(driver: Driver, seed: int, engine: str, height: int, stride: int) -> tu
     success = bool(rollout(batched or single, driver, seeds, watch=keep).success[0])
     stage.reset(seeds)
     model, data = stage.env.sim.model._model, stage.env.sim.data._data
-    columns = _columns(model, load_scene(driver.task).model) if batched else np.arange(model.nq)
+    columns = shared_joints(load_scene(driver.task).model, model)[0] if batched else np.arange(model.nq)
     poses.insert(0, (0, data.qpos[columns]))
 
     options = mujoco.MjvOption()
@@ -52,13 +53,6 @@ def film(driver: Driver, seed: int, engine: str, height: int, stride: int) -> tu
             renderer.scene.flags[[int(mujoco.mjtRndFlag.mjRND_SHADOW), int(mujoco.mjtRndFlag.mjRND_REFLECTION)]] = 0
             shots.append(Shot(step, phase, renderer.render()))
     return shots, success
-
-
-def _columns(full: mujoco.MjModel, moved: mujoco.MjModel) -> np.ndarray:
-    """Where each entry of the moved model's `qpos` lies in the full model's."""
-    sizes = np.diff(moved.jnt_qposadr, append=moved.nq)
-    starts = [full.joint(moved.joint(number).name).qposadr[0] for number in range(moved.njnt)]
-    return np.concatenate([start + np.arange(size) for start, size in zip(starts, sizes, strict=True)])
 
 
 def _renderer(model: mujoco.MjModel, height: int) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -143,11 +144,15 @@ class Task(_Extended):
                 raise refuse(f"it was trained with {term} {trained}, but the task has {offered}")
 
 
-def load_task(reference: object, folder: Path = Path()) -> Task:
+FindSizes = Callable[[Task], tuple[int, dict[str, int]]]
+"""Gives a task's action size and the size of each feature that it offers, whatever sizes it lists."""
+
+
+def load_task(reference: object, folder: Path = Path(), find_sizes: FindSizes | None = None) -> Task:
     """A task from a shipped name, a YAML path under `folder`, or a mapping.
 
     A file or mapping with the key `base` starts from that shipped task, and replaces the keys it gives.
-    Sizes that it leaves out are found by building it in robosuite.
+    Sizes that it leaves out are found by `find_sizes`, or else by building it in robosuite.
     """
     source = "task"
     if isinstance(reference, str):
@@ -160,25 +165,29 @@ def load_task(reference: object, folder: Path = Path()) -> Task:
             del base["features"], base["action_size"]
         reference = {**base, **changes}
     if isinstance(reference, dict) and not ("action_size" in reference and isinstance(reference.get("features"), dict)):
-        reference = _with_sizes(reference, source)
+        reference = _with_sizes(reference, source, find_sizes)
     return validate(Task, reference, source)
 
 
-def _with_sizes(data: dict[str, Any], source: str) -> dict[str, Any]:
+def _with_sizes(data: dict[str, Any], source: str, find_sizes: FindSizes | None) -> dict[str, Any]:
     """`features` may be missing, which means all of them, or a list of names."""
     wanted = data.get("features")
     unsized = wanted is None or (isinstance(wanted, list) and all(isinstance(name, str) for name in wanted))
     outline = validate(Task, {"action_size": 1, **data, **({"features": {"none": 1}} if unsized else {})}, source)
-    if importlib.util.find_spec("robosuite") is None:
-        raise MarshalError(Code.UNAVAILABLE, f"{source} leaves out sizes, and no simulator is installed to find them")
-    from skill_marshal_core.sim.stock.survey import survey
-
-    action_size, offered = survey(outline)
+    action_size, offered = find_sizes(outline) if find_sizes else _survey(outline, source)
     for name in wanted or ():
         if name not in offered:
             raise MarshalError(Code.BAD_CONFIG, f"{source}: {unknown('feature', name, offered)}")
     features = {name: offered[name] for name in (offered if wanted is None else wanted)} if unsized else wanted
     return {"action_size": action_size, **data, "features": features}
+
+
+def _survey(outline: Task, source: str) -> tuple[int, dict[str, int]]:
+    if importlib.util.find_spec("robosuite") is None:
+        raise MarshalError(Code.UNAVAILABLE, f"{source} leaves out sizes, and no simulator is installed to find them")
+    from skill_marshal_core.sim.stock.survey import survey
+
+    return survey(outline)
 
 
 def _shipped_task(name: str) -> Path:

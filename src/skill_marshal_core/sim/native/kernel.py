@@ -7,7 +7,8 @@ With J the hand's Jacobian, M the arm's mass matrix and W = J M^-1 J^T, the torq
 
 where f is the position and the orientation PD term, each divided by its own 3x3 block of W, and u
 pulls the joints toward their start pose. `step_batch` serves the shipped tasks' Pandas, and
-`step_parts` any robot. It is one file because Numba's cache follows only the file that a function is in.
+`step_parts` any robot, and `replay` the benchmark. It is one file because Numba's cache follows only the file
+that a function is in: after an edit of a helper in another, the old machine code would go on running.
 """
 
 from __future__ import annotations
@@ -26,21 +27,21 @@ from skill_marshal_core.sim.native.parts import Parts
 from skill_marshal_core.sim.scene.control import GRIPPER_SPEED, JOINTS, POSTURE_KD, POSTURE_KP, Control
 from skill_marshal_core.tasks.rules.base import State
 
-FIELDS = (*State._fields, "site_xmat", "cdof", "subtree_com", "M", "qfrc_bias", "ctrl")
+_CONTROLLER_FIELDS = ("site_xmat", "cdof", "subtree_com", "M", "qfrc_bias", "ctrl")
+FIELDS = (*State._fields, *_CONTROLLER_FIELDS, "qacc_smooth", "qacc_warmstart", "qfrc_constraint")
 """The `MjData` arrays whose addresses the kernel takes, in this order."""
-_QPOS, _QVEL, _SITE_XPOS, _SITE_XMAT, _CDOF, _COM, _M, _BIAS, _CTRL = (
-    FIELDS.index(name)
-    for name in ("qpos", "qvel", "site_xpos", "site_xmat", "cdof", "subtree_com", "M", "qfrc_bias", "ctrl")
-)
+_QPOS, _QVEL, _QACC, _SITE_XPOS = map(FIELDS.index, ("qpos", "qvel", "qacc", "site_xpos"))
+_SITE_XMAT, _CDOF, _COM, _M, _BIAS, _CTRL, _SMOOTH, _WARM, _CONSTRAINT = range(len(State._fields), len(FIELDS))
 _SINGULAR = 1e-12
 _UNBOUNDED = 1 << 20
 
 # Numba can cache a call to a named symbol, but not one through ctypes.
 llvmlite.binding.load_library_permanently(str(next(Path(mujoco.__file__).parent.glob("libmujoco.*"))))
+_STAGES_OF_STEP2 = ("fwdActuation", "fwdAcceleration", "fwdConstraint", "sensorAcc", "checkAcc", "Euler")
 _SIGNATURE = numba.types.void(numba.types.intp, numba.types.intp)
-_step = numba.types.ExternalFunction("mj_step", _SIGNATURE)
-_step1 = numba.types.ExternalFunction("mj_step1", _SIGNATURE)
-_step2 = numba.types.ExternalFunction("mj_step2", _SIGNATURE)
+_step, _step1, _step2, _actuate, _accelerate, _constrain, _sense, _check, _integrate = (
+    numba.types.ExternalFunction(f"mj_{name}", _SIGNATURE) for name in ("step", "step1", "step2", *_STAGES_OF_STEP2)
+)
 _site_jacobian = numba.types.ExternalFunction("mj_jacSite", numba.types.void(*[numba.types.intp] * 4, numba.types.intc))
 
 _inline = numba.njit(inline="always", error_model="numpy")
@@ -253,6 +254,31 @@ def _set_torques(
         ctrl[motor] = min(max(torques[j], control.limits[motor, 0]), control.limits[motor, 1])
 
 
+@numba.njit(cache=True)
+def _step2_apart(model: int, data: int, fields: np.ndarray, trees: np.ndarray, free: np.ndarray) -> None:
+    """`mj_step2` in which no body feels one that it does not touch, for a model whose own warm start is disabled.
+
+    MuJoCo starts its solver from the last substep's accelerations or from the unconstrained ones, whichever cost
+    less over the whole scene. This always takes the former, by passing them as the latter, which Newton's method
+    uses only as its starting point.
+    """
+    qacc, smooth, force = _view(fields[_QACC]), _view(fields[_SMOOTH]), _view(fields[_CONSTRAINT])
+    warm = _view(fields[_WARM])
+    _actuate(model, data)
+    _accelerate(model, data)
+    for dof in range(len(free)):
+        free[dof], smooth[dof] = smooth[dof], warm[dof]
+    _constrain(model, data)
+    # The solver skips a body in free flight, which is left with what was passed in.
+    for first, end in trees:
+        if not force[first:end].any():
+            for dof in range(first, end):
+                qacc[dof] = free[dof]
+    _sense(model, data)
+    _check(model, data)
+    _integrate(model, data)
+
+
 @numba.njit(nogil=True, cache=True)
 def gather(fields: np.ndarray, ends: np.ndarray, out: np.ndarray) -> None:
     """Copies one episode's `State` arrays side by side into `out`; `ends` says where each stops."""
@@ -267,6 +293,7 @@ def gather(fields: np.ndarray, ends: np.ndarray, out: np.ndarray) -> None:
 @numba.njit(nogil=True, cache=True)
 def step_batch(
     control: Control,
+    trees: np.ndarray,
     models: np.ndarray,
     datas: np.ndarray,
     fields: np.ndarray,
@@ -282,6 +309,8 @@ def step_batch(
     """Advances the active rows by one control step, and gathers their state into `out`.
 
     Args:
+        trees: (trees, 2) Where the robot and each object start and end in `qvel`, for `_step2_apart`.
+            With no rows, the step is MuJoCo's own.
         models: (n,) Addresses of `mjModel`.
         datas: (n,) Addresses of `mjData`.
         fields: (n, len(FIELDS)) Addresses of each data's arrays.
@@ -293,6 +322,7 @@ def step_batch(
     """
     arms = len(control.site)
     goals, work = np.empty((arms, 4, 3)), np.empty((6, JOINTS, JOINTS))
+    free = np.empty(trees[-1, 1] if len(trees) else 0)
     for row in range(len(actions)):
         if not active[row]:
             continue
@@ -308,7 +338,10 @@ def step_batch(
                 _set_torques(control, arm, own, packed, goals[arm], starts[row], work)
             if len(trace):
                 trace[row, substep] = _view(own[_CTRL])[: trace.shape[2]]
-            _step2(models[row], datas[row])
+            if len(trees):
+                _step2_apart(models[row], datas[row], own, trees, free)
+            else:
+                _step2(models[row], datas[row])
         gather(own, ends, out[row])
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 
 import mujoco
@@ -25,7 +26,16 @@ DEFAULT_BATCH = 64
 
 @functools.lru_cache(maxsize=4 * VARIANTS)
 def _shared_model(scene: Scene, variant: int) -> mujoco.MjModel:
-    return scene.variant(variant)
+    """Where parked objects are left out, a model whose results have the same bits as if they were there.
+
+    A dense Jacobian groups its sums by the number of joints in the scene. For the warm start, see the kernel.
+    """
+    model = scene.variant(variant)
+    if scene.tables.parked_height:
+        model = copy.copy(model)
+        model.opt.jacobian = mujoco.mjtJacobian.mjJAC_SPARSE
+        model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_WARMSTART
+    return model
 
 
 class NativeWorld:
@@ -33,6 +43,7 @@ class NativeWorld:
 
     Attributes:
         datas: Each row's simulation. A test or a benchmark may set its state between steps.
+        reader: Turns their state into frames.
         grips: (n, arms) Each gripper's target, from -1 (open) to 1.
         trace: (n, substeps, motors) The motors' commands in the last control step, if `traced`.
     """
@@ -44,14 +55,17 @@ class NativeWorld:
         self._traced = traced
         self._scene = load_scene(task)
         self._control = control_tables(task, self._scene)
-        self._reader = FrameReader(task, self._scene)
-        self.datas = [mujoco.MjData(self._scene.model)]
+        self.reader = FrameReader(task, self._scene)
+        self._model = model = _shared_model(self._scene, 0)
+        trees = np.column_stack([model.tree_dofadr, model.tree_dofadr + model.tree_dofnum])
+        self._trees = trees if self._scene.tables.parked_height else trees[:0]
+        self.datas = [mujoco.MjData(model)]
         self._shapes = [getattr(self.datas[0], name).shape for name in State._fields]
         self._ends = np.cumsum([np.prod(shape) for shape in self._shapes])
 
     def reset(self, seeds: np.ndarray) -> Frame:
         count = len(seeds)
-        self.datas += [mujoco.MjData(self._scene.model) for _ in range(count - len(self.datas))]
+        self.datas += [mujoco.MjData(self._model) for _ in range(count - len(self.datas))]
         datas = self.datas[:count]
         self._seeds = seeds
         self._models = [_shared_model(self._scene, variant_of(seed)) for seed in seeds]
@@ -65,7 +79,7 @@ class NativeWorld:
         self._counters = np.array([data.warning.lastinfo.ctypes.data for data in datas])
         self._raw = np.zeros((count, self._ends[-1]))
         self._stale = np.zeros((count, len(datas[0].M)))
-        self.trace = np.zeros((count if self._traced else 0, self._control.substeps, self._scene.model.nu))
+        self.trace = np.zeros((count if self._traced else 0, self._control.substeps, self._model.nu))
         for row, (model, data) in enumerate(zip(self._models, datas, strict=True)):
             mujoco.mj_resetData(model, data)
             self._stale[row] = self._first_mass(model, data, self._starts[row])
@@ -75,14 +89,15 @@ class NativeWorld:
         parts = zip(np.split(self._raw, self._ends[:-1], axis=1), self._shapes, strict=True)
         self._state = State(*(part.reshape(count, *shape) for part, shape in parts))
         self._check()
-        return self._reader.first(self._state)
+        return self.reader.first(self._state)
 
     def step(self, actions: np.ndarray, active: np.ndarray) -> Frame:
         inputs = (self._starts, self.grips, np.clip(actions, -1.0, 1.0), active)
-        kernel.step_batch(self._control, *self._addresses, *inputs, self._ends, self._raw, self._stale, self.trace)
+        buffers = (self._ends, self._raw, self._stale, self.trace)
+        kernel.step_batch(self._control, self._trees, *self._addresses, *inputs, *buffers)
         self._stale = self._stale[:0]
         self._check()
-        return self._reader.next(self._state)
+        return self.reader.next(self._state)
 
     def _first_mass(self, model: mujoco.MjModel, data: mujoco.MjData, start: np.ndarray) -> np.ndarray:
         """robosuite reads the mass matrix before its reset opens the fingers, and uses that for one substep."""

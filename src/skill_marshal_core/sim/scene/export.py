@@ -9,6 +9,7 @@ import mujoco
 import numpy as np
 
 from skill_marshal_core.errors import Code, MarshalError
+from skill_marshal_core.sim.scene.control import JOINTS
 from skill_marshal_core.sim.scene.placement import Drop, Placement
 from skill_marshal_core.sim.scene.scene import Arm, Scene, Tables
 from skill_marshal_core.sim.scene.xml import force_sensor, trim
@@ -79,7 +80,7 @@ def _placement(
 ) -> Placement:
     rest = model.qpos0.copy()
     for robot, arm in zip(env.robots, arms, strict=True):
-        rest[arm.first_joint : arm.first_joint + 7] = robot.init_qpos
+        rest[arm.first_joint : arm.first_joint + JOINTS] = robot.init_qpos
         for number, joint in enumerate(robot.gripper["right"].joints):
             rest[model.joint(joint).qposadr] = robot.gripper["right"].init_qpos[number]
     drops = []

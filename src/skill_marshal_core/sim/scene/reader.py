@@ -31,14 +31,14 @@ class FrameReader:
             touches={pair: int(model.sensor(touch_sensor(*pair)).adr[0]) for pair in rules.touches()},
             parked_height=scene.tables.parked_height,
         )
-        self._rules = rules(index, task.layout)
+        self.rules = rules(index, task.layout)
         self._force_sensors = [slice(arm.force_sensor, arm.force_sensor + 3) for arm in scene.tables.arms]
 
     def first(self, state: State) -> Frame:
-        self._rules.start()
+        self.rules.start()
         frame = self.next(state)
         return frame._replace(reward=namespace(frame.reward).zeros_like(frame.reward))
 
     def next(self, state: State) -> Frame:
         forces = (norm(state.sensordata[:, sensor]) for sensor in self._force_sensors)
-        return Frame(*self._rules.read(state), functools.reduce(namespace(state.qpos).maximum, forces))
+        return Frame(*self.rules.read(state), functools.reduce(namespace(state.qpos).maximum, forces))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
@@ -86,6 +87,9 @@ class Rules(ABC):
     def start(self) -> None:
         """Makes the next `read` the one of a reset."""
         self.step = 0
+
+    def remember(self, pose: Callable[[str], tuple[Array, Array]]) -> None:  # noqa: B027
+        """Replaces what is remembered of the step before. `pose` gives a body's position and quaternion then."""
 
     def read(self, state: State) -> tuple[Array, Array, Array]:
         """Features (n, width), reward (n,) and success (n,). Call it once for each control step."""

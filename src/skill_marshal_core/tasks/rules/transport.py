@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections.abc import Callable
 from typing import ClassVar
 
 from skill_marshal_core.arrays import Array, as_float, constant, namespace
@@ -56,6 +57,11 @@ class Transport(Rules):
         reward = as_float(placed, hand).sum(axis=1) + xp.maximum(reach, best_of_the_rest(hover))
         features = self._features(positions, quaternions, hand, robot["robot0_eef_quat"][:, None])
         return Reading(features, reward / len(self.objects), placed.all(axis=1))
+
+    def remember(self, pose: Callable[[str], tuple[Array, Array]]) -> None:
+        positions, quaternions = zip(*(pose(f"{name}_main") for name in self.objects), strict=True)
+        xp = namespace(positions[0])
+        self._before = xp.stack(positions, axis=1), xp.stack(quaternions, axis=1)
 
     def _touched(self, state: State, pad: str) -> Array:
         sensors = [self.index.touches[pad, f"{name}_main"] for name in self.objects]
