@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from skill_marshal import msg
 
-from skill_marshal_core.files import shipped
+from skill_marshal_core.files import shipped_skill
 from skill_marshal_ros import qos
 from skill_marshal_ros.client import Client
 from skill_marshal_ros.demo import COMPOSITION, SKILL
@@ -60,7 +60,7 @@ def measure(selector: str) -> None:
         time.sleep(_QUIET_SECONDS)
         for name in ("worse", "better"):
             marks.append(time.time())
-            decision = client.verdict(client.propose(SKILL, shipped("skills", "demo", f"{name}.safetensors")))
+            decision = client.verdict(client.propose(SKILL, shipped_skill(f"demo/{name}")))
             print(f"  {name}: {decision.verdict} after {time.time() - marks[-1]:.1f} s and {decision.pairs} pairs")
         decided = time.time()
         client.wait_for_generation(decision.generation)

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.text import Text
 
 from skill_marshal_core.errors import MarshalError
-from skill_marshal_core.files import shipped
+from skill_marshal_core.files import shipped_skill
 from skill_marshal_ros.client import Client
 from skill_marshal_ros.local_system import LocalSystem
 
@@ -41,7 +41,7 @@ def _propose(client: Client, name: str) -> str:
     _CONSOLE.print(f"Proposing '{name}' for {SKILL}, while the robot keeps working.")
     started = time.monotonic()
     with _CONSOLE.status("probing"):
-        path = shipped("skills", "demo", f"{name}.safetensors")
+        path = shipped_skill(f"demo/{name}")
         decision = client.verdict(client.propose(SKILL, path, actor="demo"), timeout=900)
     verdict = Text(decision.verdict.upper(), "bold green" if decision.verdict == "accept" else "bold red")
     _CONSOLE.print(verdict, f"after {time.monotonic() - started:.0f} s: {decision.reason}.\n")

@@ -107,7 +107,7 @@ class GovernorNode(Node):
 
     def _queue(self, request: Any) -> Receipt:
         with self._governor.authority.confined():
-            return queue(self._governor, read_offer(request))
+            return queue(self._governor, read_offer(request, self._governor.library))
 
     def _record_episode(self, request: Any, _: Any) -> None:
         self._governor.authority.add_episode(read_episode(request.episode))
@@ -151,12 +151,10 @@ class GovernorNode(Node):
                 done.set_result(self._ledger.verdict(proposal_id))
                 del self._goals[proposal_id]
                 continue
-            progress, feedback = (
-                self._governor.progress,
-                action.EvaluateUpdate.Feedback(proposal_id=proposal_id, stage="queued"),
-            )
-            if progress.proposal_id == proposal_id:
-                feedback.stage, feedback.episodes_done, feedback.episodes_max = progress[1:]
+            now, feedback = self._governor.progress, action.EvaluateUpdate.Feedback(proposal_id=proposal_id)
+            feedback.stage = "queued"
+            if now.proposal_id == proposal_id:
+                feedback.stage, feedback.episodes_done, feedback.episodes_max = now.stage, now.done, now.total
             goal.publish_feedback(feedback)
 
     def _publish_status(self) -> None:
@@ -166,10 +164,8 @@ class GovernorNode(Node):
             details_json=now.model_dump_json(),
             **now.model_dump(include={"generation", "paused", "queue", "to_review", "monitor", "monitor_detail"}),
         )
-        if status.monitor == "blind" and (self._status.monitor, self._status.generation) != (
-            "blind",
-            status.generation,
-        ):
+        was_blind = self._status.monitor == "blind" and self._status.generation == status.generation
+        if status.monitor == "blind" and not was_blind:
             LOG.warning("the monitor is blind: %s", status.monitor_detail)
         if status != self._status:
             self._status = status

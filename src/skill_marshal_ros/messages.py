@@ -11,13 +11,13 @@ import yaml
 from builtin_interfaces.msg import Time
 from skill_marshal import msg, srv
 
-from skill_marshal_core.composition.spec import build_composition, load_composition_file
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.governance import commands
 from skill_marshal_core.governance.evidence import Evidence
-from skill_marshal_core.governance.intake import Candidate, Offer
+from skill_marshal_core.governance.intake import Candidate, Offer, read_edit
+from skill_marshal_core.library.library import Library
 from skill_marshal_core.library.records import ActiveEcm, Decision, EpisodeRecord, Release
-from skill_marshal_core.schema import parse_yaml, validate
+from skill_marshal_core.schema import parse_yaml, read_yaml, validate
 from skill_marshal_ros.runtime import refuse_options
 
 COMMAND_SERVICES: dict[type[commands.Command], tuple[Any, str]] = {
@@ -95,16 +95,18 @@ def offer_fields(offer: Offer) -> dict[str, Any]:
     return {"also": also, "composition_yaml": text, **terms}
 
 
-def read_offer(request: Any) -> Offer:
+def read_offer(request: Any, library: Library) -> Offer:
     """From a `ProposeUpdate` request or an `EvaluateUpdate` goal."""
     parts = [request, *request.also] if request.skill or request.path or request.data else request.also
     for part in (request, *request.also):
         refuse_options(part)
     if request.composition and request.composition_yaml:
         raise MarshalError(Code.BAD_PARAMETER, "give either composition or composition_yaml")
-    composition = load_composition_file(Path(request.composition)) if request.composition else None
-    if request.composition_yaml:
-        composition = build_composition(parse_yaml(request.composition_yaml, "composition_yaml"), "composition_yaml")
+    composition = None
+    if path := request.composition:
+        composition = read_edit(library, read_yaml(path), path, Path(path).parent)
+    elif text := request.composition_yaml:
+        composition = read_edit(library, parse_yaml(text, "composition_yaml"), "composition_yaml")
     candidates = [Candidate(part.skill, part.path, bytes(part.data), part.label) for part in parts]
     return Offer(candidates, composition, request.selector, request.dry_run, request.actor, request.reason)
 

@@ -80,12 +80,13 @@ def _check_decisions(rig, decisions):
 
 
 def _check_releases(rig, decisions, releases):
-    """Each is the one before it, with what one accept or adoption brought."""
-    grounds = [each for each in decisions if each["verdict"] == "accept" or each["kind"] == "adoption"]
-    require(len(grounds) == len(releases), f"{len(grounds)} accepts and adoptions made {len(releases)} releases")
+    """Each is the one before it with what one accept or adoption brought, or the one that a rollback names."""
+    grounds = [each for each in decisions if each["verdict"] == "accept" or each["kind"] in ("adoption", "rollback")]
+    require(len(grounds) == len(releases), f"{len(grounds)} decisions made {len(releases)} releases")
     ecms = {}
     for decision, body in zip(grounds, releases, strict=True):
-        ecms = {**ecms, **decision["ecms"]}
+        is_rollback = decision["kind"] == "rollback"
+        ecms = releases[decision["evidence"]["to"] - 1]["ecms"] if is_rollback else {**ecms, **decision["ecms"]}
         require(body["ecms"] == ecms, f"generation {body['generation']} is not what was accepted")
     for object_id in {ecm["id"] for decision in grounds for ecm in decision["ecms"].values()}:
         path = rig.nodes.library / "objects" / object_id

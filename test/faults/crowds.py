@@ -34,9 +34,6 @@ def swaps(rig, count):
         offers = [rig.offer(selector="freeze") for _ in range(10)]
         answer(offers[-1], PATIENCE)
     wait_for_verdicts(rig)
-    # A robot that was restarted loads its simulator in its first episodes.
-    rig.run_episode()
-    rig.run_episode()
     done, episodes, memory = threading.Event(), [], {name: [] for name in (*NODES, "worker")}
 
     def work():
@@ -61,7 +58,9 @@ def swaps(rig, count):
     # Garbage comes and goes, so it is the troughs that are compared.
     fifth = count // 5
     growth = {name: min(sizes[-fifth:]) - min(sizes[fifth : 2 * fifth]) for name, sizes in memory.items()}
-    require(max(growth.values()) < MAX_GROWTH, f"memory grew, in MB: {growth}")
+    for name, gained in growth.items():
+        course = [round(size) for size in memory[name][:: max(count // 20, 1)]]
+        require(gained < MAX_GROWTH, f"{name} grew by {gained:.1f} MB, through {course}")
     grown = ", ".join(f"`{name}` {size:+.1f}" for name, size in growth.items())
     return (
         f"{len(episodes)} episodes ran during the swaps. From the second fifth of the swaps to the last, the least "

@@ -10,6 +10,8 @@ from faults import release, tripwires
 from faults.audit import live_generation, wait_for_verdicts
 from faults.rig import answer, require, until
 from skill_marshal_core.errors import Code
+from skill_marshal_core.governance.channel import submit
+from skill_marshal_core.governance.commands import Rollback
 
 
 @contextlib.contextmanager
@@ -65,6 +67,19 @@ def start_on_a_full_library(rig):
     with full(rig.nodes.library) as refill:
         rig.start()
         _expect_refusal(rig, refill)
+
+
+def roll_back_on_a_full_library(rig, times):
+    """Each goes through on the library's reserve and reaches the robot, though all that comes free is taken again."""
+    for _ in range(times):
+        rig.propose()
+    wait_for_verdicts(rig)
+    with full(rig.nodes.library) as refill:
+        for _ in range(times):
+            _expect_refusal(rig, refill)
+            generation = submit(rig.nodes.library, Rollback(actor="drill")).generation
+            rig.client.wait_for_generation(generation)
+            require(rig.run_episode()[0] >= generation, "the robot did not take the rollback")
 
 
 def start_on_a_read_only_library(rig):

@@ -74,6 +74,13 @@ def drills(seed):
             "small disks",
         ),
         Drill(
+            "rollback",
+            "A rollback while the library's disk is full",
+            [(disks.roll_back_on_a_full_library, 3)] * 2,
+            "small disks",
+            3,
+        ),
+        Drill(
             "robot-full",
             "The robot's disk is full",
             [(disks.robots_disk_fills, step) for step in ("served", "half fetched")],

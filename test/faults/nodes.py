@@ -97,6 +97,4 @@ def _fork_workers(folder):
 def _serve(folder, *arguments):
     (folder / "worker.pid").write_text(str(os.getpid()))
     tripwires.lay(folder, "worker")
-    # On a busy machine, a worker that gives way to everything would take minutes.
-    worker._NICENESS = 0
     worker._serve(*arguments)

@@ -1,5 +1,6 @@
 """What the process that forks the nodes loads for them. Nothing here touches DDS or a library."""
 
+import ctypes
 import gc
 import importlib
 
@@ -10,6 +11,10 @@ from faults.nodes import NODES
 from skill_marshal_core.sim.engines import Engines
 from skill_marshal_core.sim.stock import environment
 from skill_marshal_core.sim.stock.world import StockWorld
+
+# With huge pages, the kernel fills the gaps in a heap when it pleases, which the swap drill would take for a leak.
+PR_SET_THP_DISABLE = 41
+ctypes.CDLL(None).prctl(PR_SET_THP_DISABLE, *map(ctypes.c_ulong, (1, 0, 0, 0)))
 
 for node in NODES:
     importlib.import_module(f"skill_marshal_ros.{node}")
@@ -25,4 +30,5 @@ world.step(np.zeros((1, program.task.action_size)), np.ones(1, bool))
 # Building a model is most of the cost of an episode, and no drill needs a new one.
 environment.load_variant = lambda *_: None
 importlib.import_module("skill_marshal_ros.sim_robot").StockWorld = lambda _: world
+gc.collect()
 gc.freeze()

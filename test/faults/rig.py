@@ -20,7 +20,7 @@ PATIENCE = 120.0
 _RESEND_SECONDS = 5.0
 _DEEP = QoSProfile(depth=1000)
 _PARAMETERS = {
-    "governor": {"selector": "full_reval", "episodes": 1, "engine": "native", "workers": 1},
+    "governor": {"selector": "full_reval", "episodes": 1, "engine": "native", "workers": 1, "niceness": 0},
     "scheduler": {"observation_timeout": 4, "start_timeout": 20},
 }
 

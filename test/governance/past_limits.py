@@ -12,6 +12,7 @@ from skill_marshal_core.composition.spec import load_composition_file
 from skill_marshal_core.ecm.format import MAX_ECM_BYTES
 from skill_marshal_core.errors import MarshalError
 from skill_marshal_core.governance.authority import Authority
+from skill_marshal_core.governance.commands import Pause
 from skill_marshal_core.governance.intake import Candidate, Offer
 from skill_marshal_core.governance.settings import Settings
 from skill_marshal_core.library.library import Library
@@ -43,6 +44,9 @@ CASES = {
     "device": lambda: load_composition_file(Path("/dev/zero")),
     "long label": lambda: propose(content=GOOD, label="x" * 10**6),
     "long reason": lambda: propose(content=GOOD, reason="x" * 10**6),
+    "long skill": lambda: authority.propose(Offer([Candidate("x" * 10**7, content=GOOD)])),
+    "long selector": lambda: authority.propose(Offer([Candidate(SKILL, content=GOOD)], selector="x" * 10**7)),
+    "long command": lambda: authority.execute(Pause(paused=True, reason="x" * 10**6)),
     "full queue": lambda: [propose(content=GOOD) for _ in range(3)],
     "huge YAML file": lambda: load_composition_file(folder / "huge"),
     "huge YAML text": lambda: parse_yaml("#" * 10**7, "text"),

@@ -132,6 +132,8 @@ def test_a_rolled_back_ecm_is_quarantined_until_pardoned(desk):
     refusal(Code.QUARANTINED, here.open, coin(0.9))
     refusal(Code.QUARANTINED, here.authority.open_case, queued.id)
     assert ecm_id[:12] in refusal(Code.QUARANTINED, here.execute, Rollback(generation=2))
+    again = FirstVersion(skill="spare", content=coin(0.9).content, label="v1")
+    refusal(Code.QUARANTINED, here.execute, Adopt(skills=(again,)))
     assert here.decide(coin(0.9), dry_run=True).verdict == "accept"
     here.execute(Pardon(object_id=ecm_id[:12], actor="lead"))
     assert here.decide(coin(0.9)).activated

@@ -51,7 +51,7 @@ def test_a_restart_keeps_the_queue_and_the_stream_and_a_killed_worker_costs_no_a
     stream = governor.library.ledger.proposal(first).stream
 
     governor, published = start()
-    eventually(lambda: governor.progress[:2] == (second, "certified test"))
+    eventually(lambda: (now := governor.progress).proposal_id == second and now.stage == "certified test")
     os.kill(governor.worker.pid, signal.SIGKILL)
     assert (verdict(published, first).verdict, verdict(published, first).evidence["stream"]) == ("reject", stream)
     assert (verdict(published, second).verdict, verdict(published, second).evidence["attempt"]) == ("accept", 2)
@@ -89,11 +89,8 @@ def test_a_cancel_stops_the_probe_and_the_queue_goes_on(start):
     wait_until_probing(governor)
     governor.cancel(queued)
     governor.cancel(endless)
-    assert [verdict(published, each).verdict for each in (endless, queued, last)] == [
-        "cancelled",
-        "cancelled",
-        "accept",
-    ]
+    verdicts = [verdict(published, each).verdict for each in (endless, queued, last)]
+    assert verdicts == ["cancelled", "cancelled", "accept"]
 
 
 def test_a_command_goes_through_the_running_governor(start):

@@ -9,16 +9,17 @@ from pathlib import Path
 import pytest
 
 from coins import coin
-from skill_marshal_core.composition.spec import load_composition_file
+from skill_marshal_core.composition.spec import load_composition, load_composition_file
 from skill_marshal_core.errors import Code
 from skill_marshal_core.files import shipped
 from skill_marshal_core.governance import monitor, probe_cache
 from skill_marshal_core.governance.commands import Pardon, Rollback
 from skill_marshal_core.governance.folders import proposal_folders
-from skill_marshal_core.governance.intake import Candidate
+from skill_marshal_core.governance.intake import Candidate, read_edit
 from skill_marshal_core.governance.probe_cache import ProbeCache
 from skill_marshal_core.governance.settings import Settings
 from skill_marshal_core.library.records import EpisodeRecord
+from skill_marshal_core.schema import read_yaml
 from support import BETTER, REACH, refusal
 
 CAUSES = {
@@ -28,6 +29,9 @@ CAUSES = {
     "device": "not a regular file",
     "long label": "label is longer than the limit of 10,000",
     "long reason": "reason is longer than the limit of 10,000",
+    "long skill": "skill is longer than the limit of 10,000",
+    "long selector": "selector is longer than the limit of 10,000",
+    "long command": "reason is longer than the limit of 10,000",
     "full queue": "UNAVAILABLE: the queue is at its limit of 2",
     "huge YAML file": "limit of 1,048,576 bytes",
     "huge YAML text": "limit of 1,048,576 bytes",
@@ -101,6 +105,17 @@ def test_the_task_that_a_composition_names_must_lie_there_too(desk, inside):
         for task in ("../skills-private/task.yaml", "door/task.yaml"):
             assert "leads outside" in refusal(Code.UNREADABLE_FILE, load, task)
     assert load("door/task.yaml").name == "c"
+
+
+def test_an_edit_that_leaves_sizes_out_gets_the_deployed_tasks_and_builds_no_simulator(desk, monkeypatch):
+    here, edit = desk(), read_yaml(shipped("config", "compositions", "peg_in_hole.yaml"))
+    edit["task"] = task = read_yaml(shipped("config", "tasks", "peg_in_hole.yaml"))
+    del task["features"], task["action_size"]
+    monkeypatch.setitem(sys.modules, "skill_marshal_core.sim.stock.survey", None)
+    assert read_edit(here.library, edit, "text").id == load_composition("peg_in_hole").id
+    refusal(Code.UNKNOWN_COMPOSITION, read_edit, here.library, {**edit, "name": "door"}, "text")
+    other = read_edit(here.library, {**edit, "task": {**task, "environment": "Door"}}, "text")
+    assert "must keep its task" in refusal(Code.CONTRACT_MISMATCH, here.open, composition=other)
 
 
 def test_what_was_checked_is_what_is_probed_whatever_happens_to_the_file(desk, inside):

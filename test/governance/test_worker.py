@@ -12,10 +12,11 @@ from support import refusal
 
 def test_the_answer_to_a_job_that_was_cut_short_is_never_taken_for_the_next(desk):
     here = desk()
-    worker = Worker(Settings(), here.library.probe_cache)
+    worker = Worker(Settings(niceness=3), here.library.probe_cache)
     with pytest.raises(ZeroDivisionError):
         worker.judge(here.open(coin(0.9), selector="naive"), print, stop=lambda: 1 / 0)
     assert worker.judge(here.open(coin(0.1), selector="freeze"), print, lambda: False).verdict == "reject"
+    assert os.getpriority(os.PRIO_PROCESS, worker.pid) == min(os.nice(0) + 3, 19)
     worker.close()
 
 

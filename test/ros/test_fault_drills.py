@@ -24,6 +24,7 @@ SAMPLE = {
     "two governors": (kills.second_governor, False),
     "reverse order": (kills.start_in_order, NODES[::-1]),
     "full disk": (disks.library_fails, disks.full, "verdict published"),
+    "rollback on a full disk": (disks.roll_back_on_a_full_library, 1),
     "read-only": (disks.library_fails, disks.read_only, "being made live"),
     "50 at once": (crowds.burst, release.SKILLS * 25),
     "swaps": (crowds.swaps, 10),

@@ -7,7 +7,7 @@ import importlib.util
 from skill_marshal_core.composition.spec import load_composition
 from skill_marshal_core.ecm.format import load_ecm, parse_ecm
 from skill_marshal_core.errors import Code, MarshalError, unknown
-from skill_marshal_core.files import shipped
+from skill_marshal_core.files import shipped_skill
 from skill_marshal_core.governance.commands import Adopt, FirstVersion
 from skill_marshal_core.library.objects import ObjectStore
 from skill_marshal_core.library.records import ActiveEcm, Release
@@ -21,7 +21,7 @@ DEPLOYED = ("peg_in_hole", "pick", "place", "stack", "nut_assembly", "pick_place
 def shipped_release(actor: str, reason: str = "") -> Adopt:
     compositions = tuple(map(load_composition, DEPLOYED))
     skills = dict.fromkeys(skill for composition in compositions for skill in composition.skills)
-    ecms = {skill: load_ecm(shipped("skills", f"{skill}.safetensors")) for skill in skills}
+    ecms = {skill: load_ecm(shipped_skill(skill)) for skill in skills}
     versions = tuple(FirstVersion(skill=skill, content=ecm.content, label="first") for skill, ecm in ecms.items())
     return Adopt(skills=versions, compositions=compositions, actor=actor, reason=reason or "the shipped first release")
 

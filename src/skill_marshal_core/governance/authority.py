@@ -9,17 +9,17 @@ from contextlib import AbstractContextManager, contextmanager
 
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.files import confined_to
-from skill_marshal_core.governance import commands
 from skill_marshal_core.governance.case import Case, matchups, next_attempt
+from skill_marshal_core.governance.commands import Command, Rollback
 from skill_marshal_core.governance.evidence import Judgement
 from skill_marshal_core.governance.folders import proposal_folders
 from skill_marshal_core.governance.intake import Offer, admit, refuse_full_queue, refuse_quarantined
 from skill_marshal_core.governance.monitor import keep_episode, watch
 from skill_marshal_core.governance.orders import carry_out
-from skill_marshal_core.governance.releases import about, activate, move_anchor, record, roll_back
+from skill_marshal_core.governance.releases import about, activate, move_anchor, record
 from skill_marshal_core.governance.settings import Settings
 from skill_marshal_core.library.library import Library
-from skill_marshal_core.library.records import Decision, EpisodeRecord, Proposal
+from skill_marshal_core.library.records import IN_QUEUE, Decision, EpisodeRecord, Proposal
 from skill_marshal_core.library.storage import StorageError
 
 Publish = Callable[[Decision], None]
@@ -58,29 +58,31 @@ class Authority:
         A disk that fails here leaves the rest to the next call: the change is stored, so it must not be refused.
         """
         with self._lock:
-            for decision in self._ledger.unpublished():
-                try:
-                    self._announce(decision)
-                    self._finish(decision)
-                except StorageError as error:
-                    if self._publish is None:
-                        raise StorageError(f"decision {decision.id} is stored and not yet in force: {error}") from error
-                    if self._stuck_on != decision.id:
-                        self._stuck_on = decision.id
-                        _LOG.error(
-                            "decision %s is stored, and takes effect once this is mended: %s", decision.id, error
-                        )
-                    return
+            try:
+                if self._publish is None:
+                    for generation in self._ledger.not_yet_live():
+                        self._ledger.mark_live(generation)
+                else:
+                    for decision in self._ledger.unpublished():
+                        self._announce(decision, self._publish)
+                        self._finish(decision)
+            except StorageError as error:
+                if self._publish is None:
+                    raise StorageError(f"a decision is stored and not yet in force: {error}") from error
+                if self._stuck_on != self._announced:
+                    self._stuck_on = self._announced
+                    _LOG.error("decision %s is stored, and takes effect once this is mended: %s", self._stuck_on, error)
+            else:
+                self.library.reserve.refill()
 
-    def _announce(self, decision: Decision) -> None:
-        if self._publish is not None and self._announced != decision.id:
-            self._publish(decision)
+    def _announce(self, decision: Decision, publish: Publish) -> None:
+        if self._announced != decision.id:
+            publish(decision)
             self._announced = decision.id
 
     def _finish(self, decision: Decision) -> None:
         with self._ledger.transaction():
-            if self._publish is not None:
-                self._ledger.mark_published(decision.id)
+            self._ledger.mark_published(decision.id)
             if decision.activated:
                 self._ledger.mark_live(decision.generation)
 
@@ -150,7 +152,7 @@ class Authority:
         """Closes a proposal that could not be judged, unless it has its verdict. Its attempt stays spent."""
         with self._change():
             proposal = self._ledger.proposal(proposal_id)
-            if proposal is not None and proposal.state in ("queued", "probing"):
+            if proposal is not None and proposal.state in IN_QUEUE:
                 self._ledger.save_proposal(proposal, state="closed")
                 kind = "dry_run" if proposal.dry_run else "verdict"
                 verdict = "cancelled" if error.code == Code.CANCELLED else "error"
@@ -166,26 +168,32 @@ class Authority:
                 raise MarshalError(Code.UNKNOWN_GENERATION, f"episode {episode.id} ran a release of another library")
             keep_episode(self._ledger, episode)
         # The episode stays recorded even if the monitor cannot act on it.
-        with self._change():
+        with self._lock:
             finding = watch(self._ledger, self.library.objects, self.settings)
             if finding.state == "harmful":
                 abort, evidence = self.settings.monitor_aborts, finding.evidence
-                command = commands.Rollback(
-                    actor="monitor", reason=finding.detail, abort_episode=abort, evidence=evidence
-                )
-                roll_back(self._ledger, command)
+                self.execute(Rollback(actor="monitor", reason=finding.detail, abort_episode=abort, evidence=evidence))
 
-    def execute(self, command: commands.Command) -> Decision:
-        with self._change():
-            return carry_out(self.library, command)
+    def execute(self, command: Command) -> Decision:
+        """A rollback is the safety action, so it alone may use the reserve. `settle` takes back what is left."""
+        with self._lock:
+            if isinstance(command, Rollback):
+                self.library.reserve.give_up()
+            try:
+                with self._change():
+                    return carry_out(self.library, command)
+            except MarshalError:
+                self.library.reserve.refill()
+                raise
 
     def _undecided(self, proposal_id: str) -> Proposal:
         proposal = self._ledger.proposal(proposal_id)
-        if proposal is None or proposal.state not in ("queued", "probing"):
+        if proposal is None or proposal.state not in IN_QUEUE:
             raise MarshalError(Code.WRONG_STATE, f"proposal {proposal_id} is not in the queue")
         return proposal
 
     def _is_stale(self, case: Case) -> bool:
+        """Binding the matchups again also raises if one of their files was damaged during the probe."""
         release = self._ledger.head()
         if release.generation != case.proposal.generation:
             return True

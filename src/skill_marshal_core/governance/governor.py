@@ -6,7 +6,7 @@ import logging
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from skill_marshal_core.composition.machine import Program
 from skill_marshal_core.errors import Code, MarshalError, as_marshal_error
@@ -15,9 +15,10 @@ from skill_marshal_core.governance.authority import Authority, Publish
 from skill_marshal_core.governance.channel import CommandServer
 from skill_marshal_core.governance.intake import Offer
 from skill_marshal_core.governance.settings import Settings
+from skill_marshal_core.governance.status import Activity
 from skill_marshal_core.governance.worker import Worker, WorkerDiedError
 from skill_marshal_core.library.library import Library
-from skill_marshal_core.library.records import Proposal
+from skill_marshal_core.library.records import IN_QUEUE, Proposal
 from skill_marshal_core.library.storage import StorageError
 
 HISTORY = 1000
@@ -32,15 +33,6 @@ _LOG = logging.getLogger("skill_marshal.governor")
 Result = TypeVar("Result")
 
 
-class Progress(NamedTuple):
-    """What the worker is doing. `total` is the most episodes that the stage can take."""
-
-    proposal_id: str = ""
-    stage: str = "idle"
-    done: int = 0
-    total: int = 0
-
-
 class Governor:
     """Judges proposals one at a time, in the order in which they came."""
 
@@ -49,7 +41,7 @@ class Governor:
         self.library = Library(folder, writable=True)
         self.authority = Authority(self.library, settings, publish)
         self.worker = Worker(settings, self.library.probe_cache)
-        self.progress = Progress(stage="warming up")
+        self.progress = Activity(stage="warming up")
         self._wake, self._stopping = threading.Event(), threading.Event()
         try:
             self._recover(publish)
@@ -94,11 +86,11 @@ class Governor:
             self._warm_up()
         complaint = ""
         while not self._stopping.is_set():
-            self.progress = Progress()
+            self.progress = Activity()
             self._wake.clear()
             try:
                 self.authority.settle()
-                if queue := self.library.ledger.proposals("probing", "queued", limit=1):
+                if queue := self.library.ledger.proposals(*IN_QUEUE, limit=1):
                     self._decide(queue[0].id)
                     complaint = ""
                     continue
@@ -112,7 +104,7 @@ class Governor:
         try:
             if not self.library.ledger.queue_length():
                 self.worker.warm_up(self._likeliest_program(), self._stopping.is_set)
-        except (MarshalError, WorkerDiedError) as error:
+        except Exception as error:
             if not self._stopping.is_set():
                 _LOG.warning("the probe worker could not warm up: %s", str(error) or "it died")
 
@@ -128,7 +120,7 @@ class Governor:
 
     def _decide(self, proposal_id: str) -> None:
         def report(stage: str, done: int, total: int) -> None:
-            self.progress = Progress(proposal_id, stage, done, total)
+            self.progress = Activity(proposal_id=proposal_id, stage=stage, done=done, total=total)
 
         def stop() -> bool:
             # A rollback that met a full disk must not wait for the end of a probe.
@@ -162,7 +154,7 @@ class Governor:
                 return write(*arguments)
             except StorageError as error:
                 if self.progress.stage != WAITING:
-                    self.progress = Progress(self.progress.proposal_id, WAITING)
+                    self.progress = Activity(proposal_id=self.progress.proposal_id, stage=WAITING)
                     _LOG.error("the queue waits until the library can be written: %s", error)
                 if self._stopping.wait(_RETRY_SECONDS):
                     raise

@@ -5,18 +5,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from skill_marshal_core.composition.spec import Composition
+from skill_marshal_core.composition.spec import Composition, build_composition
 from skill_marshal_core.ecm.format import MAX_ECM_BYTES, Ecm, parse_ecm
 from skill_marshal_core.errors import Code, MarshalError, unknown
-from skill_marshal_core.files import read_file, too_large
+from skill_marshal_core.files import read_file
 from skill_marshal_core.governance.case import matchups
 from skill_marshal_core.governance.settings import Settings
 from skill_marshal_core.library.library import Library
 from skill_marshal_core.library.records import ActiveEcm, Proposal, Release
+from skill_marshal_core.tasks.spec import Task, load_task
 
 MAX_TEXT = 10_000
-"""Characters in a label, an actor or a reason."""
+"""Characters in a name, a label, an actor or a reason."""
 
 
 @dataclass(frozen=True)
@@ -36,10 +38,8 @@ class Candidate:
         """The ECM and its label. The file is read once, so what is checked is what is stored."""
         if bool(self.path) == bool(self.content):
             raise MarshalError(Code.BAD_PARAMETER, f"give '{self.skill}' either a path or the file's bytes")
-        if len(self.content) > MAX_ECM_BYTES:
-            raise too_large(self.source, MAX_ECM_BYTES)
         ecm = parse_ecm(self.content or read_file(self.path, MAX_ECM_BYTES), self.source)
-        return ecm, _brief("label", self.label or ecm.contract.label or Path(self.path).stem or ecm.id[:12])
+        return ecm, brief("label", self.label or ecm.contract.label or Path(self.path).stem or ecm.id[:12])
 
 
 @dataclass(frozen=True)
@@ -54,9 +54,25 @@ class Offer:
     reason: str = ""
 
 
+def read_edit(library: Library, data: dict[str, Any], source: str, folder: Path = Path()) -> Composition:
+    """An edited composition, from its parsed YAML. A task given as a path is looked for under `folder`.
+
+    An edit must keep its task, so sizes that it leaves out are the deployed task's. To find them in robosuite would
+    stall the governor, rollbacks included, with no limit on the time.
+    """
+
+    def deployed_sizes(_: Task) -> tuple[int, dict[str, int]]:
+        task = _deployed(library, library.active(), str(data.get("name", ""))).task
+        return task.action_size, task.features
+
+    if "task" in data:
+        data = {**data, "task": load_task(data["task"], folder, deployed_sizes).model_dump()}
+    return build_composition(data, source)
+
+
 def admit(library: Library, settings: Settings, offer: Offer) -> tuple[Proposal, list[bytes]]:
     """The proposal that `offer` makes, and the files that it brings."""
-    selector = settings.pick_selector(offer.selector)
+    selector = settings.pick_selector(brief("selector", offer.selector))
     release = library.active()
     if not offer.candidates and offer.composition is None:
         raise MarshalError(
@@ -80,8 +96,8 @@ def admit(library: Library, settings: Settings, offer: Offer) -> tuple[Proposal,
         compositions=compositions,
         selector=selector,
         dry_run=offer.dry_run or not settings.may_activate(selector),
-        actor=_brief("actor", offer.actor),
-        reason=_brief("reason", offer.reason),
+        actor=brief("actor", offer.actor),
+        reason=brief("reason", offer.reason),
     )
     if not proposal.dry_run:
         refuse_quarantined(library, proposal)
@@ -90,9 +106,9 @@ def admit(library: Library, settings: Settings, offer: Offer) -> tuple[Proposal,
     return proposal, files
 
 
-def refuse_quarantined(library: Library, proposal: Proposal) -> None:
+def refuse_quarantined(library: Library, change: Proposal | Release) -> None:
     quarantine = library.ledger.facts("quarantine")
-    for object_id in proposal.object_ids():
+    for object_id in change.object_ids():
         if object_id in quarantine:
             raise MarshalError(
                 Code.QUARANTINED,
@@ -110,14 +126,15 @@ def refuse_full_queue(library: Library, settings: Settings) -> None:
         )
 
 
-def _brief(what: str, text: str) -> str:
+def brief(what: str, text: str) -> str:
+    """`text`, unless it is past the limit."""
     if len(text) > MAX_TEXT:
         raise MarshalError(Code.BAD_PARAMETER, f"the {what} is longer than the limit of {MAX_TEXT:,} characters")
     return text
 
 
 def _check_candidate(library: Library, release: Release, candidate: Candidate) -> tuple[ActiveEcm, bytes]:
-    if candidate.skill not in release.ecms:
+    if brief("skill", candidate.skill) not in release.ecms:
         raise MarshalError(Code.UNKNOWN_SKILL, unknown("skill", candidate.skill, release.ecms))
     ecm, label = candidate.read()
     home = release.ecms[candidate.skill].task
@@ -130,11 +147,15 @@ def _check_candidate(library: Library, release: Release, candidate: Candidate) -
     return ActiveEcm(id=ecm.id, label=label, task=home), ecm.content
 
 
-def _check_edit(library: Library, release: Release, edited: Composition, selector: str) -> None:
-    if edited.name not in release.compositions:
-        cause = unknown("composition", edited.name, release.compositions)
+def _deployed(library: Library, release: Release, name: str) -> Composition:
+    if name not in release.compositions:
+        cause = unknown("composition", name, release.compositions)
         raise MarshalError(Code.UNKNOWN_COMPOSITION, f"{cause}; a new one is deployed with 'skill-marshal adopt'")
-    if edited.task != library.objects.composition(release.compositions[edited.name]).task:
+    return library.objects.composition(release.compositions[name])
+
+
+def _check_edit(library: Library, release: Release, edited: Composition, selector: str) -> None:
+    if edited.task != _deployed(library, release, edited.name).task:
         raise MarshalError(
             Code.CONTRACT_MISMATCH,
             f"an edit of '{edited.name}' must keep its task, which is the yardstick; adopt it under a new name",

@@ -5,6 +5,7 @@ from __future__ import annotations
 from skill_marshal_core.errors import Code, MarshalError, unknown
 from skill_marshal_core.governance import commands
 from skill_marshal_core.governance.adoption import adopted_release
+from skill_marshal_core.governance.intake import brief, refuse_quarantined
 from skill_marshal_core.governance.releases import about, activate, because, move_anchor, record, roll_back
 from skill_marshal_core.library.ledger import Ledger
 from skill_marshal_core.library.library import Library
@@ -12,6 +13,8 @@ from skill_marshal_core.library.records import Decision, Proposal
 
 
 def carry_out(library: Library, command: commands.Command) -> Decision:
+    brief("actor", command.actor)
+    brief("reason", command.reason)
     match command:
         case commands.Adopt():
             return _adopt(library, command)
@@ -39,6 +42,7 @@ def _adopt(library: Library, command: commands.Adopt) -> Decision:
     if ledger.facts("pause"):
         raise MarshalError(Code.WRONG_STATE, "activations are paused; 'skill-marshal resume' lifts that")
     release = adopted_release(library.objects, ledger.head(), command)
+    refuse_quarantined(library, release)
     ecms = {version.skill: release.ecms[version.skill] for version in command.skills}
     what = f"adopted {', '.join([*ecms, *(composition.name for composition in command.compositions)])}"
     reason = because(what, command.reason)

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from skill_marshal_core.governance.commands import Command
 from skill_marshal_core.governance.intake import Offer
-from skill_marshal_core.governance.status import Activity, Status, read_status
+from skill_marshal_core.governance.status import Status, read_status
 from skill_marshal_core.library.records import Record
 from skill_marshal_core.library.upkeep import sweep
 
@@ -64,4 +64,4 @@ def queue(governor: Governor, offer: Offer) -> Receipt:
 
 
 def status_of(governor: Governor) -> Status:
-    return read_status(governor.library, governor.authority.settings, Activity(**governor.progress._asdict()))
+    return read_status(governor.library, governor.authority.settings, governor.progress)

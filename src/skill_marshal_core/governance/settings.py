@@ -35,6 +35,7 @@ class Settings(Document):
 
     engine: EngineName = Field("auto", description="What runs the probes.")
     workers: int = Field(0, ge=0, le=1024, description="Cores for probes; 0 for all.")
+    niceness: int = Field(10, ge=0, le=19, description="How far probes give way to the machine's other work.")
     cluster: str = Field("", description="The address of a Ray cluster to spread probes over.")
     probe_timeout: float = Field(7200.0, ge=1, le=1e6, description="Seconds that one proposal's probes may take.")
     max_queue: int = Field(1000, ge=1, le=100_000, description="Proposals that may wait for a verdict.")

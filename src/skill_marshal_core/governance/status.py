@@ -5,16 +5,16 @@ from __future__ import annotations
 from skill_marshal_core.governance.monitor import watch
 from skill_marshal_core.governance.settings import Settings
 from skill_marshal_core.library.library import Library
-from skill_marshal_core.library.records import ActiveEcm, Proposal, Record
+from skill_marshal_core.library.records import IN_QUEUE, ActiveEcm, Proposal, Record
 
 
 class Activity(Record):
     """What a running governor is doing. `total` is the most episodes that the stage can take."""
 
-    proposal_id: str
-    stage: str
-    done: int
-    total: int
+    proposal_id: str = ""
+    stage: str = "idle"
+    done: int = 0
+    total: int = 0
 
 
 class Waiting(Record):
@@ -57,14 +57,14 @@ def read_status(library: Library, settings: Settings, governor: Activity | None 
     release, finding = ledger.live(), watch(ledger, library.objects, settings)
     waiting = [
         Waiting(id=each.id, state=each.state, changes=_changes(each), actor=each.actor)
-        for each in ledger.proposals("probing", "queued", "awaiting_approval", "inconclusive", "held")
+        for each in ledger.proposals(*IN_QUEUE, "awaiting_approval", "inconclusive", "held")
     ]
     return Status(
         generation=release.generation,
         ecms=release.ecms,
         compositions=list(release.compositions),
         paused=bool(ledger.facts("pause")),
-        queue=[each.id for each in waiting if each.state in ("probing", "queued")],
+        queue=[each.id for each in waiting if each.state in IN_QUEUE],
         to_review=[each.id for each in waiting if each.state in ("awaiting_approval", "inconclusive")],
         held=[each.id for each in waiting if each.state == "held"],
         anchors={subject: stack[-1] for subject, stack in ledger.facts("anchors").items()},

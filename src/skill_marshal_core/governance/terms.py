@@ -12,7 +12,7 @@ from skill_marshal_core.library.replica import pulled
 from skill_marshal_core.schema import MAX_YAML_BYTES, validate
 
 _FILE = "settings.json"
-_OF_THE_MACHINE = {"workers", "cluster", "proposal_folders"}
+_OF_THE_MACHINE = {"workers", "niceness", "cluster", "proposal_folders"}
 
 
 def save_terms(folder: Path, settings: Settings) -> None:

@@ -27,8 +27,6 @@ from skill_marshal_core.sim.cluster import open_engines
 from skill_marshal_core.sim.progress import Report
 
 _PROCESSES = multiprocessing.get_context("spawn")
-_NICENESS = 10
-"""Probes give way to the control loop when they share a machine with it."""
 
 Job = Case | Program | None
 """A case to judge, or what to warm up on."""
@@ -134,7 +132,7 @@ class _Outbox(logging.Handler):
 
 def _serve(pipe: Connection, settings: Settings, cache: Path) -> None:
     exit_with_parent()
-    os.nice(_NICENESS)
+    os.nice(settings.niceness)
     outbox, log = _Outbox(pipe), logging.getLogger("skill_marshal")
     log.addHandler(outbox)
     log.setLevel(logging.INFO)

@@ -3,78 +3,18 @@
 from __future__ import annotations
 
 import json
-import sqlite3
-import threading
-from collections.abc import Collection, Iterator
-from contextlib import closing, contextmanager
-from pathlib import Path
+from collections.abc import Collection
 from typing import Any, Literal
 
 from skill_marshal_core.errors import Code, MarshalError, unknown
+from skill_marshal_core.library.database import Database
 from skill_marshal_core.library.records import Decision, EpisodeRecord, Outcome, Proposal, ProposalState, Release
-from skill_marshal_core.library.storage import StorageError
-
-FORMAT = 1
 
 Topic = Literal["attempts", "anchors", "quarantine", "pause"]
 
 
-class Ledger:
-    """Threads may share it. Any number of processes may read; only the holder of the library's lock writes."""
-
-    def __init__(self, path: Path, writable: bool) -> None:
-        self._path = path
-        self._lock = threading.RLock()
-        with self._reporting():
-            address = f"{path.absolute().as_uri()}?mode={'rwc' if writable else 'rw'}"
-            self._db = sqlite3.connect(address, 30, isolation_level=None, check_same_thread=False, uri=True)
-            ((found,),) = self.query("PRAGMA user_version")
-            if found > FORMAT:
-                raise MarshalError(Code.BAD_FILE, f"{path} has library format {found}; this version reads {FORMAT}")
-            if not writable:
-                self.query("PRAGMA query_only = ON")
-            else:
-                self.query("PRAGMA synchronous = EXTRA")
-            if found == 0 and not writable:
-                self._db = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
-            if found == 0:
-                schema = Path(__file__).with_name("schema.sql").read_text()
-                self._db.executescript(f"BEGIN; {schema} PRAGMA user_version = {FORMAT}; COMMIT;")
-
-    def close(self) -> None:
-        with self._lock:
-            self._db.close()
-
-    @contextmanager
-    def transaction(self) -> Iterator[None]:
-        """All of the writes inside it are stored, or none."""
-        with self._lock:
-            self.query("BEGIN IMMEDIATE")
-            try:
-                yield
-                self.query("COMMIT")
-            finally:
-                if self._db.in_transaction:
-                    self._db.rollback()
-
-    @contextmanager
-    def _reporting(self) -> Iterator[None]:
-        try:
-            yield
-        except sqlite3.Error as error:
-            message = f"cannot use the ledger {self._path}: {error}"
-            if isinstance(error, sqlite3.OperationalError):
-                raise StorageError(message) from error
-            raise MarshalError(Code.LIBRARY_DAMAGED, message) from error
-
-    def query(self, sql: str, *values: object) -> list[Any]:
-        with self._lock, self._reporting():
-            return self._db.execute(sql, values).fetchall()
-
-    def backup(self, path: Path) -> None:
-        """Copies the ledger as of one moment, even while it is being written."""
-        with self._lock, self._reporting(), closing(sqlite3.connect(path)) as copy:
-            self._db.backup(copy)
+class Ledger(Database):
+    """Records in and out of the tables of `schema.sql`."""
 
     def live(self) -> Release:
         """The release that the robot should run."""
@@ -105,6 +45,10 @@ class Ledger:
 
     def mark_live(self, generation: int) -> None:
         self.query("UPDATE releases SET live = 1 WHERE generation = ? AND NOT live", generation)
+
+    def not_yet_live(self) -> list[int]:
+        """The generations that are stored and wait to be marked live, oldest first."""
+        return [number for (number,) in self.query("SELECT generation FROM releases WHERE NOT live ORDER BY 1")]
 
     def add_decision(self, decision: Decision) -> None:
         values = (decision.id, decision.proposal_id, decision.kind, decision.model_dump_json())

@@ -13,6 +13,7 @@ from skill_marshal_core.files import data_folder
 from skill_marshal_core.library.ledger import Ledger
 from skill_marshal_core.library.objects import ObjectStore
 from skill_marshal_core.library.records import Release
+from skill_marshal_core.library.storage import Reserve
 
 
 def library_folder(given: str | Path | None = None) -> Path:
@@ -21,13 +22,14 @@ def library_folder(given: str | Path | None = None) -> Path:
 
 
 class Library:
-    """`ledger.sqlite`, the files in `objects/`, and cached probes in `probes/`."""
+    """`ledger.sqlite`, the files in `objects/`, cached probes in `probes/`, and a `reserve` of disk space."""
 
     def __init__(self, folder: Path, writable: bool = False) -> None:
         """Opens it. A writer takes the lock, and creates the library if there is none."""
         self.folder = folder
         self.objects = ObjectStore(folder / "objects")
         self.probe_cache = folder / "probes"
+        self.reserve = Reserve(folder / "reserve")
         path = folder / "ledger.sqlite"
         if not writable and not path.is_file():
             raise self._empty()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import re
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from skill_marshal_core.composition.machine import Program
@@ -34,6 +35,15 @@ class ObjectStore:
             except OSError as error:
                 raise StorageError(f"cannot store a file in {self.folder}: {error.strerror}") from error
         return object_id
+
+    def fetch_missing(self, object_ids: Iterable[str], fetch: Callable[[str], bytes]) -> int:
+        """Stores a checked copy of each file that is absent or damaged, and returns how many those were."""
+        missing = [object_id for object_id in sorted(object_ids) if not self.has(object_id)]
+        for object_id in missing:
+            if digest(content := fetch(object_id)) != object_id:
+                raise MarshalError(Code.BAD_FILE, f"the file that came for {object_id[:12]} has another SHA-256")
+            self.put(content)
+        return len(missing)
 
     def remove_partial_files(self) -> None:
         """Clears away what a killed writer left. Only the store's one writer may call it."""

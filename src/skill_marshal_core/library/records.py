@@ -13,6 +13,8 @@ DecisionKind = Literal[
     "rollback", "pause", "resume", "anchor", "pardon",
 ]  # fmt: skip
 ProposalState = Literal["queued", "probing", "inconclusive", "awaiting_approval", "held", "activated", "closed"]
+IN_QUEUE: tuple[ProposalState, ...] = ("queued", "probing")
+"""The states of a proposal that has no verdict yet."""
 Outcome = Literal["success", "failure", "aborted", "unknown"]
 
 

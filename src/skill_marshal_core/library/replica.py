@@ -7,13 +7,14 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import Field, ValidationError
 
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.files import write_file
-from skill_marshal_core.library.ledger import FORMAT, Ledger, Topic
+from skill_marshal_core.library.database import FORMAT
+from skill_marshal_core.library.ledger import Ledger, Topic
 from skill_marshal_core.library.library import Library
 from skill_marshal_core.library.objects import ObjectStore
 from skill_marshal_core.library.records import Record, Release
@@ -57,8 +58,7 @@ def take_snapshot(library: Library, **more: Any) -> Snapshot:
 
 
 def _facts(ledger: Ledger) -> dict[Topic, dict[str, Any]]:
-    topics: tuple[Topic, ...] = ("anchors", "attempts", "quarantine", "pause")
-    return {topic: ledger.facts(topic) for topic in topics}
+    return {topic: ledger.facts(topic) for topic in get_args(Topic)}
 
 
 def write_replica(folder: Path, snapshot: Snapshot, fetch: Callable[[str], bytes]) -> int:
@@ -75,18 +75,14 @@ def write_replica(folder: Path, snapshot: Snapshot, fetch: Callable[[str], bytes
             raise MarshalError(Code.ALREADY_EXISTS, f"{folder} is not empty, and no earlier pull; name a new folder")
         if not (folder / _MARK).exists():
             write_file(folder / _MARK, snapshot.model_dump_json().encode())
-        objects = ObjectStore(folder / "objects")
-        missing = [object_id for object_id in sorted(snapshot.object_ids()) if not objects.has(object_id)]
-        for object_id in missing:
-            if objects.put(fetch(object_id)) != object_id:
-                raise MarshalError(Code.BAD_FILE, f"the file that came for {object_id[:12]} has another SHA-256")
+        fetched = ObjectStore(folder / "objects").fetch_missing(snapshot.object_ids(), fetch)
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             _write_ledger(Path(scratch), snapshot)
             write_file(folder / _MARK, snapshot.model_dump_json().encode())
             shutil.move(Path(scratch, "ledger.sqlite"), folder / "ledger.sqlite")
     except OSError as error:
         raise MarshalError(Code.UNREADABLE_FILE, f"cannot write {folder}: {error.strerror}") from error
-    return len(missing)
+    return fetched
 
 
 def _write_ledger(folder: Path, snapshot: Snapshot) -> None:

@@ -1,8 +1,14 @@
-"""The failure of a library's disk, which is no fault of the request that met it."""
+"""A library's disk: its failure, which is no fault of the request that met it, and the space kept back for one."""
 
 from __future__ import annotations
 
+import contextlib
+import os
+from pathlib import Path
+
 from skill_marshal_core.errors import Code, MarshalError
+
+RESERVE_BYTES = 1 << 20
 
 
 class StorageError(MarshalError):
@@ -11,3 +17,19 @@ class StorageError(MarshalError):
     def __init__(self, message: str) -> None:
         super().__init__(Code.LIBRARY_DAMAGED, message)
         self.args = (message,)
+
+
+class Reserve:
+    """A file that only takes up space, so that a rollback can be stored on a full disk. It never raises."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def give_up(self) -> None:
+        with contextlib.suppress(OSError):
+            self._path.unlink()
+
+    def refill(self) -> None:
+        """Takes as much as there is room for. A file system could compress zeros away, so the bytes are random."""
+        with contextlib.suppress(OSError), self._path.open("ab", buffering=0) as file:
+            file.write(os.urandom(max(RESERVE_BYTES - file.tell(), 0)))
