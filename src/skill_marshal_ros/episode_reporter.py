@@ -10,7 +10,7 @@ from skill_marshal import msg, srv
 
 from skill_marshal_core.errors import Code
 from skill_marshal_core.library.records import EpisodeRecord
-from skill_marshal_core.robot.cache import Outbox
+from skill_marshal_core.robot.outbox import Outbox
 from skill_marshal_ros import qos
 from skill_marshal_ros.messages import episode_message
 from skill_marshal_ros.runtime import LOG, every
@@ -19,6 +19,8 @@ _RESEND_SECONDS = 3.0
 
 
 class EpisodeReporter:
+    """An episode leaves the outbox once the governor has recorded it, or has refused it for good."""
+
     def __init__(self, node: Node, outbox: Outbox) -> None:
         self._outbox = outbox
         self._publisher = node.create_publisher(msg.Episode, "~/episodes", qos.HISTORY)
@@ -29,10 +31,7 @@ class EpisodeReporter:
 
     def report(self, episode: EpisodeRecord) -> None:
         self._publisher.publish(episode_message(episode))
-        try:
-            self._outbox.add(episode)
-        except OSError as error:
-            LOG.error("an episode cannot be stored, so the monitor will not see it: %s", error)
+        self._outbox.add(episode)
         self._send()
 
     def _send(self) -> None:

@@ -50,7 +50,8 @@ class ReleaseLoader:
             self.wanted = Release.model_validate_json(message.details_json)
         except ValueError:
             self._complain(f"generation {message.generation} came with no readable record")
-        self._news.set()
+        else:
+            self._news.set()
 
     def _work(self) -> None:
         # The server comes first: the cached release may since have been rolled back.
@@ -71,15 +72,16 @@ class ReleaseLoader:
     def _load_wanted(self) -> bool:
         """False if it has to be tried again."""
         wanted = self.wanted
-        if wanted is None or self._closed or (self.deployment is not None and self.deployment.release == wanted):
+        if wanted is None or self._closed:
             return True
-        try:
-            self.deployment = self._cache.install(wanted, self._fetch)
-        except Exception as error:
-            self._complain(f"generation {wanted.generation} cannot be loaded: {as_marshal_error(error)}")
-            return False
+        if self.deployment is None or self.deployment.release != wanted:
+            try:
+                self.deployment = self._cache.install(wanted, self._fetch)
+            except Exception as error:
+                self._complain(f"generation {wanted.generation} cannot be loaded: {as_marshal_error(error)}")
+                return False
+            LOG.info("generation %d takes over at the next episode", wanted.generation)
         self.error = ""
-        LOG.info("generation %d takes over at the next episode", wanted.generation)
         return True
 
     def _fetch(self, object_id: str) -> bytes:

@@ -48,6 +48,8 @@ class SimRobot(Node):
         command (Command)
     Services:
         reset
+    Calls:
+        scheduler/execute, with `loop`, for which it also follows scheduler/status
     Parameters:
         The fields of `SimRobotParameters`.
     """

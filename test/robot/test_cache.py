@@ -1,12 +1,16 @@
 import subprocess
 import sys
 
+import pytest
+
+from faults import release
 from skill_marshal_core.errors import Code
 from skill_marshal_core.governance.adoption import shipped_release
 from skill_marshal_core.governance.channel import submit
 from skill_marshal_core.library.library import Library
 from skill_marshal_core.library.records import EpisodeRecord
-from skill_marshal_core.robot.cache import Outbox, ReleaseCache
+from skill_marshal_core.robot.cache import ReleaseCache
+from skill_marshal_core.robot.outbox import Outbox
 from support import BETTER, REACH, WORSE, refusal, shipped_program
 
 
@@ -25,6 +29,26 @@ def test_a_wrong_file_is_never_installed_and_the_cache_boots_with_no_simulator(t
         "print(ReleaseCache(pathlib.Path(sys.argv[1])).restore().release.generation)"
     )
     assert subprocess.check_output([sys.executable, "-c", script, tmp_path / "robot"], text=True) == "1\n"
+
+
+@pytest.mark.parametrize("abort_before", [1, 2])
+def test_a_release_that_a_rollback_stopped_never_boots_again_even_if_the_rollback_cannot_load(tmp_path, abort_before):
+    submit(tmp_path / "library", release.adoption(release.SKILLS, release.composition()))
+    cache = ReleaseCache(tmp_path / "robot")
+    with Library(tmp_path / "library") as library:
+        first = cache.install(library.active(), library.objects.get).release
+    rollback = first.followed_by({}, {"absent": "0" * 64}, abort_before=abort_before)
+    refusal(Code.BAD_FILE, cache.install, rollback, lambda _: b"")
+    assert (cache.restore() is None) == (abort_before == 2)
+
+
+def test_the_scheduler_can_load_onnx_before_it_has_a_graph():
+    pytest.importorskip("onnxruntime")
+    script = (
+        "from skill_marshal_core.robot import cache; real = cache.open_session;"
+        "cache.open_session = lambda *given: print(real(*given).get_outputs()[0].name); cache.warm_up_onnx()"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "y\n"
 
 
 def test_the_outbox_keeps_its_order_across_a_restart(tmp_path):

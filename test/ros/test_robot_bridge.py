@@ -118,11 +118,11 @@ def test_a_composition_succeeds_through_the_bridge_on_the_seeds_that_its_probe_d
 class SlowCell(Cell):
     """One arm at one control step a second, so that a loaded machine cannot decide whether a hold is in time."""
 
-    def __init__(self, system):
+    def __init__(self, system, **time_limits):
         push = linear_ecm(np.zeros((12, 3)), [0.5] + [0] * 11, ["hole_pos"])
         program = Program(atomic(load_task("peg_in_hole").changed(rate=1)), {"atomic": push})
         arm = {"pose": "hole", "frame": "base", "type": "twist", "scale": [1, 1], "limits": WIDE}
-        profile = {"task": "peg_in_hole", "rate": 1, "frames": {"base": {}}}
+        profile = {"task": "peg_in_hole", "rate": 1, "frames": {"base": {}}, **time_limits}
         profile["poses"] = {"hole": {"topic": "hand", "frame": "base"}}
         profile["arms"] = [{**arm, "topic": "right"}, {**arm, "topic": "left"}]
         super().__init__(system, program, profile)
@@ -162,21 +162,12 @@ class SlowCell(Cell):
         eventually(lambda: self.shows(state="ready"))
 
 
-def test_each_fault_gives_a_named_hold_and_silence_gives_it_within_two_control_periods(system, request):
-    # This process is the robot, which would fall silent during a full collection.
-    gc.disable()
-    request.addfinalizer(gc.enable)
-    cell = SlowCell(system)
+def test_each_fault_gives_a_named_hold(system):
+    """With no limits on time to speak of, so that a process which the machine keeps waiting is no rival cause."""
+    cell = SlowCell(system, max_age=300, deadline=300)
     assert "shadow mode" in refusal(Code.ABORTED, cell.client.execute, cell.name) and cell.twists.empty()
     eventually(lambda: "shadow mode" in cell.status("scheduler").message)
     assert cell.ask("arm").message == "ready"
-
-    cell.begin()
-    cell.x = None
-    assert cell.hold() - cell.last_sent < 2
-    assert "the pose on hand is stale" in cell.result(cell.handle).message
-    assert not cell.ask("clear").success
-    cell.clear("the pose on hand is stale")
 
     cell.begin()
     cell.x = math.nan
@@ -193,6 +184,21 @@ def test_each_fault_gives_a_named_hold_and_silence_gives_it_within_two_control_p
     cell.hold()
     cell.client.node.destroy_publisher(rival)
     cell.clear("observation has more than one publisher")
+
+
+def test_silence_gives_a_named_hold_within_two_control_periods(system, request):
+    # This process is the robot, which would fall silent during a full collection.
+    gc.disable()
+    request.addfinalizer(gc.enable)
+    cell = SlowCell(system)
+    assert cell.ask("arm").message == "ready"
+
+    cell.begin()
+    cell.x = None
+    assert cell.hold() - cell.last_sent < 2
+    assert "the pose on hand is stale" in cell.result(cell.handle).message
+    assert not cell.ask("clear").success
+    cell.clear("the pose on hand is stale")
 
     cell.begin()
     killed = time.monotonic()

@@ -3,6 +3,7 @@
 import queue
 import signal
 import time
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -20,8 +21,11 @@ from skill_marshal_core.governance.judge import judge
 from skill_marshal_core.governance.probes import Prober
 from skill_marshal_core.governance.settings import Settings
 from skill_marshal_core.library.library import Library
+from skill_marshal_core.robot.cache import ReleaseCache
 from skill_marshal_core.robot.episode import Episode
 from skill_marshal_ros import qos
+from skill_marshal_ros.messages import release_message
+from skill_marshal_ros.release_loader import ReleaseLoader
 from support import BETTER, FIRST, REACH, eventually, refusal, shipped_program
 
 SIZES = {"d": 1, "t": 1, "angle": 1, "peg_quat": 4, "peg_to_hole": 3, "hole_quat": 4, "hole_pos": 3}
@@ -188,3 +192,14 @@ def test_a_failed_load_keeps_the_old_release_and_a_restart_needs_no_server(cell)
     cell.system.stop("scheduler", signal.SIGKILL)
     cell.system.start("scheduler", boot_wait=0)
     eventually(lambda: "booted generation 2 from the cache" in cell.system.log("scheduler"))
+
+
+def test_a_robot_that_cannot_write_boots_the_live_release_from_its_cache_and_reports_no_error(cell, monkeypatch):
+    cache, seen = ReleaseCache(cell.system.folder / "robot"), []
+    cache.install(cell.library.active(), cell.library.objects.get)
+    monkeypatch.setattr(cache, "install", lambda *_: seen.append("refused") or 1 / 0)
+    publisher = cell.client.node.create_publisher(msg.Release, "version_server/release", qos.LATCHED)
+    publisher.publish(release_message(cell.library.active()))
+    with closing(ReleaseLoader(cell.client.node, cache, boot_wait=300)) as loader:
+        eventually(lambda: loader.deployment and not loader.error)
+    assert seen == ["refused"]

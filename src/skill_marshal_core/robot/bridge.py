@@ -14,7 +14,6 @@ from typing import Protocol
 
 import numpy as np
 
-from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.robot.arms import ArmControl, Motion
 from skill_marshal_core.robot.profile import Profile
 from skill_marshal_core.robot.ranges import load_ranges
@@ -105,15 +104,7 @@ class Bridge:
         self._refuse_after_fault()
         if not self.armed:
             raise Fault("the bridge is in shadow mode; call its arm service")
-        profile = self._profile
-        for term, has, needs in (
-            ("name", profile.task, task.name),
-            ("rate", profile.rate, task.rate),
-            ("action_size", profile.action_size, task.action_size),
-            ("controller", "OSC_POSE", task.controller.type),
-        ):
-            if has != needs:
-                raise MarshalError(Code.CONTRACT_MISMATCH, f"the task's {term} is {needs}, and the profile's is {has}")
+        self._profile.check_fits(task)
         self._run, self.limited = _Run(episode, task, self._check_ready()), 0
         with self._guard():
             self._observe(self._run)

@@ -1,11 +1,8 @@
-"""The robot's own files: the release that it runs, and the episodes that the governor has yet to record."""
+"""The robot's own copy of the release that it runs."""
 
 from __future__ import annotations
 
 import contextlib
-import itertools
-import logging
-from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,14 +10,12 @@ from pathlib import Path
 import numpy as np
 
 from skill_marshal_core.composition.machine import Program
-from skill_marshal_core.errors import Code, MarshalError
+from skill_marshal_core.ecm.graph import onnx_libraries, open_session
+from skill_marshal_core.errors import MarshalError
 from skill_marshal_core.files import write_file
 from skill_marshal_core.library.objects import ObjectStore
-from skill_marshal_core.library.records import EpisodeRecord, Release
+from skill_marshal_core.library.records import Release
 from skill_marshal_core.robot.episode import Episode
-from skill_marshal_core.schema import digest
-
-_LOG = logging.getLogger("skill_marshal.robot")
 
 
 @dataclass(frozen=True)
@@ -32,17 +27,15 @@ class Deployment:
 
 
 class ReleaseCache:
+    """The one release that the robot boots from, with its files."""
+
     def __init__(self, folder: Path) -> None:
         self._objects, self._current = ObjectStore(folder / "objects"), folder / "release.json"
 
     def install(self, release: Release, fetch: Callable[[str], bytes]) -> Deployment:
         """Fetches what is missing, verifies and warms it, and only then makes it the release to boot from."""
-        for object_id in sorted(release.object_ids()):
-            if not self._objects.has(object_id):
-                content = fetch(object_id)
-                if digest(content) != object_id:
-                    raise MarshalError(Code.BAD_FILE, f"the file that came for {object_id[:12]} has another SHA-256")
-                self._objects.put(content)
+        self._forget_if_revoked(release)
+        self._objects.fetch_missing(release.object_ids(), fetch)
         deployment = self._deploy(release)
         write_file(self._current, release.model_dump_json().encode())
         for path in self._objects.folder.iterdir():
@@ -56,6 +49,12 @@ class ReleaseCache:
             return None
         return self._deploy(Release.model_validate_json(self._current.read_bytes()))
 
+    def _forget_if_revoked(self, newer: Release) -> None:
+        """A release that a rollback has stopped must not boot again, even if that rollback never loads."""
+        with contextlib.suppress(FileNotFoundError, ValueError):
+            if Release.model_validate_json(self._current.read_bytes()).generation < newer.abort_before:
+                self._current.unlink()
+
     def _deploy(self, release: Release) -> Deployment:
         objects = self._objects
         programs = {
@@ -66,42 +65,12 @@ class ReleaseCache:
         return Deployment(release, programs)
 
 
-class Outbox:
-    """A queue on disk, so that no episode is lost while the governor is away. A full disk spills into memory."""
+def warm_up_onnx() -> None:
+    """Opens a first ONNX session, where that is installed. Call it before any episode runs.
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder / "outbox"
-        paths = sorted(self._folder.glob("*.json"))
-        self._queue: deque[Path | EpisodeRecord] = deque(paths)
-        self._numbers = itertools.count(int(paths[-1].stem) + 1 if paths else 0)
-        self._spilling = False
-
-    def add(self, episode: EpisodeRecord) -> None:
-        path = self._folder / f"{next(self._numbers):012}.json"
-        try:
-            write_file(path, episode.model_dump_json().encode())
-        except OSError as error:
-            if not self._spilling:
-                _LOG.warning("episodes cannot be stored, and wait in memory for the governor: %s", error)
-            self._spilling = True
-            self._queue.append(episode)
-        else:
-            self._spilling = False
-            self._queue.append(path)
-
-    def oldest(self) -> EpisodeRecord | None:
-        while self._queue:
-            entry = self._queue[0]
-            try:
-                return EpisodeRecord.model_validate_json(entry.read_bytes()) if isinstance(entry, Path) else entry
-            except (FileNotFoundError, ValueError):
-                _LOG.error("dropping the damaged episode record %s", entry)
-                self.remove_oldest()
-        return None
-
-    def remove_oldest(self) -> None:
-        entry = self._queue.popleft()
-        # A record that cannot be removed is sent again after a restart, and is stored once.
-        if isinstance(entry, Path):
-            with contextlib.suppress(OSError):
-                entry.unlink()
+    The import and the first session each hold the GIL for longer than a command may take. Later sessions do not.
+    """
+    with contextlib.suppress(MarshalError):
+        onnx, _ = onnx_libraries()
+        text = '<ir_version: 8, opset_import: ["" : 17]> warm (float[1] x) => (float[1] y) {y = Tanh(x)}'
+        open_session(onnx.parser.parse_model(text).SerializeToString(), "the warm-up")

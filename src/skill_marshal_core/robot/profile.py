@@ -13,6 +13,7 @@ from skill_marshal_core.errors import Code, MarshalError, unknown
 from skill_marshal_core.files import shipped
 from skill_marshal_core.robot.formulas import Formulas
 from skill_marshal_core.schema import Document, Name, is_yaml_path, read_yaml, shipped_names, validate
+from skill_marshal_core.tasks.spec import Task
 
 
 def _unit(values: tuple[float, ...]) -> tuple[float, ...]:
@@ -160,6 +161,17 @@ class Profile(Document):
         sizes = [(name, len(joints.names)) for name, joints in self.joints.items()]
         sizes += [(f"{name}_{part}", size) for name in self.poses for part, size in (("pos", 3), ("quat", 4))]
         return Formulas(sizes, self.features, self.goal)
+
+    def check_fits(self, task: Task) -> None:
+        """Refuses a task that this robot is not set up for."""
+        for term, has, needs in (
+            ("name", self.task, task.name),
+            ("rate", self.rate, task.rate),
+            ("action_size", self.action_size, task.action_size),
+            ("controller", "OSC_POSE", task.controller.type),
+        ):
+            if has != needs:
+                raise MarshalError(Code.CONTRACT_MISMATCH, f"the task's {term} is {needs}, and the profile's is {has}")
 
     def age_limit(self, source: Joints | PoseSource) -> float:
         return source.max_age or self.max_age or 1.5 / self.rate

@@ -1,0 +1,55 @@
+"""The robot's episodes that the governor has yet to record."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import logging
+from collections import deque
+from pathlib import Path
+
+from skill_marshal_core.files import write_file
+from skill_marshal_core.library.records import EpisodeRecord
+
+_LOG = logging.getLogger("skill_marshal.robot")
+
+
+class Outbox:
+    """A queue on disk, so that no episode is lost while the governor is away. A full disk spills into memory."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder / "outbox"
+        paths = sorted(self._folder.glob("*.json"))
+        self._queue: deque[Path | EpisodeRecord] = deque(paths)
+        self._numbers = itertools.count(int(paths[-1].stem) + 1 if paths else 0)
+        self._spilling = False
+
+    def add(self, episode: EpisodeRecord) -> None:
+        path = self._folder / f"{next(self._numbers):012}.json"
+        try:
+            write_file(path, episode.model_dump_json().encode())
+        except OSError as error:
+            if not self._spilling:
+                _LOG.warning("episodes cannot be stored, and wait in memory for the governor: %s", error)
+            self._spilling = True
+            self._queue.append(episode)
+        else:
+            self._spilling = False
+            self._queue.append(path)
+
+    def oldest(self) -> EpisodeRecord | None:
+        while self._queue:
+            entry = self._queue[0]
+            try:
+                return EpisodeRecord.model_validate_json(entry.read_bytes()) if isinstance(entry, Path) else entry
+            except (OSError, ValueError):
+                _LOG.error("dropping the damaged episode record %s", entry)
+                self.remove_oldest()
+        return None
+
+    def remove_oldest(self) -> None:
+        entry = self._queue.popleft()
+        # A record that cannot be removed is sent again after a restart, and is stored once.
+        if isinstance(entry, Path):
+            with contextlib.suppress(OSError):
+                entry.unlink()

@@ -1,0 +1,181 @@
+"""The scheduler's `execute` action: goals wait their turn, and each runs as one episode of one release."""
+
+from __future__ import annotations
+
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from rclpy.action import ActionServer, CancelResponse
+from rclpy.callback_groups import ReentrantCallbackGroup
+from rclpy.node import Node
+from rclpy.task import Future
+from skill_marshal import action
+
+from skill_marshal_core.errors import Code, MarshalError, unknown
+from skill_marshal_core.library.records import EpisodeRecord
+from skill_marshal_core.robot.cache import Deployment
+from skill_marshal_core.robot.episode import Ending, Episode
+from skill_marshal_ros import qos
+from skill_marshal_ros.episode_reporter import EpisodeReporter
+from skill_marshal_ros.release_loader import ReleaseLoader
+from skill_marshal_ros.robot_link import RobotLink
+from skill_marshal_ros.runtime import LOG, every, fail, refuse_options
+
+Execute = action.ExecuteComposition
+
+
+@dataclass(eq=False)
+class _Goal:
+    """`deployment` is set when its episode starts, and kept to its end."""
+
+    handle: Any
+    done: Future
+    waiting_since: float = field(default_factory=time.monotonic)
+    deployment: Deployment | None = None
+    phase: str = ""
+
+
+class GoalQueue:
+    """A goal that cannot start waits for `patience` seconds. `ticked` is called whenever `state` may have changed.
+
+    Attributes:
+        active: Whether goals may start.
+        fault: Why the last episode was aborted, unless that was a cancel.
+    """
+
+    def __init__(
+        self,
+        node: Node,
+        robot: RobotLink,
+        loader: ReleaseLoader,
+        reporter: EpisodeReporter,
+        patience: float,
+        ticked: Callable[[], None],
+    ) -> None:
+        self.active, self.fault = False, ""
+        self._node, self._robot, self._loader, self._reporter = node, robot, loader, reporter
+        self._patience, self._ticked = patience, ticked
+        self._queue: deque[_Goal] = deque()
+        self._running: _Goal | None = None
+        self._action = ActionServer(
+            node,
+            Execute,
+            "~/execute",
+            self._execute,
+            callback_group=ReentrantCallbackGroup(),
+            cancel_callback=lambda _: CancelResponse.ACCEPT,
+            goal_service_qos_profile=qos.REQUESTS,
+            result_service_qos_profile=qos.REQUESTS,
+            result_timeout=60,
+        )
+        every(node, 0.02, self._tick)
+
+    @property
+    def state(self) -> str:
+        return "running" if self._running else "idle" if self.active else "inactive"
+
+    @property
+    def waiting(self) -> int:
+        return len(self._queue)
+
+    async def _execute(self, handle: Any) -> Any:
+        goal = _Goal(handle, Future(executor=self._node.executor))
+        self._queue.append(goal)
+        self._tick()
+        result = await goal.done
+        if result.outcome != "aborted":
+            handle.succeed()
+        elif handle.is_cancel_requested:
+            result.code = int(Code.CANCELLED)
+            handle.canceled()
+        else:
+            handle.abort()
+        return result
+
+    def _tick(self) -> None:
+        for goal in [goal for goal in self._queue if goal.handle.is_cancel_requested]:
+            self._refuse(goal, MarshalError(Code.CANCELLED, "the goal was cancelled"))
+        if (running := self._running) is not None and running.deployment is not None:
+            if running.handle.is_cancel_requested:
+                self._robot.abort("the goal was cancelled", fault=False)
+            elif self._loader.is_revoked(running.deployment):
+                self._robot.abort(f"generation {running.deployment.release.generation} was rolled back")
+            self._robot.watch()
+        if self._running is None and self._queue:
+            try:
+                self._start(self._queue[0])
+            except MarshalError as error:
+                self._refuse(self._queue[0], error)
+        self._ticked()
+
+    def _start(self, goal: _Goal) -> None:
+        """Starts the goal's episode, leaves it to wait, or raises."""
+        request, deployment = goal.handle.request, self._loader.deployment
+        refuse_options(request)
+        if not self.active:
+            raise MarshalError(Code.WRONG_STATE, "the scheduler is not active")
+        if deployment is None or self._loader.is_revoked(deployment):
+            self._wait(goal, self._loader.error or "no release has come from version_server")
+        elif request.composition not in deployment.programs:
+            raise MarshalError(
+                Code.UNKNOWN_COMPOSITION, unknown("composition", request.composition, deployment.programs)
+            )
+        elif obstacle := self._robot.obstacle():
+            self._wait(goal, obstacle)
+        else:
+            self._running, goal.deployment = self._queue.popleft(), deployment
+            self._robot.start(
+                deployment.programs[request.composition],
+                request.seed,
+                lambda episode: self._on_step(goal, deployment, episode),
+                lambda episode, ending: self._on_end(goal, deployment, episode, ending),
+            )
+
+    def _wait(self, goal: _Goal, obstacle: str) -> None:
+        if time.monotonic() - goal.waiting_since > self._patience:
+            raise MarshalError(Code.UNAVAILABLE, obstacle)
+
+    def _refuse(self, goal: _Goal, error: MarshalError) -> None:
+        self._queue.remove(goal)
+        goal.done.set_result(fail(Execute.Result(outcome="aborted"), error))
+
+    def _on_step(self, goal: _Goal, deployment: Deployment, episode: Episode) -> None:
+        if episode.phase.name != goal.phase:
+            goal.phase = episode.phase.name
+            feedback = Execute.Feedback(phase=goal.phase, skill=episode.phase.skill, step=episode.steps - 1)
+            feedback.generation = deployment.release.generation
+            goal.handle.publish_feedback(feedback)
+
+    def _on_end(self, goal: _Goal, deployment: Deployment, episode: Episode, ending: Ending) -> None:
+        self._running, release = None, deployment.release
+        result = Execute.Result(
+            success=ending.outcome == "success",
+            generation=release.generation,
+            outcome=ending.outcome,
+            steps=episode.steps,
+            message=ending.cause,
+        )
+        if ending.outcome == "aborted":
+            LOG.warning("an episode was aborted: %s", ending.cause)
+            result.code = int(Code.ABORTED)
+        self.fault = ending.cause if result.code and not goal.handle.is_cancel_requested else ""
+        if self.fault:
+            # Whoever queued these did not know of the fault, so they must not move the robot after it.
+            for waiting in list(self._queue):
+                self._refuse(waiting, MarshalError(Code.ABORTED, f"the episode before it was aborted: {ending.cause}"))
+        for waiting in self._queue:
+            waiting.waiting_since = time.monotonic()
+        self._reporter.report(
+            EpisodeRecord(
+                generation=release.generation,
+                release_id=release.decision_id,
+                composition=goal.handle.request.composition,
+                outcome=ending.outcome,
+                steps=episode.steps,
+                cause=ending.cause,
+            )
+        )
+        goal.done.set_result(result)
