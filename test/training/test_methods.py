@@ -7,7 +7,7 @@ from skill_marshal_core.composition.machine import Program
 from skill_marshal_core.composition.spec import atomic, load_composition
 from skill_marshal_core.ecm.format import load_ecm
 from skill_marshal_core.errors import Code
-from skill_marshal_core.files import shipped
+from skill_marshal_core.files import shipped_skill
 from skill_marshal_core.sim.rollout import rollout
 from skill_marshal_core.tasks.spec import load_task
 from skill_marshal_core.training.job import Job
@@ -55,13 +55,8 @@ def test_a_distilled_network_solves_the_task_and_records_how_it_was_made(bench):
     assert rollout(bench.world, alone(ecm), SEEDS[:4]).successes >= 3
     assert (ecm.contract.label, ecm.contract.features) == ("mine", ("hole_quat", "peg_to_hole", "peg_quat"))
     made = ecm.contract.provenance
-    assert [made[key] for key in ("method", "seed", "rounds", "expert", "engine")] == [
-        "dagger",
-        3,
-        3,
-        "shipped",
-        "native",
-    ]
+    assert (made["method"], made["seed"], made["rounds"]) == ("dagger", 3, 3)
+    assert (made["expert"], made["engine"]) == ("shipped", "native")
 
 
 @pytest.mark.parametrize("method", BRIEF)
@@ -87,7 +82,7 @@ def test_an_interrupted_run_resumes_to_the_same_bits(bench, tmp_path, method):
 
 
 @pytest.mark.parametrize("method", BRIEF)
-@pytest.mark.parametrize(("task", "file"), [("peg_in_hole", BETTER), ("pick", shipped("skills/pick/lift.safetensors"))])
+@pytest.mark.parametrize(("task", "file"), [("peg_in_hole", BETTER), ("pick", shipped_skill("pick/lift"))])
 def test_fine_tuning_starts_from_the_ecm_and_names_it(method, task, file):
     task, parent = load_task(task).changed(horizon=20), load_ecm(file)
     settings = {**BRIEF[method], "learning_rate": 1e-6}

@@ -13,7 +13,6 @@ from skill_marshal_core.composition.spec import Composition, atomic
 from skill_marshal_core.ecm.format import Ecm
 from skill_marshal_core.sim.episodes import Episodes
 from skill_marshal_core.sim.rollout import Moment, rollout
-from skill_marshal_core.sim.worlds import Rows, open_world
 from skill_marshal_core.tasks.driver import Driver, Turn
 from skill_marshal_core.training.checkpoint import Checkpoint
 from skill_marshal_core.training.imitation import Lesson, Pupil, Recipe
@@ -22,12 +21,9 @@ from skill_marshal_core.training.workbench import Workbench, episode_seeds
 __all__ = ["Lesson", "Recipe", "distil", "distil_phases"]
 
 
-def distil(
-    teacher: Driver, recipe: Recipe, label: str, bench: Workbench | None = None, start: Ecm | None = None
-) -> Ecm:
+def distil(teacher: Driver, recipe: Recipe, label: str, bench: Workbench) -> Ecm:
     """A network that imitates `teacher`, which must keep no state, through whole episodes of its task."""
-    bench = bench or Workbench(open_world(teacher.task))
-    lessons = {"atomic": Lesson(teacher, recipe.features, start)}
+    lessons = {"atomic": Lesson(teacher, recipe.features)}
     return distil_phases(atomic(teacher.task), lessons, recipe, label, bench)["atomic"]
 
 
@@ -107,7 +103,6 @@ def _gather(bench: Workbench, driver: Driver, seeds: np.ndarray) -> tuple[np.nda
         seen.append(to_host(moment.observed[moment.active]))
         phases.append(to_host(moment.turn.phase[moment.active]))
 
-    # Where each row of a batch costs an environment, one row serves all the seeds in turn.
-    batches = seeds[:, None] if isinstance(bench.world, Rows) else [seeds]
+    batches = seeds[:, None] if bench.serial else [seeds]
     played = Episodes.join([rollout(bench.world, driver, batch, watch=keep) for batch in batches])
     return np.concatenate(seen), np.concatenate(phases), played.successes / len(played)

@@ -31,12 +31,14 @@ class Workbench:
 
     Attributes:
         engine: The name of the engine that `world` belongs to, for the record.
+        serial: Each row of the world costs an environment and gains no speed, so one row should serve all seeds.
         checkpoint: Written after each round of episodes. A run that finds it goes on from there.
         report: Told the work done, the work in all, and the share of the last round's episodes that succeeded.
     """
 
     world: World
     engine: str = "native"
+    serial: bool = False
     checkpoint: Path | None = None
     report: Callable[[int, int, float], None] = lambda done, total, success: None
 
@@ -58,7 +60,8 @@ def open_workbench(task: Task, engine: str = "auto") -> Iterator[Workbench]:
             with cast("WarpEngine", chosen).lend(task) as world:
                 yield Workbench(world, chosen.name)
         else:
-            yield Workbench(Rows(task, StockWorld) if chosen.name == "stock" else open_world(task), chosen.name)
+            local = Rows(task, StockWorld) if chosen.name == "stock" else open_world(task)
+            yield Workbench(local, chosen.name, serial=local.batch == 1)
 
 
 def episode_seeds(seed: int, first: int, count: int) -> np.ndarray:
