@@ -68,7 +68,7 @@ class ReleaseCache:
 def warm_up_onnx() -> None:
     """Opens a first ONNX session, where that is installed. Call it before any episode runs.
 
-    The import and the first session each hold the GIL for longer than a command may take. Later sessions do not.
+    The import and the first session each hold the GIL for tens of milliseconds, which a command cannot spare.
     """
     with contextlib.suppress(MarshalError):
         onnx, _ = onnx_libraries()
