@@ -7,7 +7,7 @@ import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, ClassVar, TypeVar
 
 import pydantic
 import yaml
@@ -51,6 +51,16 @@ class Document(pydantic.BaseModel):
     def id(self) -> str:
         """The SHA-256 of the stored form."""
         return digest(self.to_bytes())
+
+
+class ExtendedDocument(Document):
+    """Its `optional_keys` are stored only when used, so that a document from before they existed keeps its id."""
+
+    optional_keys: ClassVar[tuple[str, ...]]
+
+    @pydantic.model_serializer(mode="wrap")
+    def _leave_out_unused(self, dump: pydantic.SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {key: value for key, value in dump(self).items() if value or key not in self.optional_keys}
 
 
 def digest(content: bytes) -> str:

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from skill_marshal_core.errors import Code, MarshalError, unknown
 from skill_marshal_core.files import shipped
-from skill_marshal_core.schema import Document, Name, is_yaml_path, read_yaml, shipped_names, validate
+from skill_marshal_core.schema import Document, ExtendedDocument, Name, is_yaml_path, read_yaml, shipped_names, validate
 from skill_marshal_core.tasks.predicates import compile_predicate
 from skill_marshal_core.tasks.spec import Task, load_task
 
@@ -24,7 +24,7 @@ Conditions = Annotated[
 """Predicates that must all hold. One may be written without a list."""
 
 
-class Phase(Document):
+class Phase(ExtendedDocument):
     """One skill's turn. It lasts at least one control step.
 
     Attributes:
@@ -34,6 +34,8 @@ class Phase(Document):
         preconditions: They must hold when the phase is about to act for the first time.
         invariants: They must hold before and after each of its actions.
     """
+
+    optional_keys = ("preconditions", "invariants")
 
     name: Name
     skill: Name
@@ -46,11 +48,6 @@ class Phase(Document):
     @property
     def predicates(self) -> list[str]:
         return [*([] if self.until is None else [self.until]), *self.preconditions, *self.invariants]
-
-    @pydantic.model_serializer(mode="wrap")
-    def _leave_out_unused_conditions(self, dump: pydantic.SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """Keeps the id of a composition that has none."""
-        return {key: value for key, value in dump(self).items() if value not in ((), [])}
 
     @pydantic.model_validator(mode="after")
     def _can_pass(self) -> Phase:
