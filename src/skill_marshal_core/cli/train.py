@@ -58,7 +58,7 @@ def train(
       skill-marshal train peg_in_hole --method distil -o peg.safetensors
 
     SAC needs a reward that leads somewhere, and with its defaults it has not solved peg_in_hole. docs/training.md has
-    settings that do. To resume an interrupted run, give the same command again.
+    settings that do better. To resume an interrupted run, give the same command again.
     """
     if method not in METHODS:
         raise BadArgumentError(unknown("method", method, METHODS))
