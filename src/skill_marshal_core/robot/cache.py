@@ -11,7 +11,6 @@ import numpy as np
 
 from skill_marshal_core.composition.machine import Program
 from skill_marshal_core.ecm.graph import onnx_libraries, open_session
-from skill_marshal_core.errors import MarshalError
 from skill_marshal_core.files import write_file
 from skill_marshal_core.library.objects import ObjectStore
 from skill_marshal_core.library.records import Release
@@ -70,7 +69,8 @@ def warm_up_onnx() -> None:
 
     The import and the first session each hold the GIL for tens of milliseconds, which a command cannot spare.
     """
-    with contextlib.suppress(MarshalError):
+    # A robot with no such skill must start whatever its ONNX install is like. One that has any fails at that load.
+    with contextlib.suppress(Exception):
         onnx, _ = onnx_libraries()
         text = '<ir_version: 8, opset_import: ["" : 17]> warm (float[1] x) => (float[1] y) {y = Tanh(x)}'
         open_session(onnx.parser.parse_model(text).SerializeToString(), "the warm-up")
