@@ -11,6 +11,7 @@ from skill_marshal_core.governance.commands import Pause, Rollback
 from skill_marshal_core.governance.governor import Governor
 from skill_marshal_core.governance.intake import Candidate, Offer
 from skill_marshal_core.governance.settings import Settings
+from skill_marshal_core.governance.worker import Worker
 from support import BETTER, FIRST, REACH, WORSE, eventually, refusal
 
 pytestmark = pytest.mark.usefixtures("seeded_streams")
@@ -91,6 +92,13 @@ def test_a_cancel_stops_the_probe_and_the_queue_goes_on(start):
     governor.cancel(endless)
     verdicts = [verdict(published, each).verdict for each in (endless, queued, last)]
     assert verdicts == ["cancelled", "cancelled", "accept"]
+
+
+def test_a_warm_up_that_fails_in_any_way_leaves_the_queue_running(start, monkeypatch, caplog):
+    monkeypatch.setattr(Worker, "warm_up", lambda *_: 1 / 0)
+    governor, published = start(selector="naive")
+    eventually(lambda: "could not warm up: division by zero" in caplog.text)
+    assert verdict(published, propose(governor, BETTER)).verdict == "accept"
 
 
 def test_a_command_goes_through_the_running_governor(start):

@@ -1,5 +1,8 @@
+import errno
 import subprocess
 import sys
+from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
@@ -63,3 +66,16 @@ def test_the_outbox_keeps_its_order_across_a_restart(tmp_path):
         sent.append(episode)
         outbox.remove_oldest()
     assert sent == episodes[1:]
+
+
+def test_a_record_that_cannot_be_read_holds_nothing_up_and_is_sent_after_a_restart(tmp_path, monkeypatch):
+    first, second = (EpisodeRecord(generation=n, release_id="r", composition="c", outcome="success") for n in (1, 2))
+    outbox = Outbox(tmp_path)
+    outbox.add(first)
+    outbox.add(second)
+    read = Mock(side_effect=[OSError(errno.EMFILE, "too many open files"), second.model_dump_json()])
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "read_bytes", read)
+        assert outbox.oldest() == second
+    outbox.remove_oldest()
+    assert Outbox(tmp_path).oldest() == first

@@ -203,3 +203,13 @@ def test_a_robot_that_cannot_write_boots_the_live_release_from_its_cache_and_rep
     with closing(ReleaseLoader(cell.client.node, cache, boot_wait=300)) as loader:
         eventually(lambda: loader.deployment and not loader.error)
     assert seen == ["refused"]
+
+
+def test_an_unreadable_release_at_boot_does_not_keep_the_cache_from_booting(cell):
+    cache = ReleaseCache(cell.system.folder / "robot")
+    cache.install(cell.library.active(), cell.library.objects.get)
+    publisher = cell.client.node.create_publisher(msg.Release, "version_server/release", qos.LATCHED)
+    publisher.publish(msg.Release(generation=2, details_json="{"))
+    with closing(ReleaseLoader(cell.client.node, cache, boot_wait=2)) as loader:
+        eventually(lambda: loader.deployment and loader.error)
+    assert (loader.deployment.release.generation, loader.error) == (1, "generation 2 came with no readable record")

@@ -42,9 +42,12 @@ class Outbox:
             entry = self._queue[0]
             try:
                 return EpisodeRecord.model_validate_json(entry.read_bytes()) if isinstance(entry, Path) else entry
-            except (OSError, ValueError):
+            except ValueError:
                 _LOG.error("dropping the damaged episode record %s", entry)
                 self.remove_oldest()
+            except OSError as error:
+                _LOG.error("an episode record cannot be read, and is left for the next start: %s", error)
+                self._queue.popleft()
         return None
 
     def remove_oldest(self) -> None:
