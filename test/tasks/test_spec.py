@@ -36,6 +36,8 @@ def test_features_that_only_some_episodes_have_are_left_out():
         ({"controller": {"options": {"output_max": 1}}}, "give 'action_scale' in place of"),
         ({"features": ["cube_poss"]}, "did you mean 'cube_pos'?"),
         ({"features": "cube_pos"}, "features: input should be a valid dictionary"),
+        ({"features": {"cube_pos": True}}, "features.cube_pos: must be a number, not True"),
+        ({"controller": {"action_scale": [True, 0.5]}}, "action_scale.0: must be a number, not True"),
         ({"modules": ["mine.py"]}, "'mine.py' is no module's name"),
         ({"action_delay": -1}, "action_delay: input should be greater than or equal to 0"),
     ],

@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib.util
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, Literal
 
 import pydantic
 from pydantic import Field, PositiveFloat, PositiveInt
@@ -13,7 +13,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from skill_marshal_core.ecm.format import Ecm
 from skill_marshal_core.errors import Code, MarshalError, unknown
 from skill_marshal_core.files import shipped
-from skill_marshal_core.schema import Document, Name, is_yaml_path, read_yaml, shipped_names, validate
+from skill_marshal_core.schema import Document, ExtendedDocument, Name, is_yaml_path, read_yaml, shipped_names, validate
 from skill_marshal_core.tasks.features import Layout
 
 _POSE_TERMS = {"output_max": "action_scale", "output_min": "action_scale", "input_ref_frame": "frame"}
@@ -25,20 +25,19 @@ def _check_module_name(name: str) -> str:
     return name
 
 
+def _refuse_flag(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError(f"must be a number, not {value}")
+    return value
+
+
+_NO_FLAG = pydantic.BeforeValidator(_refuse_flag)
+Scale = Annotated[PositiveFloat, _NO_FLAG]
+Size = Annotated[PositiveInt, _NO_FLAG]
 ModuleName = Annotated[str, pydantic.AfterValidator(_check_module_name)]
 
 
-class _Extended(Document):
-    """A document whose `optional_keys` are stored only when used, so that a task without them keeps its id."""
-
-    optional_keys: ClassVar[tuple[str, ...]]
-
-    @pydantic.model_serializer(mode="wrap")
-    def _leave_out_unused(self, dump: pydantic.SerializerFunctionWrapHandler) -> dict[str, Any]:
-        return {key: value for key, value in dump(self).items() if value or key not in self.optional_keys}
-
-
-class Controller(_Extended):
+class Controller(ExtendedDocument):
     """The arms' controller. The scale, frame and gains apply to `OSC_POSE`; other types keep robosuite's defaults.
 
     Attributes:
@@ -52,7 +51,7 @@ class Controller(_Extended):
     optional_keys = ("options", "composite", "composite_options")
 
     type: str = "OSC_POSE"
-    action_scale: tuple[PositiveFloat, PositiveFloat] = (0.05, 0.5)
+    action_scale: tuple[Scale, Scale] = (0.05, 0.5)
     frame: Literal["base", "world"] = "base"
     kp: float = Field(150.0, gt=0)
     damping_ratio: float = Field(1.0, gt=0)
@@ -83,7 +82,7 @@ class Dynamics(Document):
     joint_friction: float = Field(1.0, ge=0)
 
 
-class Task(_Extended):
+class Task(ExtendedDocument):
     """See `docs/configuration.md`.
 
     Attributes:
@@ -109,7 +108,7 @@ class Task(_Extended):
     success: Literal["final", "any"]
     noise: Noise = Noise()
     action_size: int = Field(ge=1)
-    features: dict[str, PositiveInt] = Field(min_length=1)
+    features: dict[str, Size] = Field(min_length=1)
     modules: tuple[ModuleName, ...] = ()
     action_delay: int = Field(0, ge=0, le=1000)
 
