@@ -19,7 +19,7 @@ class Tolerance(NamedTuple):
     Attributes:
         error: In poses and reward.
         share: Of the steps, which must be within `error`. In a grasp, MuJoCo's solver stops early enough that
-            stock itself magnifies a last bit beyond 1e-6 on one step in six.
+            stock itself magnifies a last bit beyond 1e-6 on about one step in ten.
         flags: The number of success flags that may differ.
     """
 
