@@ -1,5 +1,7 @@
 """An episode is a function of its seed."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -31,6 +33,17 @@ def test_stock_gives_the_same_bits_for_any_workers_and_order():
     driver = Expert(load_task("pick").changed(horizon=4, noise=NOISE), noisy=True)
     with StockEngine(1) as one, StockEngine(2) as two:
         assert one.run(driver, [3, 4, 35]).to_json() == two.run(driver, [35, 4, 3])[::-1].to_json()
+
+
+def test_engines_in_two_threads_do_not_share_a_world():
+    driver = Expert(load_task("pick").changed(horizon=4), noisy=True)
+
+    def run(seed):
+        with StockEngine(1) as engine:
+            return engine.run(driver, [seed]).to_json()
+
+    with ThreadPoolExecutor(2) as threads:
+        assert list(threads.map(run, [3, 4])) == [run(3), run(4)]
 
 
 def test_whole_episodes_end_as_they_do_on_stock():

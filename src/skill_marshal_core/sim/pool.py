@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import multiprocessing
+import threading
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
@@ -53,10 +54,12 @@ class EpisodePool:
 
 
 @functools.lru_cache(maxsize=2)
-def _world(kind: WorldKind, task: bytes) -> World:
+def _world(kind: WorldKind, task: bytes, thread: int) -> World:
+    """A world holds its episode's state, so no two threads may share one."""
     route_warnings_to_log()
     return kind(Task.model_validate_json(task))
 
 
 def _episode(kind: WorldKind, driver: Driver, stop_early: bool, seed: int) -> Episodes:
-    return rollout(_world(kind, physical(driver.task).to_bytes()), driver, np.array([seed]), stop_early)
+    world = _world(kind, physical(driver.task).to_bytes(), threading.get_ident())
+    return rollout(world, driver, np.array([seed]), stop_early)
