@@ -42,8 +42,9 @@ def test_engines_in_two_threads_do_not_share_a_world():
         with StockEngine(1) as engine:
             return engine.run(driver, [seed]).to_json()
 
+    expected = [run(3), run(4)]
     with ThreadPoolExecutor(2) as threads:
-        assert list(threads.map(run, [3, 4])) == [run(3), run(4)]
+        assert list(threads.map(run, [3, 4])) == expected
 
 
 def test_whole_episodes_end_as_they_do_on_stock():
