@@ -28,7 +28,7 @@ DEFAULT_BATCH = 64
 def _shared_model(scene: Scene, variant: int) -> mujoco.MjModel:
     """Where parked objects are left out, a model whose results have the same bits as if they were there.
 
-    A dense Jacobian groups its sums by the number of joints in the scene. For the warm start, see the kernel.
+    A dense Jacobian groups its sums by the number of joints in the scene. For the warm start, see `step2_apart`.
     """
     model = scene.variant(variant)
     if scene.tables.parked_height:

@@ -1,0 +1,146 @@
+"""One control step of a batch of a shipped task, whose arms are Pandas."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from skill_marshal_core.sim.native.kernel.algebra import rotation_matrix
+from skill_marshal_core.sim.native.kernel.jit import compiled, inlined
+from skill_marshal_core.sim.native.kernel.law import operational_space, pose_error
+from skill_marshal_core.sim.native.kernel.memory import (
+    BIAS,
+    CDOF,
+    COM,
+    CTRL,
+    MASS,
+    QPOS,
+    QVEL,
+    SITE_XMAT,
+    SITE_XPOS,
+    gather,
+    view,
+)
+from skill_marshal_core.sim.native.kernel.physics import mj_step1, mj_step2, step2_apart
+from skill_marshal_core.sim.scene.control import GRIPPER_SPEED, JOINTS, POSTURE_KD, POSTURE_KP, Control
+
+
+@compiled
+def _set_goal(control: Control, arm: int, fields: np.ndarray, action: np.ndarray, goal: np.ndarray) -> None:
+    """Fills `goal` (4, 3): the hand's rotation turned by the action, then its position moved by it."""
+    position, rotation = view(fields[SITE_XPOS]), view(fields[SITE_XMAT])
+    site, first, frame = control.site[arm], control.first_action[arm], control.frame[arm]
+    turn = rotation_matrix(action[first + 3 : first + 6] * control.rotation_scale)
+    goal[:] = 0.0
+    for i in range(3):
+        goal[3, i] = position[3 * site + i]
+        for j in range(3):
+            goal[3, i] += frame[i, j] * action[first + j] * control.position_scale
+            in_world = 0.0
+            for a in range(3):
+                for b in range(3):
+                    in_world += frame[i, a] * turn[a, b] * frame[j, b]
+            for column in range(3):
+                goal[i, column] += in_world * rotation[9 * site + 3 * j + column]
+
+
+@inlined
+def _move_gripper(control: Control, arm: int, fields: np.ndarray, action: np.ndarray, grip: np.ndarray) -> None:
+    ctrl = view(fields[CTRL])
+    grip[arm] = min(max(grip[arm] + GRIPPER_SPEED * np.sign(action[control.first_action[arm] + 6]), -1.0), 1.0)
+    for finger in range(2):
+        motor = control.finger_motors[arm, finger]
+        low, high = control.limits[motor, 0], control.limits[motor, 1]
+        ctrl[motor] = (high + low) / 2 + (high - low) / 2 * grip[arm] * (2 * finger - 1)
+
+
+@compiled
+def _set_torques(
+    control: Control,
+    arm: int,
+    fields: np.ndarray,
+    packed: np.ndarray,
+    goal: np.ndarray,
+    start: np.ndarray,
+    work: np.ndarray,
+) -> None:
+    qpos, qvel, position = view(fields[QPOS]), view(fields[QVEL]), view(fields[SITE_XPOS])
+    cdof, com, bias, ctrl = view(fields[CDOF]), view(fields[COM]), view(fields[BIAS]), view(fields[CTRL])
+    mass, jacobian, pull, wrench, torques = work[0], work[2], work[5, 0], work[5, 1], work[5, 3]
+    site, first, root = control.site[arm], control.first_joint[arm], control.root[arm]
+
+    for j in range(JOINTS):
+        dof = 6 * (first + j)
+        for i in range(3):
+            b, c = (i + 1) % 3, (i + 2) % 3
+            reach_b, reach_c = position[3 * site + b] - com[3 * root + b], position[3 * site + c] - com[3 * root + c]
+            jacobian[i, j] = cdof[dof + 3 + i] + cdof[dof + b] * reach_c - cdof[dof + c] * reach_b
+            jacobian[3 + i, j] = cdof[dof + i]
+        for i in range(JOINTS):
+            mass[j, i] = packed[control.inertia[arm, j, i]]
+        pull[j] = POSTURE_KP * (start[first + j] - qpos[first + j]) - POSTURE_KD * qvel[first + j]
+        torques[j] = bias[first + j]
+    for i in range(6):
+        speed = 0.0
+        for k in range(JOINTS):
+            speed += jacobian[i, k] * qvel[first + k]
+        wrench[i] = control.kp * pose_error(goal, fields, site, i) - control.kd * speed
+
+    operational_space(work, JOINTS, True)
+    for j in range(JOINTS):
+        motor = control.first_motor[arm] + j
+        ctrl[motor] = min(max(torques[j], control.limits[motor, 0]), control.limits[motor, 1])
+
+
+@compiled
+def step_batch(
+    control: Control,
+    trees: np.ndarray,
+    models: np.ndarray,
+    datas: np.ndarray,
+    fields: np.ndarray,
+    starts: np.ndarray,
+    grips: np.ndarray,
+    actions: np.ndarray,
+    active: np.ndarray,
+    ends: np.ndarray,
+    out: np.ndarray,
+    stale: np.ndarray,
+    trace: np.ndarray,
+) -> None:
+    """Advances the active rows by one control step, and gathers their state into `out`.
+
+    Args:
+        trees: (trees, 2) Where the robot and each object start and end in `qvel`, for `step2_apart`.
+            With no rows, the step is MuJoCo's own.
+        models: (n,) Addresses of `mjModel`.
+        datas: (n,) Addresses of `mjData`.
+        fields: (n, len(FIELDS)) Addresses of each data's arrays.
+        starts: (n, nq) The start `qpos`.
+        grips: (n, arms) Each gripper's target, updated in place.
+        actions: (n, size), in [-1, 1].
+        stale: (n, nM) The mass matrices for the controller to use in the first substep, or no rows.
+        trace: (n, substeps, motors) Receives the motors' commands, unless it has no rows.
+    """
+    arms = len(control.site)
+    goals, work = np.empty((arms, 4, 3)), np.empty((6, JOINTS, JOINTS))
+    free = np.empty(trees[-1, 1] if len(trees) else 0)
+    for row in range(len(actions)):
+        if not active[row]:
+            continue
+        own = fields[row]
+        for substep in range(control.substeps):
+            mj_step1(models[row], datas[row])
+            packed = stale[row] if substep == 0 and len(stale) else view(own[MASS])
+            for arm in range(arms):
+                if substep == 0:
+                    _set_goal(control, arm, own, actions[row], goals[arm])
+                    if control.finger_motors[arm, 0] >= 0:
+                        _move_gripper(control, arm, own, actions[row], grips[row])
+                _set_torques(control, arm, own, packed, goals[arm], starts[row], work)
+            if len(trace):
+                trace[row, substep] = view(own[CTRL])[: trace.shape[2]]
+            if len(trees):
+                step2_apart(models[row], datas[row], own, trees, free)
+            else:
+                mj_step2(models[row], datas[row])
+        gather(own, ends, out[row])
