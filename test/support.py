@@ -16,12 +16,12 @@ from skill_marshal_core.composition.machine import Program
 from skill_marshal_core.composition.spec import load_composition
 from skill_marshal_core.ecm.format import load_ecm, parse_ecm
 from skill_marshal_core.errors import MarshalError
-from skill_marshal_core.files import shipped, shipped_skill
+from skill_marshal_core.files import shipped_skill
 from skill_marshal_core.tasks.driver import Turn
 
 REACH = "peg_in_hole/reach"
 FIRST = shipped_skill(REACH)
-BETTER, WORSE, OTHER_SIDE = (shipped("skills", "demo", f"{n}.safetensors") for n in ("better", "worse", "other_side"))
+BETTER, WORSE, OTHER_SIDE = (shipped_skill(f"demo/{name}") for name in ("better", "worse", "other_side"))
 PUBLISHED = Path(__file__).parents[2] / "shared" / "data" / "published_t6.csv"
 
 needs_published = pytest.mark.skipif(not PUBLISHED.is_file(), reason="the authors' episodes are not in ../shared")

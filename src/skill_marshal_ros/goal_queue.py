@@ -8,8 +8,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from rclpy.action import ActionServer, CancelResponse
-from rclpy.callback_groups import ReentrantCallbackGroup
 from rclpy.node import Node
 from rclpy.task import Future
 from skill_marshal import action
@@ -18,11 +16,10 @@ from skill_marshal_core.errors import Code, MarshalError, unknown
 from skill_marshal_core.library.records import EpisodeRecord
 from skill_marshal_core.robot.cache import Deployment
 from skill_marshal_core.robot.episode import Ending, Episode
-from skill_marshal_ros import qos
 from skill_marshal_ros.episode_reporter import EpisodeReporter
 from skill_marshal_ros.release_loader import ReleaseLoader
 from skill_marshal_ros.robot_link import RobotLink
-from skill_marshal_ros.runtime import LOG, every, fail, refuse_options
+from skill_marshal_ros.runtime import LOG, every, fail, refuse_options, serve_action
 
 Execute = action.ExecuteComposition
 
@@ -60,17 +57,7 @@ class GoalQueue:
         self._patience, self._ticked = patience, ticked
         self._queue: deque[_Goal] = deque()
         self._running: _Goal | None = None
-        self._action = ActionServer(
-            node,
-            Execute,
-            "~/execute",
-            self._execute,
-            callback_group=ReentrantCallbackGroup(),
-            cancel_callback=lambda _: CancelResponse.ACCEPT,
-            goal_service_qos_profile=qos.REQUESTS,
-            result_service_qos_profile=qos.REQUESTS,
-            result_timeout=60,
-        )
+        self._action = serve_action(node, Execute, "~/execute", self._execute, result_timeout=60)
         every(node, 0.02, self._tick)
 
     @property

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from rclpy.action import ActionServer, CancelResponse
-from rclpy.callback_groups import ReentrantCallbackGroup
 from rclpy.duration import Duration
 from rclpy.node import Node
 from rclpy.task import Future
@@ -25,7 +23,7 @@ from skill_marshal_ros import qos
 from skill_marshal_ros.diagnostics import Diagnostics, Health
 from skill_marshal_ros.messages import COMMAND_SERVICES, decision_message, read_episode, read_offer
 from skill_marshal_ros.parameters import LibraryParameters, declare
-from skill_marshal_ros.runtime import LOG, every, fail, run_node, serve
+from skill_marshal_ros.runtime import LOG, every, fail, run_node, serve, serve_action
 
 WRITABLE = ("episodes", "first_seed", "margin", "max_pairs")
 """The rest set the terms of the guarantee, or who may activate, and are fixed at the start."""
@@ -64,16 +62,7 @@ class GovernorNode(Node):
         serve(self, srv.RecordEpisode, "~/record_episode", self._record_episode)
         for command, (kind, name) in COMMAND_SERVICES.items():
             serve(self, kind, f"~/{name}", self._command(command))
-        self._action = ActionServer(
-            self,
-            action.EvaluateUpdate,
-            "~/evaluate_update",
-            self._evaluate,
-            callback_group=ReentrantCallbackGroup(),
-            cancel_callback=lambda _: CancelResponse.ACCEPT,
-            goal_service_qos_profile=qos.REQUESTS,
-            result_service_qos_profile=qos.REQUESTS,
-        )
+        self._action = serve_action(self, action.EvaluateUpdate, "~/evaluate_update", self._evaluate)
         every(self, 0.2, self._follow_goals)
         every(self, 0.5, self._publish_status)
         Diagnostics(self, self._health)

@@ -10,6 +10,8 @@ from collections.abc import Callable
 from typing import Any
 
 import rclpy
+from rclpy.action import ActionServer, CancelResponse
+from rclpy.callback_groups import ReentrantCallbackGroup
 from rclpy.clock import Clock, ClockType
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
@@ -99,6 +101,21 @@ def serve(node: Node, kind: Any, name: str, handle: Callable[[Any, Any], None]) 
         return response
 
     node.create_service(kind, name, callback, qos_profile=qos.REQUESTS)
+
+
+def serve_action(node: Node, kind: Any, name: str, execute: Callable[[Any], Any], **options: Any) -> ActionServer:
+    """An action whose goals may wait side by side, and may always be cancelled. `options` are `ActionServer`'s."""
+    return ActionServer(
+        node,
+        kind,
+        name,
+        execute,
+        callback_group=ReentrantCallbackGroup(),
+        cancel_callback=lambda _: CancelResponse.ACCEPT,
+        goal_service_qos_profile=qos.REQUESTS,
+        result_service_qos_profile=qos.REQUESTS,
+        **options,
+    )
 
 
 def result_of(future: Any, timeout: float, what: str) -> Any:

@@ -12,7 +12,7 @@ from skill_marshal_core.errors import Code, MarshalError, unknown
 from skill_marshal_core.files import shipped
 from skill_marshal_core.schema import Document, ExtendedDocument, Name, is_yaml_path, read_yaml, shipped_names, validate
 from skill_marshal_core.tasks.predicates import compile_predicate
-from skill_marshal_core.tasks.spec import Task, load_task
+from skill_marshal_core.tasks.spec import FindSizes, Task, load_task
 
 MAX_CONDITIONS = 64
 
@@ -94,13 +94,15 @@ def atomic(task: Task, skill: str = "atomic") -> Composition:
     return Composition(name=task.name, task=task, phases=(Phase(name="atomic", skill=skill),))
 
 
-def build_composition(data: dict[str, Any], source: str, folder: Path = Path()) -> Composition:
-    """Validates parsed YAML. A task given as a path is looked for under `folder`."""
+def build_composition(
+    data: dict[str, Any], source: str, folder: Path = Path(), find_sizes: FindSizes | None = None
+) -> Composition:
+    """Validates parsed YAML. `folder` and `find_sizes` are for its task, as in `load_task`."""
     if "phases" not in data and data.keys() & {"environment", "base"}:
         raise MarshalError(Code.BAD_CONFIG, f"{source} is a task; this takes a composition, which has 'phases'")
     if "task" in data:
         try:
-            data = {**data, "task": load_task(data["task"], folder)}
+            data = {**data, "task": load_task(data["task"], folder, find_sizes)}
         except MarshalError as error:
             raise MarshalError(error.code, f"{source}: {error}") from None
     return validate(Composition, data, source)

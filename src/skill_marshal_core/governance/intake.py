@@ -15,7 +15,7 @@ from skill_marshal_core.governance.case import matchups
 from skill_marshal_core.governance.settings import Settings
 from skill_marshal_core.library.library import Library
 from skill_marshal_core.library.records import ActiveEcm, Proposal, Release
-from skill_marshal_core.tasks.spec import Task, load_task
+from skill_marshal_core.tasks.spec import Task
 
 MAX_TEXT = 10_000
 """Characters in a name, a label, an actor or a reason."""
@@ -65,9 +65,7 @@ def read_edit(library: Library, data: dict[str, Any], source: str, folder: Path 
         task = _deployed(library, library.active(), str(data.get("name", ""))).task
         return task.action_size, task.features
 
-    if "task" in data:
-        data = {**data, "task": load_task(data["task"], folder, deployed_sizes).model_dump()}
-    return build_composition(data, source)
+    return build_composition(data, source, folder, deployed_sizes)
 
 
 def admit(library: Library, settings: Settings, offer: Offer) -> tuple[Proposal, list[bytes]]:
