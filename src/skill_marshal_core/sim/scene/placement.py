@@ -50,20 +50,26 @@ class Placement:
 
     def draw(self, rng: np.random.Generator, variant: int) -> np.ndarray:
         """The start `qpos`."""
-        qpos = np.array(self.rest)
+        qpos = list(self.rest)
         for first in self.arms:
-            qpos[first : first + 7] += rng.standard_normal(7) * self.joint_noise
+            for joint, noise in enumerate(rng.standard_normal(7).tolist(), first):
+                qpos[joint] += noise * self.joint_noise
         taken: list[tuple[float, float, float]] = []
         for drop in self.drops:
             radius = drop.radius[variant]
             for _ in range(_TRIES):
-                x, y = rng.uniform(*drop.x_range) + drop.origin[0], rng.uniform(*drop.y_range) + drop.origin[1]
+                x, y = _uniform(rng, *drop.x_range) + drop.origin[0], _uniform(rng, *drop.y_range) + drop.origin[1]
                 if all(math.hypot(x - a, y - b) > radius + other for a, b, other in taken):
                     break
             else:
                 raise RuntimeError("no free place was found for an object")
             taken.append((x, y, radius))
-            half_yaw = rng.uniform(0, 2 * math.pi) / 2
+            half_yaw = _uniform(rng, 0, 2 * math.pi) / 2
             if drop.qpos is not None:
                 qpos[drop.qpos : drop.qpos + 7] = x, y, drop.height[variant], np.cos(half_yaw), 0, 0, np.sin(half_yaw)
-        return qpos
+        return np.array(qpos)
+
+
+def _uniform(rng: np.random.Generator, low: float, high: float) -> float:
+    """The number that `rng.uniform` gives, without its checks, which take longer than the draw."""
+    return low + (high - low) * rng.random()
