@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 
-from skill_marshal_core.bench.workload import workload
+from skill_marshal_core.bench.workload import untrained, workload
 from skill_marshal_core.composition.machine import Program
 from skill_marshal_core.composition.spec import atomic
 from skill_marshal_core.ecm.format import parse_ecm
@@ -85,6 +85,14 @@ def test_a_blow_up_under_a_graph_names_its_seed(open_warp):
         world.rows["qvel"][170, 0] = 1e15
         with pytest.raises(MarshalError, match="seed 170 cannot be scored"):
             world.step(0 * features[:, :7], features[:, 0].isfinite())
+
+
+def test_objects_that_start_inside_each_other_do_not_fail_the_solver(open_warp, caplog):
+    """One seed in twenty starts so. These three put the bread in the cereal."""
+    task = load_task("pick_place_multi").changed(horizon=1)
+    episodes = open_warp().run(untrained(task), np.tile([453, 1555, 4293], 500))
+    assert episodes.steps.tolist() == [1] * 1500
+    assert "blew up" not in caplog.text
 
 
 def test_sac_trains_on_the_card(compiler):

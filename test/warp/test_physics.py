@@ -6,19 +6,21 @@ import numpy as np
 import pytest
 import torch
 
-from skill_marshal_core.bench.workload import workload
+from skill_marshal_core.bench.workload import untrained, workload
 from skill_marshal_core.composition.machine import Program
 from skill_marshal_core.composition.spec import atomic
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.sim.native.engine import NativeEngine
 from skill_marshal_core.sim.native.world import NativeWorld
 from skill_marshal_core.sim.rollout import rollout
+from skill_marshal_core.sim.scene.store import load_scene
 from skill_marshal_core.sim.warp import engine as engine_module
 from skill_marshal_core.sim.warp.buffers import Buffers
 from skill_marshal_core.sim.warp.compilation import Compiler, kernel_folder
 from skill_marshal_core.sim.warp.controller import Controller
 from skill_marshal_core.sim.warp.device import on_device
 from skill_marshal_core.sim.warp.engine import WarpEngine
+from skill_marshal_core.sim.warp.model import DeviceModel
 from skill_marshal_core.sim.warp.trial import run_trial
 from skill_marshal_core.sim.warp.world import WarpWorld
 from skill_marshal_core.tasks.experts.expert import Expert
@@ -180,12 +182,49 @@ def test_an_overflow_in_the_last_step_that_room_cannot_cure_is_an_error(compiler
     assert caught.value.code == Code.PROBE_FAILED
 
 
-def test_a_blow_up_is_a_fault_that_names_its_seed(world):
-    world.reset(SEEDS)
-    world.rows["qvel"][1, 0] = 1e15
-    step(world, True, True, True)
+def blow_up(monkeypatch, seed, times):
+    """Gives the episode of `seed` an absurd speed in its first runs. Returns the seeds of each reset."""
+    resets, reset = [], WarpWorld.reset
+
+    def spoil(world, seeds):
+        frame = reset(world, seeds)
+        resets.append(seeds.tolist())
+        if len(resets) <= times:
+            world.rows["qvel"][resets[-1].index(seed), 0] = 1e15
+        return frame
+
+    monkeypatch.setattr(WarpWorld, "reset", spoil)
+    return resets
+
+
+@pytest.mark.parametrize("driver", [BRIEF, untrained(BRIEF.task)], ids=["expert", "network"])
+def test_an_episode_that_blows_up_runs_again_alone(compiler, monkeypatch, caplog, driver):
+    engine = WarpEngine(compiler)
+    expected = engine.run(driver, SEEDS)
+    resets = blow_up(monkeypatch, 70, times=2)
+    actual = engine.run(driver, SEEDS)
+    assert resets == [[5, 70, 7], [70], [70]]
+    assert "seed 70" in caplog.text
+    for column, values in expected.to_json().items():
+        assert actual.to_json()[column] == pytest.approx(values, rel=1e-4)
+
+
+def test_a_blow_up_that_comes_back_is_a_fault_that_names_its_seed(compiler, monkeypatch):
+    blow_up(monkeypatch, 70, times=3)
     with pytest.raises(MarshalError, match=r"seed 70 cannot be scored.*BADQACC"):
-        step(world, True, True, True)
+        WarpEngine(compiler).run(BRIEF, SEEDS)
+
+
+def test_a_lent_world_raises_in_the_step_that_blows_up(compiler, monkeypatch):
+    blow_up(monkeypatch, 70, times=1)
+    with WarpEngine(compiler, batch=4).lend(PICK) as lent:
+        lent.reset(SEEDS)
+        with pytest.raises(MarshalError, match="seed 70 cannot be scored"):
+            step(lent, True, True, True)
+
+
+def test_the_largest_scene_keeps_the_solver_that_rebuilds_its_hessian():
+    assert not DeviceModel(load_scene(load_task("pick_place_multi")), 1).model.is_sparse
 
 
 def test_a_finished_row_that_fills_a_spare_world_does_no_harm(world, monkeypatch):

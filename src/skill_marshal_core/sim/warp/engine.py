@@ -27,6 +27,8 @@ from skill_marshal_core.tasks.spec import Task
 _LOG = logging.getLogger("skill_marshal.sim")
 _KEPT_WORLDS = 2
 _LENT_WORLDS = 1024
+_RERUNS = 2
+"""Rounding alone can fail the solver, and on a GPU it differs from run to run. A true blow-up comes back."""
 _LARGEST_BUFFER = 8192
 """No sound state of these scenes needs more of anything."""
 
@@ -89,8 +91,19 @@ class WarpEngine(Engine):
         """The first of the even batches that `seeds` need."""
         world = self._world(driver.task)
         count = math.ceil(len(seeds) / math.ceil(len(seeds) / world.capacity))
-        episodes = rollout(world, driver, seeds[:count], stop_early, lambda _: progress(0))
-        world.check()
+
+        def run(batch: np.ndarray, reruns: int) -> Episodes:
+            episodes = rollout(world, driver, batch, stop_early, lambda _: progress(0))
+            if not reruns:
+                world.check()
+            elif (rows := world.blown_up()).size:
+                _LOG.warning("episodes blew up and run again: %d, the first with seed %d", len(rows), batch[rows[0]])
+                order = np.arange(len(batch))
+                order[rows] = len(batch) + np.arange(len(rows))
+                return Episodes.join([episodes, run(batch[rows], reruns - 1)])[order]
+            return episodes
+
+        episodes = run(seeds[:count], _RERUNS)
         floats = {name: getattr(episodes, name).astype(float) for name in ("reward", "peak_force", "peak_speed")}
         return dataclasses.replace(episodes, **floats)
 

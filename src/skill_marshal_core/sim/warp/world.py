@@ -26,7 +26,9 @@ _CARRIED = ("qpos", "qvel", "qacc_warmstart", "grips")
 
 
 class WarpWorld:
-    """Make and use it inside `on_device`. A fault raises a step late, so call `check` after the last one.
+    """Make and use it inside `on_device`. Nothing may be scored before `check` or `blown_up` has been called.
+
+    An overflow raises a step late. An episode that blows up is stepped no further, and the others go on.
 
     Attributes:
         capacity: The most episodes in a batch.
@@ -68,11 +70,12 @@ class WarpWorld:
 
     def step(self, actions: torch.Tensor, active: torch.Tensor) -> Frame:
         self._live[: len(active)] = active
+        self._live &= self._flags == 0
         self._actions[: len(active)] = actions.clip(-1.0, 1.0)
         order = self._pack()
         # The one wait for the device. It comes last, so that all else is queued behind the step before.
-        live, flagged = torch.stack([self._live.sum(), self._flags.count_nonzero()]).tolist()
-        if flagged:
+        live, full = torch.stack([self._live.sum(), (self._flags & FULL).count_nonzero()]).tolist()
+        if full:
             self.check()
         self.stepped = self._simulator.round_up(live)
         if live:
@@ -81,12 +84,16 @@ class WarpWorld:
         return self.reader.next(self._state)
 
     def check(self) -> None:
-        """Raises if a live episode has overflowed a buffer or blown up. The first may cause the second."""
+        """Raises if a live episode has overflowed a buffer or blown up."""
+        if (rows := self.blown_up()).size:
+            raise simulator_fault(self._seeds[rows[0]], "MuJoCo Warp flagged BADQACC, a blow-up")
+
+    def blown_up(self) -> np.ndarray:
+        """The rows whose frames mean nothing. Raises if a buffer has overflowed, which may be the cause."""
         flags = to_host(self._flags)
         if (full := np.flatnonzero(flags & FULL)).size:
             raise BufferFull(int(self._seeds[full[0]]), int(np.bitwise_or.reduce(flags)))
-        if flags.any():
-            raise simulator_fault(self._seeds[flags.argmax()], "MuJoCo Warp flagged BADQACC, a blow-up")
+        return np.flatnonzero(flags)
 
     def _pack(self) -> torch.Tensor:
         """Loads the worlds, live rows first, and returns each world's row.
