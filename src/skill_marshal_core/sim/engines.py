@@ -16,7 +16,7 @@ EngineName = Literal["auto", "stock", "native", "warp"]
 
 WARP_EPISODES_PER_CORE = 32
 """Under this many episodes for each core, `native` is expected to finish first. See `docs/gpu.md`."""
-WARP_AGREES = frozenset({"TwoArmPegInHole", "Lift"})
+WARP_AGREES = frozenset({"TwoArmPegInHole", "Lift", "Stack"})
 """The environments on which MuJoCo Warp was found within 3 points of `native`. `auto` sends it no other."""
 
 _LOG = logging.getLogger("skill_marshal.sim")
