@@ -34,9 +34,6 @@ def trim(xml: str, rules: type[Rules]) -> str:
         element.attrib.pop("material", None)
 
     ET.SubElement(root, "size", memory=ARENA)
-    # MuJoCo picks this itself for scenes so small. MuJoCo Warp would go sparse above 32 degrees of freedom, and then
-    # subtract rows from its Hessian, where float32's rounding outweighs a light object's inertia and gives NaN.
-    ET.SubElement(root, "option", jacobian="dense")
     sensors = ET.SubElement(root, "sensor")
     for geom, body in rules.touches():
         ET.SubElement(sensors, "contact", name=touch_sensor(geom, body), geom1=geom, body2=body, data="found")

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import copy
+
+import mujoco
 import mujoco_warp as mw
 import numpy as np
 import torch
@@ -18,14 +21,19 @@ class DeviceModel:
     """Holds MuJoCo Warp's `Model`.
 
     Attributes:
+        host: The MuJoCo model that it was made from.
         model: Its fields that vary have one row for each world.
     """
 
     def __init__(self, scene: Scene, worlds: int) -> None:
         varying = {name: values for name, values in scene.varying.items() if not name.startswith(_UNREAD)}
         per_world = [name for name in varying if name not in _BOUNDS]
+        self.host = copy.copy(scene.model)
+        # MuJoCo picks this itself for scenes so small. MuJoCo Warp would go sparse above 32 degrees of freedom and
+        # subtract rows from its Hessian, where float32's rounding outweighs a light object's inertia and gives NaN.
+        self.host.opt.jacobian = mujoco.mjtJacobian.mjJAC_DENSE
         # This refuses a field that cannot differ between worlds.
-        self.model = model = mw.put_model(scene.model, dict.fromkeys(per_world, worlds))
+        self.model = model = mw.put_model(self.host, dict.fromkeys(per_world, worlds))
         model.opt.warn_overflow = 0
         model.opt.graph_conditional = False
         # In MuJoCo Warp this flag only gives two boxes their own routine, as they have in MuJoCo. Its general

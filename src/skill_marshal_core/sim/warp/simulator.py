@@ -46,7 +46,7 @@ class Simulator:
         self.controller = Controller(control, self.capacity, scene.model.nq, task.action_size)
         self._model = self.variants.model
         self._model.opt.contact_sensor_maxmatch = buffers.matches
-        self._storage = Storage(scene.model, self._model, buffers, self.capacity)
+        self._storage = Storage(self.variants, buffers, self.capacity)
         self.data = self._storage.data
         self._substeps = control.substeps
         self._collider, self._branch = Collider(scene.model, self._model), Branch()
@@ -132,7 +132,7 @@ def _worlds_that_fit(scene: Scene, buffers: Buffers, limit: int) -> int:
     device = wp.get_device()
     if not device.is_cuda:
         return min(limit, _MOST_WORLDS_ON_CPU)
-    size = Storage(scene.model, DeviceModel(scene, 1).model, buffers, _FEWEST_WORLDS).size
+    size = Storage(DeviceModel(scene, 1), buffers, _FEWEST_WORLDS).size
     wp.synchronize_device()
     blocks = int(_MEMORY_SHARE * device.free_memory / size)
     if blocks == 0:

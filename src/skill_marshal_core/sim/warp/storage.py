@@ -5,12 +5,12 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
-import mujoco
 import mujoco_warp as mw
 import warp as wp
 from mujoco_warp._src.collision_driver import prepare_collision_context
 
 from skill_marshal_core.sim.warp.buffers import Buffers
+from skill_marshal_core.sim.warp.model import DeviceModel
 
 _SPARE_WORLDS = 64
 """The pool of contacts has room for this many more worlds, since a few worlds do not average out."""
@@ -23,11 +23,11 @@ class Storage:
         scratch: The collision detector's memory, which MuJoCo Warp would allocate in every substep.
     """
 
-    def __init__(self, host: mujoco.MjModel, model: mw.Model, buffers: Buffers, worlds: int) -> None:
+    def __init__(self, model: DeviceModel, buffers: Buffers, worlds: int) -> None:
         self._buffers = buffers
-        rows = buffers.constraints
+        host, rows = model.host, buffers.constraints
         self.data = mw.make_data(host, worlds, njmax=rows, njmax_nnz=rows * host.nv, naconmax=self._pool(worlds))
-        self.scratch = prepare_collision_context(model, self.data)
+        self.scratch = prepare_collision_context(model.model, self.data)
         self.scratch.epa_horizon = wp.empty((len(self.scratch.epa_horizon), buffers.horizon), int)
 
     @property
