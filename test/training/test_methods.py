@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 
 from skill_marshal_core.composition.machine import Program
 from skill_marshal_core.composition.spec import atomic, load_composition
@@ -41,12 +42,13 @@ def test_sac_learns_to_raise_the_reward(bench):
     task = PEG.changed(horizon=12)
     settings = {"steps": 2400, "episodes": 20, "hidden": [32, 32], "batch": 128, "warm_up": 50, "update_ratio": 0.2}
     job = Job(atomic(task), "sac", features=("object-state",), settings={**settings, "discount": 0.7})
-    untrained = Network(task, ["object-state"], [32, 32]).export("untrained", {})
-    before, after = (
+    torch.manual_seed(0)
+    untrained = [Network(task, ["object-state"], [32, 32]).export("untrained", {}) for _ in range(8)]
+    *before, after = (
         rollout(bench.world, alone(ecm, task), SEEDS).reward.mean() / 12
-        for ecm in (untrained, job.run(42, "learned", bench)["atomic"])
+        for ecm in (*untrained, job.run(42, "learned", bench)["atomic"])
     )
-    assert after > before + 0.05
+    assert after > np.mean(before) + 0.05
 
 
 def test_a_distilled_network_solves_the_task_and_records_how_it_was_made(bench):
