@@ -47,6 +47,22 @@ class _Checked(WarpWorld):
         return frame
 
 
+def _sound_rollout(
+    world: WarpWorld, driver: Driver, seeds: np.ndarray, progress: Progress, stop_early: bool, reruns: int = _RERUNS
+) -> Episodes:
+    """One batch, with each episode that blew up replaced by its rerun."""
+    episodes = rollout(world, driver, seeds, stop_early, lambda _: progress(0))
+    if not reruns:
+        world.check()
+    elif (rows := world.blown_up()).size:
+        _LOG.warning("episodes blew up and run again: %d, the first with seed %d", len(rows), seeds[rows[0]])
+        again = _sound_rollout(world, driver, seeds[rows], progress, stop_early, reruns - 1)
+        order = np.arange(len(seeds))
+        order[rows] = len(seeds) + np.arange(len(rows))
+        return Episodes.join([episodes, again])[order]
+    return episodes
+
+
 class WarpEngine(Engine):
     """On a GPU the order of sums varies, so a few seeds end differently from one run to the next."""
 
@@ -91,19 +107,7 @@ class WarpEngine(Engine):
         """The first of the even batches that `seeds` need."""
         world = self._world(driver.task)
         count = math.ceil(len(seeds) / math.ceil(len(seeds) / world.capacity))
-
-        def run(batch: np.ndarray, reruns: int) -> Episodes:
-            episodes = rollout(world, driver, batch, stop_early, lambda _: progress(0))
-            if not reruns:
-                world.check()
-            elif (rows := world.blown_up()).size:
-                _LOG.warning("episodes blew up and run again: %d, the first with seed %d", len(rows), batch[rows[0]])
-                order = np.arange(len(batch))
-                order[rows] = len(batch) + np.arange(len(rows))
-                return Episodes.join([episodes, run(batch[rows], reruns - 1)])[order]
-            return episodes
-
-        episodes = run(seeds[:count], _RERUNS)
+        episodes = _sound_rollout(world, driver, seeds[:count], progress, stop_early)
         floats = {name: getattr(episodes, name).astype(float) for name in ("reward", "peak_force", "peak_speed")}
         return dataclasses.replace(episodes, **floats)
 
