@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from skill_marshal_core.evaluation.judge import judge
+from skill_marshal_core.evaluation.probes import Prober
+from skill_marshal_core.evaluation.settings import Settings
 from skill_marshal_core.governance.adoption import shipped_release
-from skill_marshal_core.governance.authority import Authority
 from skill_marshal_core.governance.intake import Candidate, Offer
-from skill_marshal_core.governance.judge import judge
-from skill_marshal_core.governance.probes import Prober
-from skill_marshal_core.governance.settings import Settings
+from skill_marshal_core.governance.writer import Authority
 from skill_marshal_core.library.library import Library
 from skill_marshal_core.sim.engine import Engine
 from skill_marshal_core.sim.engines import Choice

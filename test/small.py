@@ -2,14 +2,14 @@
 
 import numpy as np
 
+from skill_marshal_core.api.unix_socket import submit
 from skill_marshal_core.composition.spec import build_composition
-from skill_marshal_core.governance.authority import Authority
-from skill_marshal_core.governance.channel import submit
-from skill_marshal_core.governance.commands import Adopt, FirstVersion
+from skill_marshal_core.evaluation.judge import judge
+from skill_marshal_core.evaluation.probes import Prober
+from skill_marshal_core.evaluation.settings import Settings
+from skill_marshal_core.governance.changes import Adopt, FirstVersion
 from skill_marshal_core.governance.intake import Candidate, Offer
-from skill_marshal_core.governance.judge import judge
-from skill_marshal_core.governance.probes import Prober
-from skill_marshal_core.governance.settings import Settings
+from skill_marshal_core.governance.writer import Authority
 from skill_marshal_core.library.library import Library
 from skill_marshal_core.schema import parse_yaml
 from support import linear_ecm

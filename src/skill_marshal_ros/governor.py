@@ -10,12 +10,12 @@ from rclpy.node import Node
 from rclpy.task import Future
 from skill_marshal import action, msg, srv
 
+from skill_marshal_core.api.governor import WAITING, Governor
+from skill_marshal_core.api.messages import Receipt, queue, status_of
 from skill_marshal_core.errors import Code, MarshalError
-from skill_marshal_core.governance import commands
-from skill_marshal_core.governance.governor import WAITING, Governor
-from skill_marshal_core.governance.requests import Receipt, queue, status_of
-from skill_marshal_core.governance.settings import Settings
-from skill_marshal_core.governance.terms import save_terms
+from skill_marshal_core.evaluation.settings import Settings
+from skill_marshal_core.governance import changes
+from skill_marshal_core.governance.saved_settings import save_terms
 from skill_marshal_core.library.library import library_folder
 from skill_marshal_core.library.records import Decision
 from skill_marshal_core.library.replica import refuse_replica
@@ -101,7 +101,7 @@ class GovernorNode(Node):
     def _record_episode(self, request: Any, _: Any) -> None:
         self._governor.authority.add_episode(read_episode(request.episode))
 
-    def _command(self, kind: type[commands.Command]) -> Callable[[Any, Any], None]:
+    def _command(self, kind: type[changes.Command]) -> Callable[[Any, Any], None]:
         """A handler for a service whose request has the command's fields."""
 
         def handle(request: Any, response: Any) -> None:

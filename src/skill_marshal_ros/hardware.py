@@ -13,10 +13,10 @@ from rclpy.action import ActionClient
 from rclpy.node import Node
 from sensor_msgs.msg import JointState
 
+from skill_marshal_core.bridge.arms import Motion
+from skill_marshal_core.bridge.profile import Arm, Profile
+from skill_marshal_core.bridge.sensors import STATIC, Fault, Link, Sensors
 from skill_marshal_core.errors import Code, MarshalError
-from skill_marshal_core.robot.arms import Motion
-from skill_marshal_core.robot.profile import Arm, Profile
-from skill_marshal_core.robot.sensors import STATIC, Fault, Link, Sensors
 from skill_marshal_ros import qos
 
 _HOLD_REPEATS = 4

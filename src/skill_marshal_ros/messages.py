@@ -12,20 +12,20 @@ from builtin_interfaces.msg import Time
 from skill_marshal import msg, srv
 
 from skill_marshal_core.errors import Code, MarshalError
-from skill_marshal_core.governance import commands
-from skill_marshal_core.governance.evidence import Evidence
+from skill_marshal_core.evaluation.evidence import Evidence
+from skill_marshal_core.governance import changes
 from skill_marshal_core.governance.intake import Candidate, Offer, read_edit
 from skill_marshal_core.library.library import Library
 from skill_marshal_core.library.records import ActiveEcm, Decision, EpisodeRecord, Release
 from skill_marshal_core.schema import parse_yaml, read_yaml, validate
 from skill_marshal_ros.runtime import refuse_options
 
-COMMAND_SERVICES: dict[type[commands.Command], tuple[Any, str]] = {
-    commands.Review: (srv.ReviewProposal, "review_proposal"),
-    commands.Rollback: (srv.Rollback, "rollback"),
-    commands.Pause: (srv.SetPaused, "set_paused"),
-    commands.Anchor: (srv.SetAnchor, "set_anchor"),
-    commands.Pardon: (srv.LiftQuarantine, "lift_quarantine"),
+COMMAND_SERVICES: dict[type[changes.Command], tuple[Any, str]] = {
+    changes.Review: (srv.ReviewProposal, "review_proposal"),
+    changes.Rollback: (srv.Rollback, "rollback"),
+    changes.Pause: (srv.SetPaused, "set_paused"),
+    changes.Anchor: (srv.SetAnchor, "set_anchor"),
+    changes.Pardon: (srv.LiftQuarantine, "lift_quarantine"),
 }
 """The governor's service for each command. Its request has the command's fields."""
 

@@ -11,7 +11,7 @@ from rcl_interfaces.msg import FloatingPointRange, IntegerRange, ParameterDescri
 from rclpy.node import Node
 
 from skill_marshal_core.errors import Code, MarshalError, unknown
-from skill_marshal_core.governance.settings import Settings
+from skill_marshal_core.evaluation.settings import Settings
 from skill_marshal_core.schema import Document, Model, validate
 
 

@@ -8,11 +8,11 @@ from rclpy.exceptions import InvalidNamespaceException
 from rclpy.validate_namespace import validate_namespace
 from skill_marshal import srv
 
+from skill_marshal_core.api.connection import Episodes, History, Overview
+from skill_marshal_core.api.messages import Receipt
 from skill_marshal_core.errors import Code, MarshalError
-from skill_marshal_core.governance.commands import Command
+from skill_marshal_core.governance.changes import Command
 from skill_marshal_core.governance.intake import Offer
-from skill_marshal_core.governance.link import Episodes, History, Overview
-from skill_marshal_core.governance.requests import Receipt
 from skill_marshal_core.library.records import Decision
 from skill_marshal_core.library.replica import Snapshot
 from skill_marshal_ros.client import Client

@@ -14,11 +14,11 @@ from rclpy.node import Node
 from skill_marshal import msg, srv
 from std_srvs.srv import Trigger
 
+from skill_marshal_core.bridge.arms import Motion
+from skill_marshal_core.bridge.bridge import Bridge
+from skill_marshal_core.bridge.profile import load_profile
+from skill_marshal_core.bridge.sensors import Fault, Sensors
 from skill_marshal_core.errors import Code, MarshalError
-from skill_marshal_core.robot.arms import Motion
-from skill_marshal_core.robot.bridge import Bridge
-from skill_marshal_core.robot.profile import load_profile
-from skill_marshal_core.robot.sensors import Fault, Sensors
 from skill_marshal_ros import qos
 from skill_marshal_ros.diagnostics import Diagnostics, Health
 from skill_marshal_ros.hardware import ArmLink, Sources

@@ -8,8 +8,8 @@ from typing import Any
 from rclpy.node import Node
 from skill_marshal import msg, srv
 
+from skill_marshal_core.api.connection import LocalLink
 from skill_marshal_core.errors import Code, MarshalError, unknown
-from skill_marshal_core.governance.link import LocalLink
 from skill_marshal_core.library.library import Library, library_folder
 from skill_marshal_core.library.records import Record
 from skill_marshal_ros import qos

@@ -8,12 +8,12 @@ import pytest
 from PIL import Image
 
 from command_line import printed, run
+from skill_marshal_core.evaluation.judge import judge
+from skill_marshal_core.evaluation.probes import Prober
+from skill_marshal_core.evaluation.settings import Settings
 from skill_marshal_core.files import shipped
-from skill_marshal_core.governance.authority import Authority
 from skill_marshal_core.governance.intake import Candidate, Offer
-from skill_marshal_core.governance.judge import judge
-from skill_marshal_core.governance.probes import Prober
-from skill_marshal_core.governance.settings import Settings
+from skill_marshal_core.governance.writer import Authority
 from skill_marshal_core.library.library import Library
 from skill_marshal_core.sim.engines import Engines
 from support import BETTER, FIRST, REACH, WORSE, linear_ecm, overflowing

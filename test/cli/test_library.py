@@ -7,15 +7,15 @@ from pathlib import Path
 import pytest
 
 from command_line import run
+from skill_marshal_core.api.connection import LocalLink
+from skill_marshal_core.api.governor import Governor
 from skill_marshal_core.errors import Code
-from skill_marshal_core.governance.authority import Authority
-from skill_marshal_core.governance.evidence import Evidence
-from skill_marshal_core.governance.governor import Governor
+from skill_marshal_core.evaluation.evidence import Evidence
+from skill_marshal_core.evaluation.judge import dry_run_case
+from skill_marshal_core.evaluation.settings import Settings
 from skill_marshal_core.governance.intake import Candidate, Offer
-from skill_marshal_core.governance.judge import dry_run_case
-from skill_marshal_core.governance.link import LocalLink
-from skill_marshal_core.governance.settings import Settings
-from skill_marshal_core.governance.terms import save_terms, saved_terms
+from skill_marshal_core.governance.saved_settings import save_terms, saved_terms
+from skill_marshal_core.governance.writer import Authority
 from skill_marshal_core.library.library import Library
 from skill_marshal_core.library.replica import write_replica
 from skill_marshal_core.sim.engines import Engines

@@ -1,7 +1,7 @@
 import numpy as np
 
 from command_line import run
-from skill_marshal_core.robot.ranges import load_ranges
+from skill_marshal_core.bridge.ranges import load_ranges
 from skill_marshal_core.sim.native.world import NativeWorld
 from support import shipped_program
 

@@ -6,12 +6,12 @@ from contextlib import closing
 import pytest
 
 from command_line import printed, run, until_ctrl_c
-from skill_marshal_core.governance import channel
-from skill_marshal_core.governance.authority import Authority
-from skill_marshal_core.governance.governor import Governor
-from skill_marshal_core.governance.link import LocalLink
-from skill_marshal_core.governance.settings import Settings
-from skill_marshal_core.governance.terms import save_terms
+from skill_marshal_core.api import unix_socket
+from skill_marshal_core.api.connection import LocalLink
+from skill_marshal_core.api.governor import Governor
+from skill_marshal_core.evaluation.settings import Settings
+from skill_marshal_core.governance.saved_settings import save_terms
+from skill_marshal_core.governance.writer import Authority
 from skill_marshal_core.library.library import Library
 from skill_marshal_core.library.records import EpisodeRecord
 from small import PAIR, adopt_pair, constant, decide
@@ -121,7 +121,7 @@ def test_without_ros_the_option_says_what_is_missing(folder, monkeypatch):
 
 
 def test_a_request_past_the_limit_is_refused(folder, monkeypatch):
-    monkeypatch.setattr(channel, "_MAX_REQUEST_BYTES", 1000)
+    monkeypatch.setattr(unix_socket, "_MAX_REQUEST_BYTES", 1000)
     with closing(Governor(folder, Settings())):
         code, result = run("pause", "--reason", "x" * 1_000_000)
         assert code == 2 and "1,000 bytes" in result["message"] and not run("status")[1]["paused"]

@@ -5,7 +5,7 @@ import pytest
 
 import command_line
 from skill_marshal_core.ecm.format import load_ecm
-from skill_marshal_core.ecm.policy import Policy
+from skill_marshal_core.policies.policy import Policy
 
 
 @pytest.fixture

@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from skill_marshal_core.ecm.format import MAX_ECM_BYTES, load_ecm, parse_ecm
-from skill_marshal_core.ecm.policy import Policy
 from skill_marshal_core.ecm.save_ecm import encode
 from skill_marshal_core.errors import Code, MarshalError
+from skill_marshal_core.policies.policy import Policy
 from skill_marshal_core.tasks.spec import load_task
 from support import BETTER, edited, refusal, with_nan
 

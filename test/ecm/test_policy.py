@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from skill_marshal_core.ecm.format import parse_ecm
-from skill_marshal_core.ecm.policy import Policy
+from skill_marshal_core.policies.policy import Policy
 from support import BETTER, edited, overflowing
 
 FEATURES = np.random.default_rng(0).normal(0, 0.3, (40, 20))

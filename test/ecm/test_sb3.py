@@ -18,8 +18,8 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNorm
 
 from command_line import run
 from skill_marshal_core.ecm.format import load_ecm
-from skill_marshal_core.ecm.policy import Policy
 from skill_marshal_core.ecm.save_ecm import save_ecm
+from skill_marshal_core.policies.policy import Policy
 from skill_marshal_core.tasks.spec import load_task
 
 FEATURES = ["robot0_eef_pos", "cube_pos"]

@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import nn
 
-from skill_marshal_core.ecm.importers import convert
+from skill_marshal_core.policies.importers import convert
 from skill_marshal_core.tasks.spec import load_task
 from support import BETTER
 

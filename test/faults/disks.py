@@ -9,9 +9,9 @@ import subprocess
 from faults import release, tripwires
 from faults.audit import live_generation, wait_for_verdicts
 from faults.rig import answer, require, until
+from skill_marshal_core.api.unix_socket import submit
 from skill_marshal_core.errors import Code
-from skill_marshal_core.governance.channel import submit
-from skill_marshal_core.governance.commands import Rollback
+from skill_marshal_core.governance.changes import Rollback
 
 
 @contextlib.contextmanager

@@ -13,7 +13,7 @@ from multiprocessing import forkserver
 from pathlib import Path
 
 from faults import tripwires
-from skill_marshal_core.governance import worker
+from skill_marshal_core.evaluation import worker
 from skill_marshal_core.processes import exit_with_parent
 
 NODES = ("governor", "version_server", "scheduler", "sim_robot")

@@ -6,7 +6,7 @@ from skill_marshal_core.composition.machine import Program
 from skill_marshal_core.composition.spec import build_composition
 from skill_marshal_core.ecm.contract import Contract
 from skill_marshal_core.ecm.format import encode_ecm, parse_ecm
-from skill_marshal_core.governance.commands import Adopt, FirstVersion
+from skill_marshal_core.governance.changes import Adopt, FirstVersion
 
 COMPOSITION = "drill"
 SKILLS = ("drill/0", "drill/1")

@@ -5,7 +5,7 @@ import pkgutil
 import time
 from typing import NamedTuple
 
-_AUTHORITY = "skill_marshal_core.governance.authority:Authority"
+_AUTHORITY = "skill_marshal_core.governance.writer:Authority"
 _LEDGER = "skill_marshal_core.library.ledger:Ledger"
 _OBJECTS = "skill_marshal_core.library.objects:ObjectStore"
 _CACHE = "skill_marshal_core.robot.cache:ReleaseCache"
@@ -25,7 +25,7 @@ STEPS = {
     "queued": Step("governor", "after", _AUTHORITY, "propose"),
     "acknowledged": Step("governor", "before", _AUTHORITY, "open_case"),
     "attempt opened": Step("governor", "after", _AUTHORITY, "open_case"),
-    "half probed": Step("worker", "after", "skill_marshal_core.governance.probes:Prober", "run"),
+    "half probed": Step("worker", "after", "skill_marshal_core.evaluation.probes:Prober", "run"),
     "judged": Step("governor", "before", _AUTHORITY, "conclude"),
     "verdict being stored": Step("governor", "after", _LEDGER, "add_release"),
     "verdict stored": Step("governor", "before", _AUTHORITY, "_announce"),

@@ -11,10 +11,10 @@ from faults import release
 from skill_marshal_core.composition.spec import load_composition_file
 from skill_marshal_core.ecm.format import MAX_ECM_BYTES
 from skill_marshal_core.errors import MarshalError
-from skill_marshal_core.governance.authority import Authority
-from skill_marshal_core.governance.commands import Pause
+from skill_marshal_core.evaluation.settings import Settings
+from skill_marshal_core.governance.changes import Pause
 from skill_marshal_core.governance.intake import Candidate, Offer
-from skill_marshal_core.governance.settings import Settings
+from skill_marshal_core.governance.writer import Authority
 from skill_marshal_core.library.library import Library
 from skill_marshal_core.schema import parse_yaml
 

@@ -8,11 +8,11 @@ from coins import coin
 from skill_marshal_core.composition.spec import load_composition
 from skill_marshal_core.ecm.format import parse_ecm
 from skill_marshal_core.errors import Code
+from skill_marshal_core.evaluation.settings import Settings
 from skill_marshal_core.governance.adoption import shipped_release
-from skill_marshal_core.governance.authority import Authority
-from skill_marshal_core.governance.commands import Adopt, FirstVersion, Pardon, Pause, Review, Rollback
+from skill_marshal_core.governance.changes import Adopt, FirstVersion, Pardon, Pause, Review, Rollback
 from skill_marshal_core.governance.intake import Candidate, Offer
-from skill_marshal_core.governance.settings import Settings
+from skill_marshal_core.governance.writer import Authority
 from skill_marshal_core.library import objects
 from skill_marshal_core.library.library import Library
 from support import BETTER, REACH, edited, refusal

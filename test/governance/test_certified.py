@@ -7,9 +7,9 @@ from coins import coin
 from skill_marshal_core import compare
 from skill_marshal_core.composition.spec import load_composition
 from skill_marshal_core.errors import Code, MarshalError
-from skill_marshal_core.governance.certified import stream_seeds
-from skill_marshal_core.governance.commands import Anchor, Rollback
-from skill_marshal_core.governance.evidence import Evidence
+from skill_marshal_core.evaluation.evidence import Evidence
+from skill_marshal_core.evaluation.selectors.certified import stream_seeds
+from skill_marshal_core.governance.changes import Anchor, Rollback
 from support import REACH, refusal
 
 

@@ -5,13 +5,13 @@ import signal
 
 import pytest
 
+from skill_marshal_core.api.governor import Governor
+from skill_marshal_core.api.unix_socket import submit
 from skill_marshal_core.errors import Code
-from skill_marshal_core.governance.channel import submit
-from skill_marshal_core.governance.commands import Pause, Rollback
-from skill_marshal_core.governance.governor import Governor
+from skill_marshal_core.evaluation.settings import Settings
+from skill_marshal_core.evaluation.worker import Worker
+from skill_marshal_core.governance.changes import Pause, Rollback
 from skill_marshal_core.governance.intake import Candidate, Offer
-from skill_marshal_core.governance.settings import Settings
-from skill_marshal_core.governance.worker import Worker
 from support import BETTER, FIRST, REACH, WORSE, eventually, refusal
 
 pytestmark = pytest.mark.usefixtures("seeded_streams")

@@ -3,7 +3,7 @@
 import pytest
 
 from skill_marshal_core.bench import guarantee
-from skill_marshal_core.governance.certified import attempt_alpha
+from skill_marshal_core.evaluation.selectors.certified import attempt_alpha
 from support import PUBLISHED, needs_published
 
 

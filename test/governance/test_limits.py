@@ -11,13 +11,14 @@ import pytest
 from coins import coin
 from skill_marshal_core.composition.spec import load_composition, load_composition_file
 from skill_marshal_core.errors import Code
+from skill_marshal_core.evaluation import probe_cache
+from skill_marshal_core.evaluation.probe_cache import ProbeCache
+from skill_marshal_core.evaluation.settings import Settings
 from skill_marshal_core.files import shipped
-from skill_marshal_core.governance import monitor, probe_cache
-from skill_marshal_core.governance.commands import Pardon, Rollback
+from skill_marshal_core.fleet import monitor
+from skill_marshal_core.governance.changes import Pardon, Rollback
 from skill_marshal_core.governance.folders import proposal_folders
 from skill_marshal_core.governance.intake import Candidate, read_edit
-from skill_marshal_core.governance.probe_cache import ProbeCache
-from skill_marshal_core.governance.settings import Settings
 from skill_marshal_core.library.records import EpisodeRecord
 from skill_marshal_core.schema import read_yaml
 from support import BETTER, REACH, refusal

@@ -4,14 +4,14 @@ import pytest
 from coins import coin
 from skill_marshal_core.composition.machine import Program
 from skill_marshal_core.errors import Code
+from skill_marshal_core.evaluation.judge import judge
+from skill_marshal_core.evaluation.probes import Prober
+from skill_marshal_core.evaluation.settings import Settings
+from skill_marshal_core.fleet.monitor import assess, watch
 from skill_marshal_core.governance.adoption import shipped_release
-from skill_marshal_core.governance.authority import Authority
-from skill_marshal_core.governance.commands import Pardon, Rollback
+from skill_marshal_core.governance.changes import Pardon, Rollback
 from skill_marshal_core.governance.intake import Candidate, Offer
-from skill_marshal_core.governance.judge import judge
-from skill_marshal_core.governance.monitor import assess, watch
-from skill_marshal_core.governance.probes import Prober
-from skill_marshal_core.governance.settings import Settings
+from skill_marshal_core.governance.writer import Authority
 from skill_marshal_core.library.library import Library
 from skill_marshal_core.library.records import EpisodeRecord
 from skill_marshal_core.sim.engines import Engines

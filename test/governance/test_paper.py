@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from coins import coin
-from skill_marshal_core.governance.case import Case
-from skill_marshal_core.governance.paper import clears_margin, within_tolerance
-from skill_marshal_core.governance.settings import Settings
+from skill_marshal_core.evaluation.matchups import Case
+from skill_marshal_core.evaluation.selectors.fixed_sample import clears_margin, within_tolerance
+from skill_marshal_core.evaluation.settings import Settings
 from skill_marshal_core.sim.episodes import Episodes
 from support import PUBLISHED, needs_published
 

@@ -3,8 +3,8 @@ import pytest
 
 from coins import CoinEngine
 from skill_marshal_core.composition.machine import Program
-from skill_marshal_core.governance import probes
-from skill_marshal_core.governance.probes import Prober
+from skill_marshal_core.evaluation import probes
+from skill_marshal_core.evaluation.probes import Prober
 from support import BETTER, shipped_program
 
 SEEDS = np.arange(5)

@@ -3,13 +3,13 @@
 import pytest
 
 from skill_marshal_core.composition.spec import atomic
+from skill_marshal_core.evaluation.judge import dry_run_case, judge
+from skill_marshal_core.evaluation.probes import Prober
+from skill_marshal_core.evaluation.settings import Settings
 from skill_marshal_core.governance.adoption import shipped_release
-from skill_marshal_core.governance.authority import Authority
-from skill_marshal_core.governance.commands import Adopt
+from skill_marshal_core.governance.changes import Adopt
 from skill_marshal_core.governance.intake import Candidate, Offer
-from skill_marshal_core.governance.judge import dry_run_case, judge
-from skill_marshal_core.governance.probes import Prober
-from skill_marshal_core.governance.settings import Settings
+from skill_marshal_core.governance.writer import Authority
 from skill_marshal_core.library.library import Library
 from skill_marshal_core.sim.engines import Engines
 from skill_marshal_core.tasks.spec import load_task

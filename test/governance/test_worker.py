@@ -5,8 +5,8 @@ import pytest
 
 from coins import coin
 from skill_marshal_core.errors import Code
-from skill_marshal_core.governance.settings import Settings
-from skill_marshal_core.governance.worker import Worker
+from skill_marshal_core.evaluation.settings import Settings
+from skill_marshal_core.evaluation.worker import Worker
 from support import refusal
 
 

@@ -13,11 +13,11 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 
 from faults import release
 from skill_marshal_core.errors import Code, MarshalError
-from skill_marshal_core.governance.authority import Authority
-from skill_marshal_core.governance.commands import Pardon, Pause, Review, Rollback
-from skill_marshal_core.governance.evidence import Judgement
+from skill_marshal_core.evaluation.evidence import Judgement
+from skill_marshal_core.evaluation.settings import Settings
+from skill_marshal_core.governance.changes import Pardon, Pause, Review, Rollback
 from skill_marshal_core.governance.intake import Candidate, Offer
-from skill_marshal_core.governance.settings import Settings
+from skill_marshal_core.governance.writer import Authority
 from skill_marshal_core.library.library import Library
 from skill_marshal_core.library.storage import StorageError
 from skill_marshal_core.schema import digest

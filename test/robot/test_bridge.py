@@ -7,11 +7,11 @@ import pytest
 import yaml
 from scipy.spatial.transform import RigidTransform, Rotation
 
+from skill_marshal_core.bridge.bridge import Bridge
+from skill_marshal_core.bridge.profile import Profile, load_profile
+from skill_marshal_core.bridge.sensors import STATIC, Fault, Link, Sensors
 from skill_marshal_core.errors import Code
 from skill_marshal_core.files import shipped
-from skill_marshal_core.robot.bridge import Bridge
-from skill_marshal_core.robot.profile import Profile, load_profile
-from skill_marshal_core.robot.sensors import STATIC, Fault, Link, Sensors
 from skill_marshal_core.schema import read_yaml, shipped_names
 from skill_marshal_core.tasks.spec import load_task
 from support import refusal

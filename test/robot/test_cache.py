@@ -7,9 +7,9 @@ from unittest.mock import Mock
 import pytest
 
 from faults import release
+from skill_marshal_core.api.unix_socket import submit
 from skill_marshal_core.errors import Code
 from skill_marshal_core.governance.adoption import shipped_release
-from skill_marshal_core.governance.channel import submit
 from skill_marshal_core.library.library import Library
 from skill_marshal_core.library.records import EpisodeRecord
 from skill_marshal_core.robot.cache import ReleaseCache

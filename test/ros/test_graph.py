@@ -14,7 +14,7 @@ from skill_marshal import srv
 from command_line import run
 from skill_marshal_core.errors import Code
 from skill_marshal_core.files import shipped
-from skill_marshal_core.governance.commands import Pause
+from skill_marshal_core.governance.changes import Pause
 from skill_marshal_core.governance.intake import Candidate, Offer
 from skill_marshal_ros import qos
 from skill_marshal_ros.local_system import LocalSystem

@@ -20,10 +20,10 @@ import standard_types
 from skill_marshal_core.composition.machine import Program
 from skill_marshal_core.composition.spec import atomic
 from skill_marshal_core.errors import Code
+from skill_marshal_core.evaluation.settings import Settings
 from skill_marshal_core.files import shipped
-from skill_marshal_core.governance.authority import Authority
-from skill_marshal_core.governance.commands import Adopt, FirstVersion
-from skill_marshal_core.governance.settings import Settings
+from skill_marshal_core.governance.changes import Adopt, FirstVersion
+from skill_marshal_core.governance.writer import Authority
 from skill_marshal_core.library.library import Library
 from skill_marshal_core.robot.cache import ReleaseCache
 from skill_marshal_core.schema import read_yaml

@@ -13,13 +13,13 @@ from rclpy.action import ActionClient
 from skill_marshal import action, msg, srv
 
 from skill_marshal_core.errors import Code
+from skill_marshal_core.evaluation.judge import judge
+from skill_marshal_core.evaluation.probes import Prober
+from skill_marshal_core.evaluation.settings import Settings
 from skill_marshal_core.governance.adoption import shipped_release
-from skill_marshal_core.governance.authority import Authority
-from skill_marshal_core.governance.commands import Rollback
+from skill_marshal_core.governance.changes import Rollback
 from skill_marshal_core.governance.intake import Candidate, Offer
-from skill_marshal_core.governance.judge import judge
-from skill_marshal_core.governance.probes import Prober
-from skill_marshal_core.governance.settings import Settings
+from skill_marshal_core.governance.writer import Authority
 from skill_marshal_core.library.library import Library
 from skill_marshal_core.robot.cache import ReleaseCache
 from skill_marshal_core.robot.episode import Episode

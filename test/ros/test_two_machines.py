@@ -15,7 +15,7 @@ from packaging.requirements import Requirement
 from skill_marshal import msg, srv
 
 from command_line import run
-from skill_marshal_core.governance.link import LocalLink
+from skill_marshal_core.api.connection import LocalLink
 from skill_marshal_ros import qos
 from skill_marshal_ros.local_system import LocalSystem
 from small import PAIR, adopt_pair, constant

@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from skill_marshal_core.governance.settings import Settings
+from skill_marshal_core.evaluation.settings import Settings
 from skill_marshal_core.study.analysis import analyze
 
 

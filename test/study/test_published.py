@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from skill_marshal_core.governance.settings import Settings
+from skill_marshal_core.evaluation.settings import Settings
 from skill_marshal_core.study.analysis import analyze
 from support import PUBLISHED, needs_published
 

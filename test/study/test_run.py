@@ -7,7 +7,7 @@ import pytest
 
 import command_line
 from skill_marshal_core.errors import Code
-from skill_marshal_core.governance.settings import Settings
+from skill_marshal_core.evaluation.settings import Settings
 from skill_marshal_core.sim.engines import Engines
 from skill_marshal_core.study import run
 from skill_marshal_core.study.analysis import analyze

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skill_marshal_core.governance.settings import Settings
+from skill_marshal_core.evaluation.settings import Settings
 from skill_marshal_core.stats.sequential import Verdict, compare
 from skill_marshal_core.study.reader import read_outcomes
 from skill_marshal_core.study.resampling import certified_verdict, score_verdicts

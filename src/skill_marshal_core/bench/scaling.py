@@ -14,7 +14,7 @@ import numpy as np
 
 from skill_marshal_core.bench.speed import Rate, first_seeds, timed
 from skill_marshal_core.bench.workload import random_network
-from skill_marshal_core.ecm.policy import Policy
+from skill_marshal_core.policies.policy import Policy
 from skill_marshal_core.processes import exit_with_parent
 from skill_marshal_core.sim.native.engine import NativeEngine
 from skill_marshal_core.sim.progress import Report, counting

@@ -10,8 +10,8 @@ import typer
 from rich.console import Group
 from rich.table import Column, Table
 
+from skill_marshal_core.api.lookup import find_program
 from skill_marshal_core.bench.workload import UNTRAINED, untrained, workload
-from skill_marshal_core.cli.lookup import find_program
 from skill_marshal_core.cli.options import AtomicOption, JsonOption, LibraryOption
 from skill_marshal_core.cli.output import emit, progress_bars
 from skill_marshal_core.composition.machine import Program

@@ -27,12 +27,12 @@ from skill_marshal_core.cli.options import (
 )
 from skill_marshal_core.cli.output import check_writable, exit_with_verdict, progress_bars
 from skill_marshal_core.errors import MarshalError
+from skill_marshal_core.evaluation.judge import dry_run_case, judge
+from skill_marshal_core.evaluation.probes import Prober
+from skill_marshal_core.evaluation.settings import Settings
+from skill_marshal_core.governance.history import about
 from skill_marshal_core.governance.intake import refuse_quarantined
-from skill_marshal_core.governance.judge import dry_run_case, judge
-from skill_marshal_core.governance.probes import Prober
-from skill_marshal_core.governance.releases import about
-from skill_marshal_core.governance.settings import Settings
-from skill_marshal_core.governance.terms import changed, saved_terms
+from skill_marshal_core.governance.saved_settings import changed, saved_terms
 from skill_marshal_core.library.library import Library, library_folder
 from skill_marshal_core.library.records import Proposal
 from skill_marshal_core.library.replica import pulled

@@ -10,8 +10,8 @@ from typing import Annotated
 
 import typer
 
+from skill_marshal_core.api.connection import Link, LocalLink
 from skill_marshal_core.errors import Code, MarshalError
-from skill_marshal_core.governance.link import Link, LocalLink
 from skill_marshal_core.library.library import library_folder
 
 _ROS_PLUGIN = "skill_marshal_ros.remote:RosLink"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from datetime import datetime
 
-from skill_marshal_core.governance.status import Activity
+from skill_marshal_core.api.status import Activity
 from skill_marshal_core.library.timeline import Run
 
 _MOST_CHANGES = 4

@@ -9,17 +9,17 @@ from typing import Annotated
 
 import typer
 
-from skill_marshal_core.cli.lookup import find_task
+from skill_marshal_core.api.lookup import find_task
 from skill_marshal_core.cli.options import JsonOption, LibraryOption
 from skill_marshal_core.cli.output import emit
 from skill_marshal_core.ecm.contract import Activation, Output
-from skill_marshal_core.ecm.importers.convert import SAMPLES, convert
-from skill_marshal_core.ecm.importers.source import Options, Request
-from skill_marshal_core.ecm.importers.weights import MAX_SOURCE_BYTES
 from skill_marshal_core.ecm.save_ecm import NO_CAMERAS
 from skill_marshal_core.ecm.wiring import MAX_STEPS, Fill
 from skill_marshal_core.errors import BadArgumentError, Code, MarshalError, unknown
 from skill_marshal_core.files import read_file
+from skill_marshal_core.policies.importers.convert import SAMPLES, convert
+from skill_marshal_core.policies.importers.source import Options, Request
+from skill_marshal_core.policies.importers.weights import MAX_SOURCE_BYTES
 from skill_marshal_core.report.output import save
 from skill_marshal_core.tasks.spec import Task
 

@@ -7,11 +7,11 @@ from typing import Annotated
 
 import typer
 
+from skill_marshal_core.api.unix_socket import collect_garbage
 from skill_marshal_core.cli.connection import RosOption, connect
 from skill_marshal_core.cli.options import JsonOption, LibraryOption
 from skill_marshal_core.cli.output import EXIT_INTERNAL, emit
 from skill_marshal_core.errors import Code, MarshalError
-from skill_marshal_core.governance.channel import collect_garbage
 from skill_marshal_core.library import upkeep
 from skill_marshal_core.library.inspection import inspect
 from skill_marshal_core.library.library import Library, library_folder

@@ -8,7 +8,7 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from skill_marshal_core.cli.lookup import find_program
+from skill_marshal_core.api.lookup import find_program
 from skill_marshal_core.cli.options import (
     AtomicOption,
     ClusterOption,
@@ -20,8 +20,8 @@ from skill_marshal_core.cli.options import (
 )
 from skill_marshal_core.cli.output import emit, progress_bars
 from skill_marshal_core.errors import Code, MarshalError
-from skill_marshal_core.governance.evidence import broken_reason, phases_reached
-from skill_marshal_core.governance.probes import Prober
+from skill_marshal_core.evaluation.evidence import broken_reason, phases_reached
+from skill_marshal_core.evaluation.probes import Prober
 from skill_marshal_core.library.library import library_folder
 from skill_marshal_core.sim.cluster import open_engines
 

@@ -10,6 +10,9 @@ from typing import Annotated
 
 import typer
 
+from skill_marshal_core.api.connection import Link, LocalLink
+from skill_marshal_core.api.governor import Governor
+from skill_marshal_core.api.status import Status
 from skill_marshal_core.cli.connection import RosOption, connect
 from skill_marshal_core.cli.offer_options import (
     AlsoOption,
@@ -22,10 +25,7 @@ from skill_marshal_core.cli.offer_options import (
 from skill_marshal_core.cli.options import ActorOption, JsonOption, LibraryOption, ReasonOption, parse_settings, who
 from skill_marshal_core.cli.output import emit, exit_with_verdict, progress_bars
 from skill_marshal_core.errors import Code, MarshalError
-from skill_marshal_core.governance.governor import Governor
 from skill_marshal_core.governance.intake import Candidate
-from skill_marshal_core.governance.link import Link, LocalLink
-from skill_marshal_core.governance.status import Status
 from skill_marshal_core.library.records import Decision
 
 _FIRST_POLL_SECONDS, _LAST_POLL_SECONDS = 0.3, 2.0

@@ -8,13 +8,13 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from skill_marshal_core.cli.lookup import find_program
+from skill_marshal_core.api.lookup import find_program
+from skill_marshal_core.bridge.ranges import Range, Ranges
 from skill_marshal_core.cli.options import JsonOption, LibraryOption
 from skill_marshal_core.cli.output import check_writable, emit, progress_bars
 from skill_marshal_core.composition.machine import Program
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.files import write_file
-from skill_marshal_core.robot.ranges import Range, Ranges
 from skill_marshal_core.sim.engines import require_simulator
 from skill_marshal_core.sim.rollout import Moment, rollout
 

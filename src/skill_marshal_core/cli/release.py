@@ -12,7 +12,7 @@ from skill_marshal_core.cli.options import ActorOption, JsonOption, LibraryOptio
 from skill_marshal_core.cli.output import emit
 from skill_marshal_core.composition.spec import load_composition
 from skill_marshal_core.errors import Code, MarshalError
-from skill_marshal_core.governance import commands
+from skill_marshal_core.governance import changes
 from skill_marshal_core.governance.adoption import check_buildable, shipped_release
 from skill_marshal_core.governance.intake import Candidate
 from skill_marshal_core.schema import is_yaml_path
@@ -21,7 +21,7 @@ from skill_marshal_core.tasks.spec import load_task
 ProposalArgument = Annotated[str, typer.Argument(help="Its id; 'skill-marshal status' lists those that wait.")]
 
 
-def _carry_out(command: commands.Command, library: Path | None, ros: str | None, as_json: bool) -> None:
+def _carry_out(command: changes.Command, library: Path | None, ros: str | None, as_json: bool) -> None:
     with connect(library, ros) as link:
         decision = link.execute(command.model_copy(update={"actor": who(command.actor)}))
     emit(as_json, decision.model_dump(mode="json"), f"generation {decision.generation}: {decision.reason}")
@@ -45,12 +45,12 @@ def adopt(
     if shipped and not (file or skill or task or label):
         command = shipped_release(actor, reason)
     elif not shipped and is_yaml_path(file) and not (skill or task or label):
-        command = commands.Adopt(compositions=(load_composition(file),), actor=actor, reason=reason)
+        command = changes.Adopt(compositions=(load_composition(file),), actor=actor, reason=reason)
     elif not shipped and file and skill:
         ecm, label = Candidate(skill, file, label=label).read()
         home = load_task(task) if task else None
-        version = commands.FirstVersion(skill=skill, content=ecm.content, label=label, task=home)
-        command = commands.Adopt(skills=(version,), actor=actor, reason=reason)
+        version = changes.FirstVersion(skill=skill, content=ecm.content, label=label, task=home)
+        command = changes.Adopt(skills=(version,), actor=actor, reason=reason)
     else:
         forms = "FILE --skill NAME [--task YAML] [--label TEXT], COMPOSITION.yaml, --shipped"
         raise MarshalError(Code.BAD_PARAMETER, f"adopt takes one of: {forms}")
@@ -70,7 +70,7 @@ def rollback(
 ) -> None:
     """Return to an earlier release. What that replaces goes into quarantine."""
     _carry_out(
-        commands.Rollback(generation=generation, abort_episode=abort, actor=actor, reason=reason), library, ros, as_json
+        changes.Rollback(generation=generation, abort_episode=abort, actor=actor, reason=reason), library, ros, as_json
     )
 
 
@@ -83,7 +83,7 @@ def approve(
     as_json: JsonOption = False,
 ) -> None:
     """Activate a proposal that awaits approval. With --reason, an inconclusive one too."""
-    _carry_out(commands.Review(proposal_id=proposal, approve=True, actor=actor, reason=reason), library, ros, as_json)
+    _carry_out(changes.Review(proposal_id=proposal, approve=True, actor=actor, reason=reason), library, ros, as_json)
 
 
 def decline(
@@ -95,7 +95,7 @@ def decline(
     as_json: JsonOption = False,
 ) -> None:
     """Close an open proposal. It may await approval, be held, or be inconclusive."""
-    _carry_out(commands.Review(proposal_id=proposal, approve=False, actor=actor, reason=reason), library, ros, as_json)
+    _carry_out(changes.Review(proposal_id=proposal, approve=False, actor=actor, reason=reason), library, ros, as_json)
 
 
 def pause(
@@ -106,7 +106,7 @@ def pause(
     as_json: JsonOption = False,
 ) -> None:
     """Hold all activations. Probes and rollbacks go on."""
-    _carry_out(commands.Pause(paused=True, actor=actor, reason=reason), library, ros, as_json)
+    _carry_out(changes.Pause(paused=True, actor=actor, reason=reason), library, ros, as_json)
 
 
 def resume(
@@ -117,7 +117,7 @@ def resume(
     as_json: JsonOption = False,
 ) -> None:
     """End the pause, and activate the oldest proposal that it held."""
-    _carry_out(commands.Pause(paused=False, actor=actor, reason=reason), library, ros, as_json)
+    _carry_out(changes.Pause(paused=False, actor=actor, reason=reason), library, ros, as_json)
 
 
 def anchor(
@@ -129,7 +129,7 @@ def anchor(
     as_json: JsonOption = False,
 ) -> None:
     """Name the release that later candidates must also pass against."""
-    _carry_out(commands.Anchor(generation=generation, actor=actor, reason=reason), library, ros, as_json)
+    _carry_out(changes.Anchor(generation=generation, actor=actor, reason=reason), library, ros, as_json)
 
 
 def pardon(
@@ -141,4 +141,4 @@ def pardon(
     as_json: JsonOption = False,
 ) -> None:
     """Lift an ECM's or a composition's quarantine. It may then be proposed again."""
-    _carry_out(commands.Pardon(object_id=object_id, actor=actor, reason=reason), library, ros, as_json)
+    _carry_out(changes.Pardon(object_id=object_id, actor=actor, reason=reason), library, ros, as_json)

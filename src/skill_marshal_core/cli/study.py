@@ -10,7 +10,7 @@ import typer
 from skill_marshal_core.cli.options import ClusterOption, EngineOption, JsonOption, LibraryOption, WorkersOption
 from skill_marshal_core.cli.output import check_writable, emit, progress_bars
 from skill_marshal_core.errors import Code
-from skill_marshal_core.governance.settings import Settings
+from skill_marshal_core.evaluation.settings import Settings
 from skill_marshal_core.library.library import library_folder
 from skill_marshal_core.schema import validate
 from skill_marshal_core.sim.cluster import open_engines

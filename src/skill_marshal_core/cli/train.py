@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 import yaml
 
-from skill_marshal_core.cli.lookup import find_composition, find_ecm, find_release, find_task
+from skill_marshal_core.api.lookup import find_composition, find_ecm, find_release, find_task
 from skill_marshal_core.cli.options import EngineOption, JsonOption, LibraryOption, parse_settings
 from skill_marshal_core.cli.output import check_writable, emit, progress_bars, stderr
 from skill_marshal_core.composition.spec import atomic

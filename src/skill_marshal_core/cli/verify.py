@@ -7,11 +7,11 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
-from skill_marshal_core.cli.lookup import find_program, find_task
+from skill_marshal_core.api.lookup import find_program, find_task
 from skill_marshal_core.cli.options import AtomicOption, EngineOption, JsonOption, LibraryOption, WorkersOption
 from skill_marshal_core.cli.output import EXIT_REJECT, emit, progress_bars
 from skill_marshal_core.errors import Code, MarshalError, unknown
-from skill_marshal_core.governance.evidence import broken_reason
+from skill_marshal_core.evaluation.evidence import broken_reason
 from skill_marshal_core.sim.engines import Engines
 from skill_marshal_core.sim.progress import counting
 from skill_marshal_core.tasks.driver import Driver

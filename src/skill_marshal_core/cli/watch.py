@@ -14,12 +14,12 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
+from skill_marshal_core.api.connection import Link, Overview
 from skill_marshal_core.cli import describe
 from skill_marshal_core.cli.connection import RosOption, connect
 from skill_marshal_core.cli.options import JsonOption, LibraryOption
 from skill_marshal_core.cli.output import emit, stdout
 from skill_marshal_core.errors import Code, MarshalError
-from skill_marshal_core.governance.link import Link, Overview
 
 _COLOURS = {"accept": "green", "reject": "red", "error": "red", "rollback": "yellow", "inconclusive": "yellow"}
 

@@ -10,8 +10,8 @@ import numpy as np
 from skill_marshal_core.arrays import Array, namespace, place
 from skill_marshal_core.composition.spec import Composition
 from skill_marshal_core.ecm.format import Ecm
-from skill_marshal_core.ecm.policy import Policy
 from skill_marshal_core.errors import Code, MarshalError, unknown
+from skill_marshal_core.policies.policy import Policy
 from skill_marshal_core.tasks.driver import Turn
 from skill_marshal_core.tasks.predicates import Predicate, compile_predicate, features_read
 

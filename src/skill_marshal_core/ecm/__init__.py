@@ -1,1 +1,1 @@
-"""ECMs: the file format, the contract and the batched policy."""
+"""What a skill file is: the ECM format and its contract."""

@@ -8,7 +8,7 @@ from skill_marshal_core.composition.spec import load_composition
 from skill_marshal_core.ecm.format import load_ecm, parse_ecm
 from skill_marshal_core.errors import Code, MarshalError, unknown
 from skill_marshal_core.files import shipped_skill
-from skill_marshal_core.governance.commands import Adopt, FirstVersion
+from skill_marshal_core.governance.changes import Adopt, FirstVersion
 from skill_marshal_core.library.objects import ObjectStore
 from skill_marshal_core.library.records import ActiveEcm, Release
 from skill_marshal_core.schema import check_name, shipped_names

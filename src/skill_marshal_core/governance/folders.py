@@ -6,8 +6,8 @@ import contextlib
 import os
 from pathlib import Path
 
+from skill_marshal_core.evaluation.settings import Settings
 from skill_marshal_core.files import shipped
-from skill_marshal_core.governance.settings import Settings
 
 _COMMON = ("~", "/tmp", "/var/tmp", "/mnt", "/media", "/srv")
 

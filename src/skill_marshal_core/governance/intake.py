@@ -10,9 +10,9 @@ from typing import Any
 from skill_marshal_core.composition.spec import Composition, build_composition
 from skill_marshal_core.ecm.format import MAX_ECM_BYTES, Ecm, parse_ecm
 from skill_marshal_core.errors import Code, MarshalError, unknown
+from skill_marshal_core.evaluation.matchups import matchups
+from skill_marshal_core.evaluation.settings import Settings
 from skill_marshal_core.files import read_file
-from skill_marshal_core.governance.case import matchups
-from skill_marshal_core.governance.settings import Settings
 from skill_marshal_core.library.library import Library
 from skill_marshal_core.library.records import ActiveEcm, Proposal, Release
 from skill_marshal_core.tasks.spec import Task

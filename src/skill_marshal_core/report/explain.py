@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from skill_marshal_core.governance.evidence import Evidence
+from skill_marshal_core.evaluation.evidence import Evidence
 from skill_marshal_core.library.records import Decision
 from skill_marshal_core.report.output import save_page
 from skill_marshal_core.report.plots import difference_plot, phase_plot

@@ -8,7 +8,7 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
-from skill_marshal_core.governance.evidence import Comparison
+from skill_marshal_core.evaluation.evidence import Comparison
 from skill_marshal_core.stats.sequential import paired_test
 
 OLD, NEW, LIMIT = "#8a94a0", "#1f6fb2", "#b3261e"

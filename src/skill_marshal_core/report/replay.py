@@ -14,7 +14,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from skill_marshal_core.composition.machine import Program
 from skill_marshal_core.errors import Code, MarshalError
-from skill_marshal_core.governance.evidence import Arm, Evidence
+from skill_marshal_core.evaluation.evidence import Arm, Evidence
 from skill_marshal_core.library.objects import ObjectStore
 from skill_marshal_core.library.records import Decision
 from skill_marshal_core.report.output import save

@@ -1,1 +1,1 @@
-"""The robot's side without ROS: one episode, its cache and outbox, and the bridge's rules. It needs no simulator."""
+"""The robot's side without ROS: one episode, its cache and its outbox. It needs no simulator."""

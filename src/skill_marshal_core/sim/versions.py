@@ -48,7 +48,7 @@ def software(engine: str) -> dict[str, str]:
     ]
     return {
         "skill_marshal": skill_marshal_core.__version__,
-        "rollout_code": source_digest("arrays.py", "ecm", "tasks", "composition", "sim"),
+        "rollout_code": source_digest("arrays.py", "ecm", "policies", "tasks", "composition", "sim"),
         "mujoco": installed_version("mujoco", "mujoco-core"),
         **{name: installed_version(name) for name in names},
         **{f"module {name}": _module_digest(entry) for name, entry in allowed_modules().items()},

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from skill_marshal_core.errors import Code, MarshalError
-from skill_marshal_core.governance.settings import Settings
+from skill_marshal_core.evaluation.settings import Settings
 from skill_marshal_core.sim.progress import Report
 from skill_marshal_core.stats.intervals import DRAWS
 from skill_marshal_core.study.behaviour import behaviour

@@ -18,8 +18,8 @@ import safetensors.numpy
 
 from skill_marshal_core.composition.machine import Program
 from skill_marshal_core.errors import Code, MarshalError
+from skill_marshal_core.evaluation.matchups import program_key
 from skill_marshal_core.files import read_file, write_file
-from skill_marshal_core.governance.case import program_key
 from skill_marshal_core.schema import digest_of
 from skill_marshal_core.sim.engine import share_out
 from skill_marshal_core.sim.progress import Report

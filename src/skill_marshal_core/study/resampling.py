@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skill_marshal_core.governance.certified import attempt_tests
-from skill_marshal_core.governance.paper import accepts_recorded, falls_back, within_tolerance
-from skill_marshal_core.governance.settings import Settings
+from skill_marshal_core.evaluation.selectors.certified import attempt_tests
+from skill_marshal_core.evaluation.selectors.fixed_sample import accepts_recorded, falls_back, within_tolerance
+from skill_marshal_core.evaluation.settings import Settings
 from skill_marshal_core.stats.sequential import Verdict
 from skill_marshal_core.study.estimates import Json
 from skill_marshal_core.study.outcomes import Outcomes, Update

@@ -14,10 +14,10 @@ import numpy as np
 from skill_marshal_core.composition.machine import Program
 from skill_marshal_core.composition.spec import atomic
 from skill_marshal_core.errors import Code, MarshalError
+from skill_marshal_core.evaluation.evidence import broken_reason
+from skill_marshal_core.evaluation.matchups import program_key
+from skill_marshal_core.evaluation.probes import Prober
 from skill_marshal_core.files import write_file
-from skill_marshal_core.governance.case import program_key
-from skill_marshal_core.governance.evidence import broken_reason
-from skill_marshal_core.governance.probes import Prober
 from skill_marshal_core.sim.engine import Engine
 from skill_marshal_core.sim.engines import Engines
 from skill_marshal_core.sim.episodes import Episodes

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skill_marshal_core.governance.paper import Counts, accepts_recorded, falls_back, within_tolerance
+from skill_marshal_core.evaluation.selectors.fixed_sample import Counts, accepts_recorded, falls_back, within_tolerance
 from skill_marshal_core.stats.intervals import bootstrap_interval
 from skill_marshal_core.stats.significance import mcnemar_p, sign_flip_p
 from skill_marshal_core.study.cells import Cell

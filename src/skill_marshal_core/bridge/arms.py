@@ -1,0 +1,89 @@
+"""From a policy's actions to an arm's next target, within its limits."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import NamedTuple
+
+import numpy as np
+
+from skill_marshal_core.bridge.poses import Pose
+from skill_marshal_core.bridge.profile import Arm, Profile
+from skill_marshal_core.bridge.sensors import Fault, Sensors
+from skill_marshal_core.tasks.geometry import rotate
+from skill_marshal_core.tasks.spec import Controller
+
+OVERSHOOT = 0.02
+"""Metres by which a hand may leave its box. Targets never do."""
+
+
+class Motion(NamedTuple):
+    """A command in the arm's frame, both as a target and as the speeds that reach it in one control period."""
+
+    target: Pose
+    linear: np.ndarray
+    angular: np.ndarray
+    limited: bool = False
+
+
+def _shortened(vector: np.ndarray, most: float) -> np.ndarray:
+    return vector * most / max(float(np.linalg.norm(vector)), most)
+
+
+class ArmControl:
+    """One arm through one episode. Like robosuite's controller, it sets each target from the measured pose."""
+
+    def __init__(self, profile: Profile, arm: Arm, sensors: Sensors) -> None:
+        if arm.limits is None:
+            raise Fault(f"the arm on {arm.topic} has no limits; set its low, high, speed and turn_rate")
+        self.arm, self._limits, self._sensors = arm, arm.limits, sensors
+        source, self._period = profile.poses[arm.pose], 1 / profile.rate
+        self._to_base, self._to_source = (Pose.of(p).inverse() for p in (profile.frames[arm.frame], source.offset))
+        # Two readings are a control period apart, give or take their age.
+        self._longest = self._period + profile.age_limit(source)
+        self._hand = self._to_base @ sensors.pose(arm.pose)
+        self._closure = 0.5
+        self._grip: float | None = None
+        self.follow()
+
+    def follow(self) -> None:
+        """Takes the hand's pose at a new control step."""
+        self._hand, limits = self._measure(), self._limits
+        position = self._hand.position
+        if np.abs(position - np.clip(position, limits.low, limits.high)).max() > OVERSHOOT:
+            raise Fault(f"'{self.arm.pose}' is outside its workspace, at {position.round(3).tolist()}")
+
+    def move(self, actions: np.ndarray, controller: Controller) -> Motion:
+        """For six actions in [-1, 1]."""
+        limits, hand = self._limits, self._hand
+        steps = actions.reshape(2, 3) * np.multiply(controller.action_scale, self.arm.scale)[:, None]
+        asked = rotate(self._to_base.orientation, steps) if controller.frame == "world" else steps
+        inside = np.clip(hand.position + asked[0], limits.low, limits.high) - hand.position
+        allowed = _shortened(inside, limits.speed * self._period), _shortened(asked[1], limits.turn_rate * self._period)
+        target = hand.moved(*allowed) @ self._to_source
+        shift, turn = (hand @ self._to_source).way_to(target)
+        return Motion(target, shift / self._period, turn / self._period, not np.allclose(allowed, asked))
+
+    def grip(self, action: float) -> float | None:
+        """The gripper's next position, or None if it stays. As in robosuite, it starts half open and goes by sign."""
+        if (gripper := self.arm.gripper) is None:
+            return None
+        self._closure = float(np.clip(self._closure + np.sign(action) / gripper.steps, 0, 1))
+        before, self._grip = self._grip, gripper.open + self._closure * (gripper.closed - gripper.open)
+        return None if self._grip == before else self._grip
+
+    def hold(self) -> Motion:
+        """Stays at the newest pose or, if that cannot be believed, at the last step's."""
+        with contextlib.suppress(Fault):
+            self._hand = self._measure()
+        return Motion(self._hand @ self._to_source, np.zeros(3), np.zeros(3))
+
+    def _measure(self) -> Pose:
+        """The hand in the arm's frame, unless no arm within its limits could have got there."""
+        hand = self._to_base @ self._sensors.pose(self.arm.pose)
+        shift, turn = (np.linalg.norm(part) for part in self._hand.way_to(hand))
+        if shift > self._limits.speed * self._longest or turn > self._limits.turn_rate * self._longest:
+            raise Fault(
+                f"'{self.arm.pose}' moved {shift:.3f} m and {turn:.2f} rad in one step, beyond its speed limits"
+            )
+        return hand

@@ -1,0 +1,196 @@
+"""When a real robot may move, and why it holds.
+
+shadow ── arm ─▶ ready ── start ─▶ running ── a fault ─▶ fault ── clear ─▶ ready
+"""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from skill_marshal_core.bridge.arms import ArmControl, Motion
+from skill_marshal_core.bridge.profile import Profile
+from skill_marshal_core.bridge.ranges import load_ranges
+from skill_marshal_core.bridge.sensors import Fault, Sensors
+from skill_marshal_core.tasks.spec import Task
+
+FIRST_ANSWER_SECONDS = 2.0
+"""Nothing moves before the first command, and the two nodes may still be connecting."""
+
+_LOG = logging.getLogger("skill_marshal.robot")
+
+
+class Outlet(Protocol):
+    """Where a bridge's words go: to each arm by its number, and to the scheduler."""
+
+    def check_connected(self) -> None: ...
+    def move(self, arm: int, motion: Motion) -> None: ...
+    def hold(self, arm: int, motion: Motion) -> None: ...
+    def grip(self, arm: int, position: float) -> None: ...
+    def observe(self, episode: int, step: int, features: dict[str, np.ndarray], achieved: bool | None) -> None: ...
+    def report(self, episode: int, step: int, fault: str) -> None: ...
+
+
+@dataclass
+class _Run:
+    number: int
+    task: Task
+    arms: list[ArmControl]
+    observed_at: float = 0.0
+    step: int = 0
+    answered: bool = False
+
+
+class Bridge:
+    """Call `tick` once a control period, and `watch` every `watch_period` seconds of a steady clock.
+
+    A hold never touches a gripper: cancelling its goal would let go of what it squeezes.
+
+    Attributes:
+        fault: Why it holds until `clear`, or empty.
+        last_hold: The cause of the latest hold, a fault or not.
+        limited: How many commands the limits cut in the latest episode.
+    """
+
+    def __init__(self, profile: Profile, sensors: Sensors, outlet: Outlet, clock: Callable[[], float] = time.monotonic):
+        self.armed, self.fault, self.last_hold, self.limited = False, "", "", 0
+        self.period, self.deadline = 1 / profile.rate, profile.deadline or 0.5 / profile.rate
+        ages = [*map(profile.age_limit, profile.joints.values()), *map(profile.age_limit, profile.poses.values())]
+        self.watch_period = min(self.deadline / 2, min(ages) / 6, 0.25)
+        self._profile, self._sensors, self._outlet, self._clock = profile, sensors, outlet, clock
+        self._run: _Run | None = None
+        self._ranges = load_ranges(profile.ranges) if profile.ranges else None
+        if self._ranges:
+            self._ranges.check_fits(profile.task, sensors.formulas.layout.sizes)
+
+    @property
+    def state(self) -> str:
+        return "fault" if self.fault else "running" if self._run else "ready" if self.armed else "shadow"
+
+    def survey(self) -> tuple[dict[str, np.ndarray], list[str]]:
+        """The features now, and those of their values that lie outside the simulated ranges."""
+        features = self._sensors.read(self._clock(), follow=self._run is not None)
+        return features, self._ranges.strays(features, self._profile.range_margin) if self._ranges else []
+
+    def check_armable(self) -> None:
+        self._check_ready()
+        if strays := self.survey()[1]:
+            raise Fault(f"the robot differs from the simulation: {'; '.join(strays)}")
+
+    def arm(self) -> None:
+        """Lets episodes start. Like `clear`, it moves nothing."""
+        self._refuse_after_fault()
+        if not self.armed:
+            self.check_armable()
+            self.armed = True
+
+    def disarm(self) -> None:
+        self.armed = False
+        self._stop("the bridge was disarmed")
+
+    def clear(self) -> None:
+        if self.fault:
+            self._check_ready()
+            self.fault = ""
+
+    def start(self, episode: int, task: Task) -> None:
+        self._stop("another episode was asked for while one ran")
+        self._refuse_after_fault()
+        if not self.armed:
+            raise Fault("the bridge is in shadow mode; call its arm service")
+        self._profile.check_fits(task)
+        self._run, self.limited = _Run(episode, task, self._check_ready()), 0
+        with self._guard():
+            self._observe(self._run)
+
+    def tick(self) -> None:
+        if (run := self._run) is not None and run.answered:
+            with self._guard():
+                run.step += 1
+                self._observe(run)
+
+    def command(self, episode: int, step: int, actions: Sequence[float]) -> None:
+        """Only the first answer to the newest observation counts, and only if it is in time."""
+        self.watch()
+        if (run := self._run) is None or (episode, step) != (run.number, run.step) or run.answered:
+            return
+        with self._guard():
+            if len(actions) != run.task.action_size or not np.isfinite(actions).all():
+                raise Fault(f"a command needs {run.task.action_size} actions, none of them NaN or infinite")
+            if not run.step:
+                # The first answer may have taken long.
+                run.observed_at = self._clock()
+                for control in run.arms:
+                    control.follow()
+            run.answered, rest = True, np.clip(actions, -1.0, 1.0)
+            for number, control in enumerate(run.arms):
+                own, rest = np.split(rest, [control.arm.action_size])
+                if (position := control.grip(own[-1])) is not None:
+                    self._outlet.grip(number, position)
+                motion = control.move(own[:6], run.task.controller)
+                self._outlet.move(number, motion)
+                self.limited += motion.limited
+
+    def end(self, episode: int, cause: str, fault: bool) -> None:
+        """The scheduler's hold."""
+        if self._run is not None and episode == self._run.number:
+            self._stop(cause, fault, report=False)
+
+    def trip(self, cause: str) -> None:
+        """Stops a running episode, and holds until `clear`."""
+        self._stop(cause, fault=True)
+
+    def watch(self) -> None:
+        if (run := self._run) is None:
+            return
+        now = self._clock()
+        with self._guard():
+            deadline = self.deadline if run.step else max(self.deadline, FIRST_ANSWER_SECONDS)
+            if not run.answered and now - run.observed_at > deadline:
+                raise Fault(f"the scheduler missed its deadline of {deadline:g} s at step {run.step}")
+            if run.answered and now - run.observed_at > self.period + self.deadline:
+                raise Fault(f"the control step after step {run.step} is late: the node or its ROS clock has stalled")
+            self._sensors.check_ages(now)
+
+    def _check_ready(self) -> list[ArmControl]:
+        self.survey()
+        arms = [ArmControl(self._profile, arm, self._sensors) for arm in self._profile.arms]
+        self._outlet.check_connected()
+        return arms
+
+    def _refuse_after_fault(self) -> None:
+        if self.fault:
+            raise Fault(f"the bridge holds until its clear service is called, because {self.fault}")
+
+    def _observe(self, run: _Run) -> None:
+        run.observed_at, run.answered = self._clock(), False
+        features = self._sensors.read(run.observed_at, follow=True)
+        for control in run.arms:
+            control.follow()
+        self._outlet.check_connected()
+        self._outlet.observe(run.number, run.step, features, self._sensors.formulas.achieved(features))
+
+    def _stop(self, cause: str, fault: bool = False, report: bool = True) -> None:
+        run, self._run = self._run, None
+        if run is None:
+            return
+        self.last_hold, self.fault = cause, cause if fault else ""
+        for number, control in enumerate(run.arms):
+            self._outlet.hold(number, control.hold())
+        if report:
+            self._outlet.report(run.number, run.step, cause)
+        if fault:
+            _LOG.error("holding until cleared: %s", cause)
+
+    @contextmanager
+    def _guard(self) -> Iterator[None]:
+        try:
+            yield
+        except Fault as fault:
+            self.trip(fault.message)

@@ -1,0 +1,196 @@
+"""A robot profile: the YAML file that ties one task's features and actions to one robot's topics."""
+
+from __future__ import annotations
+
+import math
+from pathlib import Path
+from typing import Annotated, Literal
+
+import pydantic
+from pydantic import Field, PositiveFloat
+
+from skill_marshal_core.bridge.formulas import Formulas
+from skill_marshal_core.errors import Code, MarshalError, unknown
+from skill_marshal_core.files import shipped
+from skill_marshal_core.schema import Document, Name, is_yaml_path, read_yaml, shipped_names, validate
+from skill_marshal_core.tasks.spec import Task
+
+
+def _unit(values: tuple[float, ...]) -> tuple[float, ...]:
+    length = math.hypot(*values)
+    if abs(length - 1) > 0.01:
+        raise ValueError(f"a quaternion is x, y, z, w with a length of 1, not {length:.3g}")
+    return tuple(value / length for value in values)
+
+
+Vector = tuple[float, float, float]
+Quaternion = Annotated[tuple[float, float, float, float], pydantic.AfterValidator(_unit)]
+Text = Annotated[str, Field(min_length=1)]
+
+
+class Placement(Document):
+    position: Vector = (0.0, 0.0, 0.0)
+    orientation: Quaternion = (0.0, 0.0, 0.0, 1.0)
+
+
+class Joints(Document):
+    """One feature from `JointState`: each named joint's `field`, times `scale`, plus `offset`."""
+
+    topic: Text = "joint_states"
+    names: tuple[Text, ...] = Field(min_length=1)
+    field: Literal["position", "velocity", "effort"] = "position"
+    scale: float | tuple[float, ...] = 1.0
+    offset: float | tuple[float, ...] = 0.0
+    max_age: PositiveFloat | None = None
+
+    @pydantic.model_validator(mode="after")
+    def _check_sizes(self) -> Joints:
+        for key, value in (("scale", self.scale), ("offset", self.offset)):
+            if isinstance(value, tuple) and len(value) != len(self.names):
+                raise ValueError(f"{key} has {len(value)} values for {len(self.names)} joints")
+        return self
+
+
+class PoseSource(Document):
+    """The features `NAME_pos` and `NAME_quat`, in the simulator's world.
+
+    Attributes:
+        frame: With a `topic`, the frame that its `PoseStamped` must be in. With none, the tf frame to follow.
+        scale: Metres for each unit of the message's position.
+        offset: The wanted point, in the frame that the source reports.
+        near: Of `q` and `-q`, the one nearer to this is reported, since a policy tells them apart.
+    """
+
+    frame: Text
+    topic: Text | None = None
+    scale: PositiveFloat = 1.0
+    offset: Placement = Placement()
+    near: Quaternion = (0.0, 0.0, 0.0, 1.0)
+    max_age: PositiveFloat | None = None
+
+    @pydantic.model_validator(mode="after")
+    def _check_scale(self) -> PoseSource:
+        if self.scale != 1 and self.topic is None:
+            raise ValueError("scale needs a topic; tf is always in metres")
+        return self
+
+
+class Limits(Document):
+    """A box in the arm's `frame`, in metres, and speeds in m/s and rad/s."""
+
+    low: Vector
+    high: Vector
+    speed: PositiveFloat
+    turn_rate: PositiveFloat
+
+    @pydantic.model_validator(mode="after")
+    def _check_box(self) -> Limits:
+        if any(low >= high for low, high in zip(self.low, self.high, strict=True)):
+            raise ValueError("each value of low must be below that of high")
+        return self
+
+
+class Gripper(Document):
+    """`open` and `closed` are positions of a `GripperCommand`. From one to the other takes `steps` control steps."""
+
+    action: Text
+    open: float
+    closed: float
+    max_effort: float = Field(ge=0)
+    steps: int = Field(10, ge=1)
+
+
+class Arm(Document):
+    """Takes the next six actions, and a seventh if it has a gripper.
+
+    Attributes:
+        pose: The point that the actions move. Commands are for the frame that its source reports.
+        frame: The arm's base: the frame of its commands and of its limits.
+        scale: The share of the task's `action_scale` that a command asks for, in position and in rotation.
+    """
+
+    pose: str
+    frame: Text
+    topic: Text
+    type: Literal["pose", "twist"]
+    scale: tuple[PositiveFloat, PositiveFloat]
+    limits: Limits | None = None
+    gripper: Gripper | None = None
+
+    @property
+    def action_size(self) -> int:
+        return 7 if self.gripper else 6
+
+
+class Profile(Document):
+    """See `docs/robot.md`.
+
+    Attributes:
+        frames: Where fixed ROS frames lie in the simulator's world.
+        features: Formulas on the sources' features, and on those above them.
+        max_age: Seconds for which a source's newest message counts; by default 1.5 control periods.
+        deadline: Seconds that the scheduler has for an answer; by default half a control period.
+    """
+
+    task: Name
+    rate: int = Field(ge=1, le=500)
+    frames: dict[Text, Placement] = Field(min_length=1)
+    tf: Text = "/tf"
+    joints: dict[str, Joints] = Field(default_factory=dict)
+    poses: dict[str, PoseSource] = Field(min_length=1)
+    features: dict[str, str] = Field(default_factory=dict)
+    goal: str | None = None
+    arms: tuple[Arm, ...] = Field(min_length=1)
+    ranges: Text | None = None
+    range_margin: float = Field(0.2, ge=0)
+    max_age: PositiveFloat | None = None
+    deadline: PositiveFloat | None = None
+
+    @pydantic.model_validator(mode="after")
+    def _check_names(self) -> Profile:
+        self.formulas()
+        for arm in self.arms:
+            for kind, name, valid in (("pose", arm.pose, self.poses), ("frame", arm.frame, self.frames)):
+                if name not in valid:
+                    raise ValueError(f"arms: {unknown(kind, name, valid)}")
+        if len({arm.topic for arm in self.arms}) < len(self.arms):
+            raise ValueError("two arms have the same topic")
+        return self
+
+    def formulas(self) -> Formulas:
+        sizes = [(name, len(joints.names)) for name, joints in self.joints.items()]
+        sizes += [(f"{name}_{part}", size) for name in self.poses for part, size in (("pos", 3), ("quat", 4))]
+        return Formulas(sizes, self.features, self.goal)
+
+    def check_fits(self, task: Task) -> None:
+        """Refuses a task that this robot is not set up for."""
+        for term, has, needs in (
+            ("name", self.task, task.name),
+            ("rate", self.rate, task.rate),
+            ("action_size", self.action_size, task.action_size),
+            ("controller", "OSC_POSE", task.controller.type),
+        ):
+            if has != needs:
+                raise MarshalError(Code.CONTRACT_MISMATCH, f"the task's {term} is {needs}, and the profile's is {has}")
+
+    def age_limit(self, source: Joints | PoseSource) -> float:
+        return source.max_age or self.max_age or 1.5 / self.rate
+
+    @property
+    def needs_tf(self) -> bool:
+        return any(source.frame not in self.frames for source in self.poses.values())
+
+    @property
+    def action_size(self) -> int:
+        return sum(arm.action_size for arm in self.arms)
+
+
+def load_profile(reference: str) -> Profile:
+    """A profile from a shipped name or a YAML file's path. Its `ranges` are looked for beside it."""
+    if not is_yaml_path(reference) and reference not in shipped_names("robots"):
+        raise MarshalError(Code.BAD_CONFIG, f"{unknown('profile', reference, shipped_names('robots'))}, or a YAML file")
+    path = Path(reference).expanduser() if is_yaml_path(reference) else shipped("config", "robots", f"{reference}.yaml")
+    profile = validate(Profile, read_yaml(path), str(path))
+    if profile.ranges and is_yaml_path(profile.ranges):
+        return profile.model_copy(update={"ranges": str(path.parent / Path(profile.ranges).expanduser())})
+    return profile

@@ -1,0 +1,153 @@
+"""The newest message of every source, and the features that follow from them.
+
+Times are seconds on a steady clock. Whatever cannot be trusted raises `Fault` when it is read, not when it comes.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from skill_marshal_core.bridge.poses import Pose
+from skill_marshal_core.bridge.profile import Joints, Profile
+from skill_marshal_core.errors import Code, MarshalError
+
+STATIC = math.inf
+"""The time of a transform that never grows stale."""
+
+
+class Fault(MarshalError):
+    """A cause for a hold."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(Code.WRONG_STATE, cause)
+
+
+class Link(NamedTuple):
+    """A pose as it came: x, y, z and a quaternion, in the frame `parent`, true at `time`."""
+
+    parent: str
+    values: Sequence[float]
+    time: float
+
+
+class _Hop(NamedTuple):
+    source: str
+    link: Link
+    backward: bool = False
+    scale: float = 1.0
+
+    def pose(self) -> Pose:
+        values = np.array(self.link.values)
+        if not np.isfinite(values).all():
+            raise Fault(f"{self.source} holds NaN or infinite values")
+        if abs((length := np.linalg.norm(values[3:])) - 1) > 0.01:
+            raise Fault(f"{self.source} has a quaternion of length {length:.3g}")
+        pose = Pose(self.scale * values[:3], values[3:] / length)
+        return pose.inverse() if self.backward else pose
+
+
+class Sensors:
+    """Holds what has come, and checks it when it is read.
+
+    Attributes:
+        topics: The newest pose on each `PoseStamped` topic.
+        tf: The newest transform of each tf frame, to its parent.
+    """
+
+    def __init__(self, profile: Profile) -> None:
+        self.topics: dict[str, Link] = {}
+        self.tf: dict[str, Link] = {}
+        self.formulas = profile.formulas()
+        self._profile = profile
+        self._joints: dict[tuple[str, str, str], tuple[float, float]] = {}
+        self._near: dict[str, np.ndarray] = {}
+
+    def put_joints(self, topic: str, names: Sequence[str], fields: Mapping[str, Sequence[float]], time: float) -> None:
+        """Several messages may each bring some of the joints. A field that has no value for each name is skipped."""
+        for field, values in fields.items():
+            if len(values) == len(names):
+                self._joints.update({(topic, field, name): (values[i], time) for i, name in enumerate(names)})
+
+    def check_ages(self, now: float) -> None:
+        """Cheap enough for a watchdog."""
+        profile = self._profile
+        times = [
+            (f"the joint '{name}' on {joints.topic}", self._joint(joints, name)[1], profile.age_limit(joints))
+            for joints in profile.joints.values()
+            for name in joints.names
+        ]
+        for name, source in profile.poses.items():
+            times += [(hop.source, hop.link.time, profile.age_limit(source)) for hop in self._route(name)[1]]
+        for what, time, limit in times:
+            if now - time > limit:
+                raise Fault(f"{what} is stale: it is older than {limit:g} s")
+
+    def pose(self, name: str) -> Pose:
+        """A pose in the simulator's world, however old."""
+        anchor, hops = self._route(name)
+        pose = Pose.of(self._profile.frames[anchor])
+        for hop in hops:
+            pose = pose @ hop.pose()
+        return pose @ Pose.of(self._profile.poses[name].offset)
+
+    def read(self, now: float, follow: bool = False) -> dict[str, np.ndarray]:
+        """Every feature. With `follow` each quaternion keeps the sign of the last read, as a simulated one does."""
+        self.check_ages(now)
+        measured = []
+        for joints in self._profile.joints.values():
+            values = np.array([self._joint(joints, name)[0] for name in joints.names])
+            for name in np.array(joints.names)[~np.isfinite(values)]:
+                raise Fault(f"the {joints.field} of the joint '{name}' on {joints.topic} is NaN or infinite")
+            measured.append(values * joints.scale + joints.offset)
+        for name, source in self._profile.poses.items():
+            position, orientation = self.pose(name)
+            near = self._near[name] if follow else np.array(source.near)
+            self._near[name] = orientation if orientation @ near >= 0 else -orientation
+            measured += [position, self._near[name]]
+        features = self.formulas.complete(measured)
+        for name, values in features.items():
+            if not np.isfinite(values).all():
+                raise Fault(f"the feature '{name}' holds NaN or infinite values")
+        return features
+
+    def _joint(self, joints: Joints, name: str) -> tuple[float, float]:
+        if (joints.topic, joints.field, name) not in self._joints:
+            came = ", ".join(sorted(key[2] for key in self._joints if key[:2] == (joints.topic, joints.field)))
+            raise Fault(f"no {joints.field} of the joint '{name}' has come on {joints.topic}; it has {came or 'none'}")
+        return self._joints[joints.topic, joints.field, name]
+
+    def _route(self, name: str) -> tuple[str, list[_Hop]]:
+        """One of the profile's fixed frames, and the hops from it to a pose's source."""
+        source, hops = self._profile.poses[name], []
+        if source.topic:
+            if (link := self.topics.get(source.topic)) is None:
+                raise Fault(f"no pose has come on {source.topic}")
+            if link.parent != source.frame:
+                raise Fault(f"the pose on {source.topic} is in the frame '{link.parent}', not '{source.frame}'")
+            hops.append(_Hop(f"the pose on {source.topic}", link, scale=source.scale))
+        below = self._ancestors(source.frame)
+        routes = []
+        for anchor in self._profile.frames:
+            above = self._ancestors(anchor)
+            if meeting := next((frame for frame in below if frame in above), None):
+                up, down = above[: above.index(meeting)], below[: below.index(meeting)]
+                routes.append((anchor, [*self._hops(up, True), *self._hops(down[::-1], False), *hops]))
+        if not routes:
+            raise Fault(f"tf does not connect the frame '{source.frame}' to {' or '.join(self._profile.frames)}")
+        return min(routes, key=lambda route: len(route[1]))
+
+    def _hops(self, frames: list[str], backward: bool) -> list[_Hop]:
+        return [_Hop(f"the transform of '{frame}'", self.tf[frame], backward) for frame in frames]
+
+    def _ancestors(self, frame: str) -> list[str]:
+        """From `frame` to its tree's root."""
+        chain = [frame]
+        while chain[-1] in self.tf:
+            if (parent := self.tf[chain[-1]].parent) in chain:
+                raise Fault(f"tf has a loop through the frame '{parent}'")
+            chain.append(parent)
+        return chain

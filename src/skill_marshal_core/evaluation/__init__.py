@@ -1,0 +1,1 @@
+"""Is a candidate better? Probes, criteria, selectors and the worker process. Nothing here writes the ledger."""

@@ -1,0 +1,61 @@
+"""Runs probes, and caches each by everything that its outcomes depend on."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import numpy as np
+
+from skill_marshal_core.composition.machine import Program
+from skill_marshal_core.evaluation.matchups import program_key
+from skill_marshal_core.evaluation.probe_cache import ProbeCache
+from skill_marshal_core.schema import digest_of
+from skill_marshal_core.sim.engine import Engine
+from skill_marshal_core.sim.engines import Engines
+from skill_marshal_core.sim.episodes import Episodes
+from skill_marshal_core.sim.progress import Progress, Report, counting
+from skill_marshal_core.sim.versions import software
+from skill_marshal_core.tasks.spec import Task
+
+
+class Prober:
+    """Serves one proposal or one command.
+
+    Attributes:
+        simulated: Control steps run so far. A cached probe adds none.
+    """
+
+    def __init__(self, engines: Engines, engine: str, cache: Path | None, report: Report | None = None) -> None:
+        self._engines, self._asked, self._cache = engines, engine, ProbeCache(cache)
+        self._report = report or (lambda *_: None)
+        self._advance: Progress = lambda _: None
+        self.simulated = 0
+
+    def engine_for(self, task: Task, episodes: int, stream: str = "") -> Engine:
+        """The engine for both arms of a comparison. A seed `stream` that resumes keeps the one that it began on."""
+        key = digest_of(["engine", stream, task.id, self._asked])
+        engine = self._engines.choose((stream and self._cache.load(key)) or self._asked, task, episodes).engine
+        if stream:
+            self._cache.save(key, engine.name)
+        return engine
+
+    def begin(self, stage: str, total: int) -> None:
+        """Starts a stage of at most `total` episodes."""
+        self._advance = counting(self._report, stage, total)
+
+    def is_cached(self, engine: Engine, program: Program, seeds: np.ndarray) -> bool:
+        return self._cache.load(_key(engine, program, seeds)) is not None
+
+    def run(self, engine: Engine, program: Program, seeds: np.ndarray) -> Episodes:
+        key = _key(engine, program, seeds)
+        if (stored := self._cache.load(key)) is not None:
+            self._advance(len(seeds))
+            return Episodes.from_json(stored)
+        episodes = engine.run(program, seeds, self._advance)
+        self.simulated += int(episodes.steps.sum())
+        self._cache.save(key, episodes.to_json())
+        return episodes
+
+
+def _key(engine: Engine, program: Program, seeds: np.ndarray) -> str:
+    return digest_of([program_key(program), seeds.tolist(), engine.name, software(engine.name)])

@@ -1,0 +1,153 @@
+"""The process that probes, apart from the governor so that no simulator fault can take a node down."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import multiprocessing
+import os
+import pickle
+import threading
+import time
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+from typing import Any
+
+from skill_marshal_core.composition.machine import Program
+from skill_marshal_core.errors import Code, MarshalError, as_marshal_error
+from skill_marshal_core.evaluation.evidence import Judgement
+from skill_marshal_core.evaluation.judge import judge
+from skill_marshal_core.evaluation.matchups import Case
+from skill_marshal_core.evaluation.probes import Prober
+from skill_marshal_core.evaluation.settings import Settings
+from skill_marshal_core.processes import exit_with_parent
+from skill_marshal_core.sim.cluster import open_engines
+from skill_marshal_core.sim.progress import Report
+
+_PROCESSES = multiprocessing.get_context("spawn")
+
+Job = Case | Program | None
+"""A case to judge, or what to warm up on."""
+
+
+class WorkerDiedError(Exception):
+    """The process ended without an answer. The probe may be run again."""
+
+
+class Worker:
+    """Starts its process when needed, and keeps it warm between proposals. It serves one caller."""
+
+    def __init__(self, settings: Settings, cache: Path) -> None:
+        self._settings, self._cache = settings, cache
+        self._process: BaseProcess | None = None
+        self._pipe: Connection
+        self._sender: threading.Thread
+
+    @property
+    def pid(self) -> int | None:
+        return self._process.pid if self._process else None
+
+    def warm_up(self, program: Program | None, stop: Callable[[], bool]) -> None:
+        """Starts the process, and loads the simulator and the scene that `program` needs."""
+        self._call(program, lambda *_: None, stop)
+
+    def judge(self, case: Case, report: Report, stop: Callable[[], bool]) -> Judgement:
+        """Blocks until there is a verdict. Once `stop` is true it ends the process and raises `CANCELLED`."""
+        judgement: Judgement = self._call(case, report, stop)
+        return judgement
+
+    def close(self) -> None:
+        if self._process is not None:
+            self._process.kill()
+            self._process.join()
+            self._sender.join()
+            self._pipe.close()
+            self._process = None
+
+    def _call(self, job: Job, report: Report, stop: Callable[[], bool]) -> Any:
+        try:
+            kind, payload = self._answer(job, report, stop)
+        except BaseException as error:
+            # Left running, it would give this job's answer to the next job.
+            self.close()
+            if isinstance(error, EOFError | OSError):
+                raise WorkerDiedError from error
+            raise
+        if kind == "error":
+            raise payload
+        return payload
+
+    def _answer(self, job: Job, report: Report, stop: Callable[[], bool]) -> tuple[str, Any]:
+        limit = self._settings.probe_timeout
+        deadline, message = time.monotonic() + limit, pickle.dumps(job)
+        self._start()
+        # A job is larger than the pipe, and a process that hangs must not hold up the time-out.
+        self._sender = threading.Thread(target=self._send, args=(message,), daemon=True)
+        self._sender.start()
+        while not stop():
+            if time.monotonic() > deadline:
+                raise MarshalError(Code.PROBE_FAILED, f"the probes did not finish within probe_timeout, {limit:g} s")
+            if not self._pipe.poll(0.1):
+                continue
+            kind, payload = self._pipe.recv()
+            if kind == "progress":
+                report(*payload)
+            elif kind == "log":
+                logging.getLogger("skill_marshal.worker").log(*payload)
+            else:
+                return kind, payload
+        raise MarshalError(Code.CANCELLED, "the proposal was cancelled")
+
+    def _send(self, message: bytes) -> None:
+        with contextlib.suppress(OSError):
+            self._pipe.send_bytes(message)
+
+    def _start(self) -> None:
+        if self._process is not None and self._process.is_alive():
+            return
+        self.close()
+        self._pipe, theirs = _PROCESSES.Pipe()
+        process = _PROCESSES.Process(target=_serve, args=(theirs, self._settings, self._cache), name="probe-worker")
+        process.start()
+        theirs.close()
+        self._process = process
+
+
+class _Outbox(logging.Handler):
+    """The worker's side of the pipe, which also carries its log."""
+
+    def __init__(self, pipe: Connection) -> None:
+        super().__init__()
+        self._pipe, self._sending = pipe, threading.Lock()
+
+    def send(self, kind: str, payload: object) -> None:
+        with self._sending:
+            self._pipe.send((kind, payload))
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.send("log", (record.levelno, self.format(record)))
+
+
+def _serve(pipe: Connection, settings: Settings, cache: Path) -> None:
+    exit_with_parent()
+    os.nice(settings.niceness)
+    outbox, log = _Outbox(pipe), logging.getLogger("skill_marshal")
+    log.addHandler(outbox)
+    log.setLevel(logging.INFO)
+    with open_engines(settings.workers, settings.cluster) as engines, contextlib.suppress(EOFError, ConnectionError):
+        while True:
+            job = pipe.recv()
+            prober = Prober(engines, settings.engine, cache, lambda *progress: outbox.send("progress", progress))
+            try:
+                if isinstance(job, Case):
+                    outbox.send("result", judge(job, prober))
+                    continue
+                if job is not None:
+                    prober.engine_for(job.task, settings.max_pairs).warm_up(job)
+                outbox.send("result", None)
+            except Exception as error:
+                if not isinstance(error, MarshalError):
+                    log.exception("a probe failed")
+                outbox.send("error", as_marshal_error(error))

@@ -1,0 +1,1 @@
+"""How a skill acts: batched policies, and the importers that make ECMs of other libraries' policies."""

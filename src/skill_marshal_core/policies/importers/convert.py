@@ -1,0 +1,78 @@
+"""Recognises a policy's file by its content, converts it, and checks the ECM against it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from skill_marshal_core.ecm.format import Ecm, parse_ecm
+from skill_marshal_core.ecm.save_ecm import TOLERANCE, encode, sample_inputs
+from skill_marshal_core.errors import Code
+from skill_marshal_core.policies.importers.onnx_file import read_onnx
+from skill_marshal_core.policies.importers.sb3 import read_sb3
+from skill_marshal_core.policies.importers.source import Request, Source
+from skill_marshal_core.policies.importers.state_dict import read_state_dict
+from skill_marshal_core.policies.importers.statistics import read_statistics
+from skill_marshal_core.policies.importers.weights import open_zip
+from skill_marshal_core.policies.policy import Policy
+from skill_marshal_core.schema import digest
+
+SAMPLES = 256
+_EXPECTED = "expected a Stable-Baselines3 zip, an ONNX file or a PyTorch state dict"
+
+
+class Imported(NamedTuple):
+    """`difference` is the largest between the ECM's actions and the source's, over `SAMPLES` steps."""
+
+    ecm: Ecm
+    kind: str
+    difference: float
+    notes: list[str]
+
+
+def convert(request: Request, terms: Mapping[str, Any]) -> Imported:
+    """`terms` are the keys of the contract that the caller settles, `task` among them."""
+    source, path = _read(request), request.options.normalise
+    statistics = read_statistics(path, request.width) if path else {}
+    provenance = {"imported_from": request.path.name, "sha256": digest(request.content)}
+    header = {**terms, "features": list(request.features), **source.header, "provenance": provenance}
+    ecm = parse_ecm(encode(header, source.tensors | statistics), str(request.path))
+    difference = _largest_difference(ecm, source, statistics)
+    if np.isnan(difference):
+        raise request.refusal("it gives NaN on sample inputs", Code.BAD_WEIGHTS)
+    if difference > TOLERANCE:
+        cause = f"on sample inputs the ECM's actions differ from its own by {difference:.2g}, more than {TOLERANCE}"
+        raise request.refusal(cause, Code.BAD_WEIGHTS)
+    return Imported(ecm, source.kind, difference, source.notes)
+
+
+def _read(request: Request) -> Source:
+    content = request.content
+    if content.startswith(b"PK"):
+        archive = open_zip(content, request)
+        if {"data", "policy.pth"} <= set(archive.namelist()):
+            return read_sb3(archive, request)
+        if not any(name.endswith("/data.pkl") for name in archive.namelist()):
+            raise request.refusal(f"it is a zip of {', '.join(archive.namelist()[:4])}; {_EXPECTED}")
+    if content.startswith((b"PK", b"\x80")):
+        return read_state_dict(request)
+    if content.startswith(b"\x08") and content[8:10] != b'{"':  # ONNX begins with its first field, the IR version.
+        return read_onnx(request)
+    found = "is a safetensors file, and an ECM needs no import" if content[8:9] == b"{" else "is of no known kind"
+    raise request.refusal(f"it {found if content else 'is empty'}; {_EXPECTED}")
+
+
+def _largest_difference(ecm: Ecm, source: Source, statistics: dict[str, np.ndarray]) -> float:
+    """Steps the ECM as a robot would. Where both give NaN they agree, unless they give nothing else."""
+    inputs = sample_inputs(statistics, ecm.input_size, SAMPLES).astype(float)
+    run, actions = Policy(ecm, np.arange(ecm.input_size)).start(), np.zeros((SAMPLES, 1, ecm.action_size))
+    for row, action in zip(inputs, actions, strict=True):
+        run.act(row[None], np.ones(1, bool), action)
+    if np.isnan(actions).any(axis=2).all():
+        return np.nan
+    clip = statistics.get("input_clip", np.inf)
+    seen = np.clip((inputs - statistics.get("input_mean", 0)) / statistics.get("input_std", 1), -clip, clip)
+    expected = source.reference(seen).clip(-1, 1)
+    return float(np.where(np.isnan(expected) & np.isnan(actions[:, 0]), 0, abs(expected - actions[:, 0])).max())

@@ -1,0 +1,117 @@
+"""Works out a graph's wiring from the names and shapes of its inputs and outputs, and from the user's options."""
+
+from __future__ import annotations
+
+import math
+import re
+from typing import Any
+
+import numpy as np
+
+from skill_marshal_core.ecm.graph import INPUT_TYPES, run_within_limits
+from skill_marshal_core.ecm.save_ecm import NO_CAMERAS
+from skill_marshal_core.ecm.wiring import MAX_VALUES, Wiring
+from skill_marshal_core.errors import Code, unknown
+from skill_marshal_core.policies.importers.source import Request
+from skill_marshal_core.schema import validate
+
+_DIRECTION = re.compile(r"^(in|out|next|new|prev)_|[_.](in|out|next|new|prev|0|n)$|(?<=^[hc])[0nx]$")
+
+
+def find_wiring(session: Any, request: Request) -> Wiring:
+    options = request.options
+    inputs, outputs = ({port.name: port for port in ports} for ports in (session.get_inputs(), session.get_outputs()))
+    if not inputs or not outputs:
+        raise request.refusal("its graph has no input or no output")
+    pairs = _stated_pairs(inputs, outputs, request)
+    for port in inputs.values():
+        if port.type == "tensor(uint8)" or (len(port.shape) > 3 and port.name not in pairs):
+            raise request.refusal(f"its input '{port.name}' is an image, {port.type} {port.shape}: {NO_CAMERAS}")
+        if port.type not in INPUT_TYPES:
+            raise request.refusal(f"its input '{port.name}' is a {port.type}; every input must be of floats")
+
+    if inputs.keys() >= request.features.keys():
+        widths = dict(request.features)
+    else:
+        widths = {_pick([name for name in inputs if name not in pairs] or list(inputs), "obs"): request.width}
+    action = options.action_output or _pick(list(outputs), "action")
+    if action not in outputs:
+        raise request.refusal(unknown("output", action, outputs), Code.BAD_PARAMETER)
+    spare_inputs = [name for name in inputs if name not in widths and name not in pairs]
+    spare_outputs = [name for name in outputs if name != action and name not in pairs.values()]
+    pairs |= _guess_pairs(spare_inputs, spare_outputs, {**inputs, **outputs}, request)
+
+    shapes = {name: _observation_shape(inputs[name], width, request) for name, width in widths.items()}
+    first = next(iter(widths))  # Only (1, history, width) cannot be a fixed batch, or the wrong features.
+    history = options.history or (shapes[first][1] if shapes[first][::2] == [1, widths[first]] else 1)
+    states = [{"name": name, "shape": _shape(inputs[name]), "output": output} for name, output in pairs.items()]
+    for name, width in widths.items():
+        if (size := math.prod(shapes[name])) != width * history:
+            hint = f"; export a batch of 1, or pass --history {size // width}" if size % width == 0 else ""
+            cause = f"its input '{name}' has shape {tuple(shapes[name])}, but the features give {history} x {width}"
+            raise request.refusal(f"{cause} values{hint}", Code.CONTRACT_MISMATCH)
+    feed = {**shapes, **{name: _shape(inputs[name]) for name in pairs}}
+    wiring = {
+        "observations": [{"name": name, "shape": shape} for name, shape in shapes.items()],
+        "action": {"name": action, "shape": (given := _output_shape(session, action, feed, request))},
+        "action_size": request.action_size,
+        "states": states,
+        "history": history,
+        "history_fill": options.history_fill or "first",
+        "chunk": options.chunk or math.prod(given[:-1]),
+    }
+    if given[-1:] != [request.action_size] and not (options.chunk and math.prod(given[:-1]) == 1):
+        cause = f"its output '{action}' has shape {tuple(given)}, but the task takes {request.action_size} actions"
+        raise request.refusal(f"{cause}; see --action-output and --chunk", Code.CONTRACT_MISMATCH)
+    return validate(Wiring, wiring, f"{request.path} cannot be imported", Code.CONTRACT_MISMATCH)
+
+
+def _pick(names: list[str], word: str) -> str:
+    return next((name for name in names if name.lower().startswith(word)), names[0])
+
+
+def _shape(port: Any) -> list[int]:
+    """Open dimensions, such as the batch, become 1."""
+    return [size if isinstance(size, int) else 1 for size in port.shape]
+
+
+def _observation_shape(port: Any, width: int, request: Request) -> list[int]:
+    shape = _shape(port)
+    if shape and not isinstance(port.shape[-1], int) and len(shape) > 1:
+        shape[-1] = width
+    if len(shape) == 3 and not isinstance(port.shape[1], int):
+        shape[1] = request.options.history or 1
+    return shape
+
+
+def _stated_pairs(inputs: dict[str, Any], outputs: dict[str, Any], request: Request) -> dict[str, str]:
+    pairs = {}
+    for text in request.options.state:
+        name, _, output = text.partition("=")
+        for kind, given, valid in (("input", name, inputs), ("output", output, outputs)):
+            if given not in valid:
+                cause = f"--state takes INPUT=OUTPUT: {unknown(kind, given, valid)}"
+                raise request.refusal(cause, Code.BAD_PARAMETER)
+        pairs[name] = output
+    return pairs
+
+
+def _guess_pairs(inputs: list[str], outputs: list[str], ports: dict[str, Any], request: Request) -> dict[str, str]:
+    """By name, as with `h_in` and `h_out`; else in order, if what is left over has the same shapes."""
+    stems = {_DIRECTION.sub("", name.lower()): name for name in outputs}
+    pairs = {name: stems[stem] for name in inputs if (stem := _DIRECTION.sub("", name.lower())) in stems}
+    inputs, outputs = [n for n in inputs if n not in pairs], [n for n in outputs if n not in pairs.values()]
+    if inputs and [_shape(ports[name]) for name in inputs] != [_shape(ports[name]) for name in outputs]:
+        raise request.refusal(
+            f"its input '{inputs[0]}' is neither the observation nor a known state; pass --state {inputs[0]}=OUTPUT, "
+            f"with one of {', '.join(outputs) or 'its outputs'}"
+        )
+    return pairs | dict(zip(inputs, outputs, strict=False))
+
+
+def _output_shape(session: Any, name: str, shapes: dict[str, list[int]], request: Request) -> list[int]:
+    """From a run, since exporters often leave it open."""
+    if sum(math.prod(shape) for shape in shapes.values()) > MAX_VALUES:
+        raise request.refusal(f"its inputs hold more than the limit of {MAX_VALUES:,} values")
+    feed = {port.name: np.ones(shapes[port.name], INPUT_TYPES[port.type]) for port in session.get_inputs()}
+    return list(np.shape(run_within_limits(session, [name], feed, str(request.path))[0]))

@@ -1,0 +1,128 @@
+"""Imports a Stable-Baselines3 zip.
+
+Its `data` member is JSON in which each pickle comes with a printed description. Only the descriptions are read. From
+them and the weights, Stable-Baselines3 builds the policy afresh, and that is what the ECM is checked against.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+import zipfile
+import zlib
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from skill_marshal_core.ecm.save_ecm import NO_CAMERAS, predict, read_network
+from skill_marshal_core.errors import Code
+from skill_marshal_core.policies.importers.source import Request, Source, require
+from skill_marshal_core.policies.importers.weights import read_weights
+
+_KIND = "a Stable-Baselines3 model"
+_MAX_DATA_BYTES = 64 << 20
+_USE_SAVE_ECM = "call save_ecm where it was trained ('skill-marshal exporter' writes that file)"
+_ACTIVATIONS = {f"<class 'torch.nn.modules.activation.{name}'>": name for name in ("ReLU", "Tanh", "ELU")}
+_POLICIES = {
+    "stable_baselines3.sac.policies": ("SACPolicy", ("actor.latent_pi.", "actor.mu.")),
+    "stable_baselines3.td3.policies": ("TD3Policy", ("actor.mu.",)),
+    "stable_baselines3.common.policies": ("ActorCriticPolicy", ("mlp_extractor.policy_net.", "action_net.")),
+}
+"""By module: the policy's class, and the prefixes of the layers that lead to the action."""
+
+
+def read_sb3(archive: zipfile.ZipFile, request: Request) -> Source:
+    options = request.options
+    options.allow_only(_KIND, "rescale_actions")
+    try:
+        if archive.getinfo("data").file_size > _MAX_DATA_BYTES:
+            raise request.refusal(f"its 'data' is larger than the limit of {_MAX_DATA_BYTES:,} bytes")
+        data = json.loads(archive.read("data"))
+        features = _order_features(data["observation_space"], request)
+        policy = _rebuild(data, read_weights(archive.read("policy.pth"), request), request)
+        header, tensors = read_network(policy, options.rescale_actions)
+    except (LookupError, TypeError, ValueError, AttributeError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+        cause = f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
+        raise request.refusal(f"it is damaged, or not as SAC, TD3 or PPO save themselves ({cause})") from None
+
+    notes = []
+    if not options.normalise and not options.no_normalise:
+        # Only VecNormalize makes an on-policy algorithm keep the original observation.
+        on_policy = not hasattr(policy, "actor")
+        beside = [path.name for path in request.path.parent.glob("*.pkl") if re.search("(?i)vec_?norm", path.name)]
+        if data.get("_last_original_obs") if on_policy else beside:
+            sign = "it was trained under VecNormalize" if on_policy else f"{beside[0]} lies beside it"
+            raise request.refusal(
+                f"{sign}, and those statistics are in a pickle, which is never loaded; {_USE_SAVE_ECM}, give them "
+                "with --normalise, or pass --no-normalise if observations were not normalised"
+            )
+        if not on_policy:
+            notes.append(f"the zip does not say whether VecNormalize was used; if it was, {_USE_SAVE_ECM}")
+    space = policy.action_space
+    if not options.rescale_actions and ((space.low != -1).any() or (space.high != 1).any()):
+        notes.append(
+            f"its actions lie in {space}, and are taken as they are, clipped to [-1, 1]; if the environment "
+            "stretched that range onto [-1, 1], pass --rescale-actions"
+        )
+    header["features"] = features
+    return Source(_KIND, header, tensors, lambda seen: predict(policy, seen, options.rescale_actions), notes)
+
+
+def _order_features(space: dict[str, Any], request: Request) -> list[str]:
+    """A Dict observation is concatenated in the order of its keys, whichever order the user lists them in."""
+    boxes = re.findall(r"'([^']+)'[:,] Box\([^()]*\(([\d, ]*)\), (\w+)\)", str(space.get("spaces", "")))
+    shapes = {key: [int(size) for size in re.findall(r"\d+", shape)] for key, shape, _ in boxes}
+    dtypes = [dtype for *_, dtype in boxes] or [space.get("dtype")]
+    every = list(shapes.values()) or [space.get("_shape") or space["shape"]]
+    if "uint8" in dtypes or any(len(shape) > 2 for shape in every):
+        raise request.refusal(f"it reads images: {NO_CAMERAS}")
+    if shapes.keys() != request.features.keys():
+        return list(request.features)
+    for key, shape in shapes.items():
+        if math.prod(shape) != request.features[key]:
+            cause = f"its '{key}' has shape {tuple(shape)}, but the task's has {request.features[key]} values"
+            raise request.refusal(cause, Code.CONTRACT_MISMATCH)
+    return list(shapes)
+
+
+def _rebuild(data: dict[str, Any], weights: dict[str, Any], request: Request) -> Any:
+    """The policy, with the file's weights on the way to the action and no critic to speak of."""
+    module, stated, actions = data["policy_class"]["__module__"], data["policy_kwargs"], data["action_space"]
+    if module not in _POLICIES:
+        raise request.refusal(f"its policy comes from {module}, and not from SAC, TD3 or PPO; {_USE_SAVE_ECM}")
+    if "low" not in actions:
+        raise request.refusal(f"its actions are a {actions[':type:']}, and a task takes a Box")
+    extractor = str(stated.get("features_extractor_class", "FlattenExtractor"))
+    if not re.search("FlattenExtractor|CombinedExtractor", extractor) or any("shared_net" in key for key in weights):
+        raise request.refusal("it has a features extractor or shared layers of its own; export it to ONNX")
+    if "activation_fn" in stated and stated["activation_fn"] not in _ACTIVATIONS:
+        raise request.refusal(f"its activation is {stated['activation_fn']}, not ReLU, Tanh or ELU; export it to ONNX")
+
+    name, prefixes = _POLICIES[module]
+    used = {key: value for prefix in prefixes for key, value in weights.items() if key.startswith(prefix)}
+    shapes = [value.shape for key, value in used.items() if key.endswith(".weight")]
+    request.check_sizes(shapes[0][1], shapes[-1][0])
+    if any(before[0] != after[1] for before, after in pairwise(shapes)):
+        raise ValueError("its layers do not follow on from one another")
+    settings = {key: stated[key] for key in ("use_sde", "squash_output", "clip_mean") if key in stated}
+    if data.get("use_sde"):
+        settings["use_sde"] = True
+    if "activation_fn" in stated:
+        settings["activation_fn"] = getattr(require("torch.nn", "torch"), _ACTIVATIONS[stated["activation_fn"]])
+    policy_class = getattr(require(module, "stable-baselines3"), name)
+    box = require("gymnasium.spaces", "stable-baselines3").Box
+    low, high = (np.array(re.findall(r"[^\s\[\],]+", str(actions[end])), np.float32) for end in ("low", "high"))
+    policy = policy_class(
+        box(-np.inf, np.inf, (request.width,)),
+        box(low, high),
+        lambda _: 0.0,
+        net_arch={"pi": [shape[0] for shape in shapes[:-1]], "qf": [], "vf": []},
+        optimizer_class=lambda *_, **__: None,
+        **settings,
+    )
+    if {key for key in policy.state_dict() if key.startswith(prefixes)} != used.keys():
+        raise ValueError(f"its layers are {', '.join(used)}")
+    policy.load_state_dict(used, strict=False)
+    return policy
