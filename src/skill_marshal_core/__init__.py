@@ -1,10 +1,32 @@
-"""Probe, judge and store skill updates. Nothing in this package imports ROS."""
+"""Probe, judge and store skill updates. `docs/api.md` lists what is public. Nothing in this package imports ROS."""
+
+import pkgutil
+from typing import TYPE_CHECKING, Any
 
 from skill_marshal_core import _moved
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.stats.sequential import CompareResult, compare
 
-__all__ = ["Code", "CompareResult", "MarshalError", "compare"]
+if TYPE_CHECKING:
+    from skill_marshal_core.api.checking import check
+    from skill_marshal_core.api.probing import ProbeResult, probe
+    from skill_marshal_core.library.records import Decision
+
+__all__ = ["Code", "CompareResult", "Decision", "MarshalError", "ProbeResult", "check", "compare", "probe"]
 __version__ = "0.1.0"
 
+_ON_DEMAND = {
+    "check": "api.checking",
+    "probe": "api.probing",
+    "ProbeResult": "api.probing",
+    "Decision": "library.records",
+}
+"""These load most of the package, which a robot and a helper process have no use for."""
+
 _moved.install()
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _ON_DEMAND:
+        raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+    return pkgutil.resolve_name(f"{__name__}.{_ON_DEMAND[name]}:{name}")

@@ -19,25 +19,42 @@ MOVED: dict[str, tuple[str, ...]] = {
         for name in ("convert", "onnx_file", "onnx_ports", "sb3", "source", "state_dict", "statistics", "weights")
     },
     "ecm.policy": ("policies.policy",),
-    "governance.authority": ("governance.writer",),
-    "governance.case": ("evaluation.matchups",),
-    "governance.certified": ("evaluation.selectors.certified",),
-    "governance.channel": ("api.unix_socket",),
+    "governance.authority": ("governance.writer", "Authority=fleet.monitored_writer:MonitoredWriter"),
+    "governance.case": ("evaluation.matchups", "evaluation.stream", "next_attempt=governance.attempts:next_attempt"),
+    "governance.certified": (
+        "evaluation.selectors.certified",
+        "evaluation.stream",
+        "attempt_tests=_moved:_attempt_tests",
+    ),
+    "governance.channel": ("api.connection", "api.unix_socket"),
     "governance.commands": ("governance.changes",),
     "governance.evidence": ("evaluation.evidence",),
     "governance.governor": ("api.governor",),
-    "governance.judge": ("evaluation.judge",),
+    "governance.judge": ("evaluation.judge", "dry_run_case=governance.attempts:dry_run_case"),
     "governance.link": ("api.connection",),
     "governance.monitor": ("fleet.monitor",),
     "governance.orders": ("governance.dispatch",),
     "governance.paper": ("evaluation.selectors.fixed_sample",),
     "governance.probe_cache": ("evaluation.probe_cache",),
     "governance.probes": ("evaluation.probes",),
-    "governance.releases": ("governance.history",),
-    "governance.requests": ("api.messages",),
+    "governance.releases": (
+        "governance.history",
+        "activate=governance.activation:activate",
+        "roll_back=_moved:_roll_back",
+    ),
+    "governance.requests": (
+        "api.messages",
+        "answer=_moved:_answer",
+        "queue=_moved:_queue",
+        "status_of=_moved:_status_of",
+    ),
     "governance.settings": ("evaluation.settings",),
     "governance.status": ("api.status",),
-    "governance.terms": ("governance.saved_settings",),
+    "governance.terms": (
+        "changed=evaluation.settings:changed",
+        "save_terms=governance.saved_settings:write_settings",
+        "saved_terms=governance.saved_settings:read_settings",
+    ),
     "governance.worker": ("evaluation.worker",),
     **{
         f"robot.{name}": (f"bridge.{name}",)
@@ -75,3 +92,29 @@ def _names_in(place: str) -> dict[str, Any]:
 
 def install() -> None:
     sys.meta_path.insert(0, _OldPaths())
+
+
+# Released functions whose work is now done with other arguments.
+
+
+def _answer(governor: Any, request: Any) -> Any:
+    return governor.answer(request)
+
+
+def _queue(governor: Any, offer: Any) -> Any:
+    return governor.queue(offer)
+
+
+def _status_of(governor: Any) -> Any:
+    return governor.status()
+
+
+def _attempt_tests(settings: Any, attempt: int, count: int) -> Any:
+    criteria = _names_in("evaluation.rule")["criteria_for"](settings, attempt, count)
+    return tuple(criterion.test for criterion in criteria if not criterion.is_veto)
+
+
+def _roll_back(ledger: Any, command: Any) -> Any:
+    with _names_in("library.library")["Library"](ledger.path.parent) as library:
+        library.ledger = ledger
+        return _names_in("governance.dispatch")["carry_out"](library, command)

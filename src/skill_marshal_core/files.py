@@ -72,6 +72,15 @@ def read_file(path: str | Path, limit: int) -> bytes:
         raise MarshalError(Code.UNREADABLE_FILE, f"cannot read {path}: {error}") from error
 
 
+def file_stamp(path: Path) -> tuple[int, ...]:
+    """The inode, size and time of last change, which tell that a file was touched. Empty if there is no file."""
+    try:
+        status = path.stat()
+    except OSError:
+        return ()
+    return status.st_ino, status.st_size, status.st_ctime_ns
+
+
 def too_large(source: object, limit: int) -> MarshalError:
     return MarshalError(Code.BAD_FILE, f"{source} is larger than the limit of {limit:,} bytes")
 

@@ -1,29 +1,39 @@
-"""All that the commands ask of a governor's side, wherever that is. `skill_marshal_ros.remote` is the far one."""
+"""Connects a command to a library: through its governor if one runs, and else in this process."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, TypeVar
 
-from skill_marshal_core.api import unix_socket
 from skill_marshal_core.api.governor import Governor
-from skill_marshal_core.api.messages import AskStatus, Propose, Receipt, queue
+from skill_marshal_core.api.messages import AskStatus, Collect, Propose, Receipt
 from skill_marshal_core.api.status import Status, read_status
+from skill_marshal_core.api.unix_socket import ask
 from skill_marshal_core.errors import Code, MarshalError
-from skill_marshal_core.evaluation.settings import Settings
-from skill_marshal_core.governance.changes import Command
+from skill_marshal_core.evaluation.settings import OF_THE_MACHINE, Settings, changed
+from skill_marshal_core.fleet.monitored_writer import MonitoredWriter
+from skill_marshal_core.governance.changes import Adopt, Command, Extend, Revise, Rollback
 from skill_marshal_core.governance.intake import Offer
-from skill_marshal_core.governance.saved_settings import changed, saved_terms
+from skill_marshal_core.governance.revision import measured
+from skill_marshal_core.governance.saved_settings import UNGOVERNED, library_settings
 from skill_marshal_core.library.library import Library
-from skill_marshal_core.library.records import Decision, EpisodeRecord, Record
-from skill_marshal_core.library.replica import Snapshot, pulled, take_snapshot
+from skill_marshal_core.library.records import Decision, EpisodeRecord, Record, new_id
+from skill_marshal_core.library.replica import Snapshot, pulled, refuse_replica, take_snapshot
 from skill_marshal_core.library.timeline import Run, runs
+from skill_marshal_core.library.upkeep import Sweep, sweep
 from skill_marshal_core.sim.versions import software
 
 _RECENT = 5
 _STATUS_SECONDS = 2.0
+_PATIENCE = 10.0
+"""Seconds to wait for a lock's holder to start listening, or to let go."""
+_EDITOR = "settings.json"
+"""The actor of a change of settings that no governor made."""
+
+Result = TypeVar("Result")
 
 
 class Overview(Record):
@@ -35,16 +45,23 @@ class Overview(Record):
 
 
 class History(Record):
+    """The latest releases and decisions."""
+
     releases: list[Run]
     decisions: list[Decision]
 
 
 class Episodes(Record):
+    """The robot's latest episodes."""
+
     episodes: list[EpisodeRecord]
 
 
 class Link(Protocol):
-    """Lists are the latest entries, oldest first."""
+    """All that a command asks of a governor's side. `skill_marshal_ros.remote` has the one over ROS.
+
+    Lists are the latest entries, oldest first.
+    """
 
     def propose(self, offer: Offer) -> Receipt: ...
     def execute(self, command: Command) -> Decision: ...
@@ -58,35 +75,67 @@ class Link(Protocol):
 
 
 class LocalLink:
-    """A library on this machine.
+    """The `Link` to a library on this machine.
 
     Attributes:
-        stand_in: The governor that this process runs, from a proposal that found none until `close`.
+        own_governor: The one that this process runs, from a proposal or an extension that found none until `close`.
     """
 
     def __init__(self, folder: Path, changes: Mapping[str, object] | None = None) -> None:
-        """`changes` are to the settings of a stand-in."""
-        self._folder, self._changes = folder, dict(changes or {})
-        self.stand_in: Governor | None = None
+        """`changes` are a proposal's own settings. Those of the machine, such as `workers`, hold for the process."""
+        self._folder, self._changes, self._proposal_id = folder, dict(changes or {}), ""
+        self.own_governor: Governor | None = None
+
+    @property
+    def stand_in(self) -> Governor | None:
+        """The released name of `own_governor`."""
+        return self.own_governor
 
     def propose(self, offer: Offer) -> Receipt:
         def alone() -> Receipt:
-            selector = Settings().pick_selector(offer.selector)
-            terms = saved_terms(self._folder) or Settings.model_validate({"selector": selector})
-            self.stand_in = Governor(self._folder, changed(terms, self._changes, "--set"))
-            return queue(self.stand_in, offer)
+            governor, self._proposal_id = self._start_governor(), new_id()
+            own = {name: value for name, value in self._changes.items() if name not in OF_THE_MACHINE}
+            proposal = governor.propose(offer, own, self._proposal_id)
+            if not proposal.dry_run:
+                governor.resume()
+            return Receipt.of(offer, proposal)
 
         def through_governor() -> Receipt:
             if self._changes:
                 raise MarshalError(Code.BAD_PARAMETER, "a governor is running, and keeps its own settings; drop --set")
-            return unix_socket.ask(self._folder, Propose(offer=offer), Receipt)
+            return ask(self._folder, Propose(offer=offer), Receipt)
 
-        with Library(self._folder) as library:
-            library.active()
-        return unix_socket.reach_writer(self._folder, alone, through_governor)
+        return reach_writer(self._folder, alone, through_governor)
 
     def execute(self, command: Command) -> Decision:
-        return unix_socket.submit(self._folder, command)
+        if not isinstance(command, Extend):
+            return submit(self._folder, command)
+
+        def alone() -> Decision:
+            governor = self._start_governor()
+            if (proposal := governor.library.ledger.find_proposal(command.proposal_id)).state == "inconclusive":
+                self._proposal_id = proposal.id
+            decision = governor.execute(command)
+            governor.resume()
+            return decision
+
+        return reach_writer(self._folder, alone, lambda: ask(self._folder, command, Decision))
+
+    def cancel(self) -> None:
+        """Cancels the proposal that this process set out to judge, if it is still in the queue."""
+        if self.own_governor is not None:
+            self.own_governor.cancel(self._proposal_id)
+
+    def _start_governor(self) -> Governor:
+        if self.own_governor is None:
+            with Library(self._folder) as library:
+                library.active()
+                saved = library_settings(library)
+            machine = {name: value for name, value in self._changes.items() if name in OF_THE_MACHINE}
+            self.own_governor = Governor(self._folder, changed(saved or UNGOVERNED, machine, "--set"), None, False)
+            if saved:
+                self.own_governor.writer.record_settings(_EDITOR)
+        return self.own_governor
 
     def overview(self) -> Overview:
         with Library(self._folder) as library:
@@ -108,7 +157,7 @@ class LocalLink:
 
     def snapshot(self) -> Snapshot:
         with Library(self._folder) as library:
-            terms = saved_terms(self._folder)
+            terms = library_settings(library)
             settings = terms.model_dump(mode="json") if terms else None
             return take_snapshot(library, settings=settings, software=software("native"))
 
@@ -117,16 +166,74 @@ class LocalLink:
             return library.objects.get(object_id)
 
     def close(self) -> None:
-        if self.stand_in is not None:
-            self.stand_in.close()
+        if self.own_governor is not None:
+            self.own_governor.close()
 
     def _status(self, library: Library) -> Status:
         with contextlib.suppress(OSError, MarshalError):
-            return unix_socket.ask(self._folder, AskStatus(), Status, _STATUS_SECONDS)
+            return ask(self._folder, AskStatus(), Status, _STATUS_SECONDS)
         return read_status(library, Settings(monitor=False)).model_copy(
             update={"monitor_detail": "no governor answers"}
         )
 
     def _runs(self, library: Library, limit: int) -> list[Run]:
-        """A pulled copy has no record of the past."""
+        """The latest releases. A pulled copy has no record of the past."""
         return [] if pulled(self._folder) else runs(library.ledger, limit)
+
+
+def submit(folder: Path, command: Command) -> Decision:
+    """Has `command` carried out on the library in `folder`."""
+
+    def alone() -> Decision:
+        with Library(folder, writable=True) as library:
+            if isinstance(command, Rollback):
+                return MonitoredWriter(library, _settings_for_rollback(library)).execute(command)
+            writer = MonitoredWriter(library, (saved := library_settings(library)) or UNGOVERNED)
+            if saved:
+                writer.record_settings(_EDITOR)
+            return writer.execute(command)
+
+    if not isinstance(command, Adopt):
+        refuse_replica(folder)
+        with Library(folder) as library:
+            library.active()
+            if isinstance(command, Revise):
+                # It takes seconds, in which no lock may keep a rollback waiting.
+                command = measured(library, library_settings(library) or UNGOVERNED, command)
+    return reach_writer(folder, alone, lambda: ask(folder, command, Decision))
+
+
+def _settings_for_rollback(library: Library) -> Settings:
+    """The library's settings. If their file is damaged a rollback still goes ahead, under the ledger's copy."""
+    try:
+        return library_settings(library) or UNGOVERNED
+    except MarshalError:
+        return changed(UNGOVERNED, library.ledger.fact("library", "settings") or {"approval": "always"}, "the ledger")
+
+
+def collect_garbage(folder: Path, dry_run: bool) -> Sweep:
+    """Has the files that nothing refers to removed from the library in `folder`."""
+
+    def alone() -> Sweep:
+        with Library(folder, writable=True) as library:
+            return sweep(library, dry_run)
+
+    with Library(folder) as library:
+        library.active()
+    return reach_writer(folder, alone, lambda: ask(folder, Collect(dry_run=dry_run), Sweep))
+
+
+def reach_writer(folder: Path, alone: Callable[[], Result], through_governor: Callable[[], Result]) -> Result:
+    """The result of `alone`, which takes the library's lock, or if a governor holds that, of `through_governor`."""
+    refuse_replica(folder)
+    deadline = time.monotonic() + _PATIENCE
+    while True:
+        try:
+            return alone()
+        except MarshalError as error:
+            if error.code != Code.LIBRARY_LOCKED or time.monotonic() > deadline:
+                raise
+        try:
+            return through_governor()
+        except (FileNotFoundError, ConnectionRefusedError, BlockingIOError):
+            time.sleep(0.1)

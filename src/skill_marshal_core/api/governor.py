@@ -2,24 +2,35 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TypeVar
 
-from skill_marshal_core.api.status import Activity
+from skill_marshal_core.api.messages import AskStatus, Collect, Propose, Receipt, Request
+from skill_marshal_core.api.status import Activity, Status, read_status
 from skill_marshal_core.api.unix_socket import CommandServer
 from skill_marshal_core.composition.machine import Program
 from skill_marshal_core.errors import Code, MarshalError, as_marshal_error
+from skill_marshal_core.evaluation.matchups import lineup, subjects_using
+from skill_marshal_core.evaluation.selectors import SELECTORS
 from skill_marshal_core.evaluation.settings import Settings
 from skill_marshal_core.evaluation.worker import Worker, WorkerDiedError
+from skill_marshal_core.fleet.monitored_writer import MonitoredWriter
+from skill_marshal_core.fleet.uptake import RobotState
 from skill_marshal_core.governance.adoption import shipped_release
+from skill_marshal_core.governance.changes import Command, Revise
 from skill_marshal_core.governance.intake import Offer
-from skill_marshal_core.governance.writer import Authority, Publish
+from skill_marshal_core.governance.revision import measured
+from skill_marshal_core.governance.saved_settings import read_settings, write_settings
+from skill_marshal_core.governance.writer import Publish
 from skill_marshal_core.library.library import Library
-from skill_marshal_core.library.records import IN_QUEUE, Proposal
+from skill_marshal_core.library.records import IN_QUEUE, Decision, Proposal, Record
 from skill_marshal_core.library.storage import StorageError
+from skill_marshal_core.library.upkeep import sweep
 
 HISTORY = 1000
 """Decisions that are published again at a start, for subscribers that come late."""
@@ -34,16 +45,27 @@ Result = TypeVar("Result")
 
 
 class Governor:
-    """Judges proposals one at a time, in the order in which they came."""
+    """Holds the library's lock, answers requests, and judges proposals one at a time in the order that they came.
 
-    def __init__(self, folder: Path, settings: Settings, publish: Publish | None = None) -> None:
-        """With no `publish` it stands in for a governor during one command, so it replays and warms nothing."""
+    Attributes:
+        robot: What the robot's scheduler last reported. Whoever hears that sets it.
+    """
+
+    def __init__(
+        self, folder: Path, settings: Settings, publish: Publish | None = None, resume_queue: bool = True
+    ) -> None:
+        """With no `publish` it serves during one command: it saves no settings, replays nothing and warms nothing.
+
+        Without `resume_queue`, the proposals that are already queued are left alone until `resume` is called.
+        """
         self.library = Library(folder, writable=True)
-        self.authority = Authority(self.library, settings, publish)
+        self.writer = MonitoredWriter(self.library, settings, publish)
         self.worker = Worker(settings, self.library.probe_cache)
         self.progress = Activity(stage="warming up")
+        self.robot: RobotState | None = None
         self._wake, self._stopping = threading.Event(), threading.Event()
         try:
+            self._left_alone = set() if resume_queue else {each.id for each in self.library.ledger.proposals(*IN_QUEUE)}
             self._recover(publish)
             self._commands = CommandServer(folder, self)
         except BaseException:
@@ -52,14 +74,70 @@ class Governor:
         self._thread = threading.Thread(target=self._work, args=(publish is not None,), name="governor", daemon=True)
         self._thread.start()
 
-    def propose(self, offer: Offer) -> Proposal:
-        proposal = self.authority.propose(offer)
+    @property
+    def authority(self) -> MonitoredWriter:
+        """The released name of `writer`."""
+        return self.writer
+
+    def answer(self, request: Request) -> Record:
+        """Answers any request. Threads may call it at once, and a slow request holds up no rollback."""
+        match request:
+            case Propose():
+                return self.queue(request.offer)
+            case AskStatus():
+                return self.status()
+            case Collect():
+                with self.writer.storing(), Library(self.library.folder) as reader:
+                    return sweep(reader, request.dry_run)
+            case _:
+                return self.execute(request)
+
+    def propose(
+        self, offer: Offer, own_settings: Mapping[str, object] | None = None, proposal_id: str = ""
+    ) -> Proposal:
+        """Checks and queues an offer, as `LibraryWriter.propose` does."""
+        proposal = self.writer.propose(offer, own_settings, proposal_id)
         self._wake.set()
         return proposal
 
+    def queue(self, offer: Offer) -> Receipt:
+        return Receipt.of(offer, self.propose(offer))
+
+    def execute(self, command: Command) -> Decision:
+        if isinstance(command, Revise) and not command.rates:
+            command = measured(self.library, self.writer.settings, command, self._stopping.is_set)
+        decision = self.writer.execute(command)
+        self._wake.set()
+        return decision
+
+    def status(self) -> Status:
+        return read_status(self.library, self.writer.settings, self.progress).model_copy(update={"robot": self.robot})
+
+    def use_settings(self, settings: Settings) -> None:
+        """Makes `settings` the library's. What changes is recorded, and what that outdates lapses."""
+        self.writer.settings, before = settings, None
+        with contextlib.suppress(MarshalError):
+            before = read_settings(self.library.folder)
+        try:
+            self.writer.record_settings("governor", before)
+            write_settings(self.library.folder, settings)
+        except MarshalError as error:
+            _LOG.warning("'check' and 'propose' will not see these settings: %s", error)
+
+    def resume(self) -> None:
+        """Takes up the proposals that were queued before it started."""
+        self._left_alone = set()
+        self._wake.set()
+
+    def next_in_queue(self) -> Proposal | None:
+        """The proposal that it is judging, or will judge next."""
+        left_alone = self._left_alone
+        queue = self.library.ledger.proposals(*IN_QUEUE, limit=len(left_alone) + 1)
+        return next((each for each in queue if each.id not in left_alone), None)
+
     def cancel(self, proposal_id: str) -> None:
-        """Closes a proposal that has no verdict yet, and stops its probe."""
-        self.authority.abandon(proposal_id, MarshalError(Code.CANCELLED, "the proposal was cancelled"))
+        """Takes a proposal out of the queue, and stops its probe."""
+        self.writer.abandon(proposal_id, MarshalError(Code.CANCELLED, "the proposal was cancelled"))
 
     def close(self) -> None:
         """Stops. A proposal that was being probed resumes at the next start."""
@@ -77,9 +155,11 @@ class Governor:
             for decision in ledger.decisions(HISTORY):
                 if decision.id not in unpublished:
                     publish(decision)
-        self.authority.settle()
-        if ledger.head().generation == 0 and self.authority.settings.robot == "sim":
-            self.authority.execute(shipped_release(actor="governor"))
+        self.writer.settle()
+        if publish is not None:
+            self.use_settings(self.writer.settings)
+        if ledger.head().generation == 0 and self.writer.settings.robot == "sim":
+            self.writer.execute(shipped_release(actor="governor"))
 
     def _work(self, warm: bool) -> None:
         if warm:
@@ -89,9 +169,9 @@ class Governor:
             self.progress = Activity()
             self._wake.clear()
             try:
-                self.authority.settle()
-                if queue := self.library.ledger.proposals(*IN_QUEUE, limit=1):
-                    self._decide(queue[0].id)
+                self.writer.settle()
+                if proposal := self.next_in_queue():
+                    self._decide(proposal.id)
                     complaint = ""
                     continue
             except Exception as error:
@@ -108,15 +188,14 @@ class Governor:
             if not self._stopping.is_set():
                 _LOG.warning("the probe worker could not warm up: %s", str(error) or "it died")
 
-    def _likeliest_program(self) -> Program | None:
-        """The composition that was last proposed for, or else the first. Others load when they are probed."""
-        objects, ledger, settings = self.library.objects, self.library.ledger, self.authority.settings
+    def _likeliest_program(self) -> Callable[[], Program] | None:
+        """A loader of the composition that was last proposed for, or else the first. Others load when probed."""
+        objects, ledger, settings = self.library.objects, self.library.ledger, self.writer.settings
         release, last = ledger.live(), ledger.last_proposal()
-        if not release.compositions or {settings.selector, *settings.allowed_selectors} <= {"naive", "freeze"}:
+        if not any(SELECTORS[name].terms for name in (settings.selector, *settings.allowed_selectors)):
             return None
-        deployed = [objects.composition(each) for each in release.compositions.values()]
-        touched = (c for c in deployed if last and (c.name in last.compositions or last.ecms.keys() & set(c.skills)))
-        return objects.program(next(touched, deployed[0]), release)
+        subjects = [*subjects_using(objects, release, list(last.files()) if last else []), *release.compositions]
+        return functools.partial(lineup(objects, subjects[0], release).load, objects) if subjects else None
 
     def _decide(self, proposal_id: str) -> None:
         def report(stage: str, done: int, total: int) -> None:
@@ -124,18 +203,19 @@ class Governor:
 
         def stop() -> bool:
             # A rollback that met a full disk must not wait for the end of a probe.
-            self.authority.settle()
+            self.writer.settle()
             proposal = self.library.ledger.proposal(proposal_id)
             return self._stopping.is_set() or proposal is None or proposal.state != "probing"
 
+        note_engine = functools.partial(self._once_writable, self.writer.note_engine, proposal_id)
         failure = MarshalError(Code.PROBE_FAILED, f"the probe worker died {MAX_CRASHES} times")
         for _ in range(MAX_CRASHES):
             try:
                 report("starting", 0, 0)
-                case = self._once_writable(self.authority.open_case, proposal_id)
-                judgement = self.worker.judge(case, report, stop)
-                if not stop() and self._once_writable(self.authority.conclude, case, judgement) is None:
-                    _LOG.info("the release changed while %s was probed, so it is probed again", proposal_id)
+                case = self._once_writable(self.writer.open_case, proposal_id)
+                judgement = self.worker.judge(case, report, stop, note_engine)
+                if not stop() and self._once_writable(self.writer.conclude, case, judgement) is None:
+                    _LOG.info("what %s was compared with has changed, so it is probed again", proposal_id)
                 return
             except WorkerDiedError:
                 _LOG.warning("the probe worker died while it probed %s", proposal_id)
@@ -144,8 +224,8 @@ class Governor:
             except Exception as error:
                 failure = as_marshal_error(error)
                 break
-        if not self._stopping.is_set():
-            self._once_writable(self.authority.abandon, proposal_id, failure)
+        if not self._stopping.is_set() and failure.code != Code.CANCELLED:
+            self._once_writable(self.writer.abandon, proposal_id, failure)
 
     def _once_writable(self, write: Callable[..., Result], *arguments: object) -> Result:
         """Waits out a full or read-only disk, which is no reason to fail a proposal or to probe it again."""

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from skill_marshal_core.composition.machine import Program
 from skill_marshal_core.composition.spec import Composition, atomic, load_composition
-from skill_marshal_core.ecm.format import Ecm, load_ecm
+from skill_marshal_core.ecm.format import MAX_ECM_BYTES, Ecm, load_ecm, parse_ecm
+from skill_marshal_core.ecm.reader import read_summary
 from skill_marshal_core.errors import Code, MarshalError, unknown
-from skill_marshal_core.files import shipped_skill
+from skill_marshal_core.files import read_file, shipped_skill
 from skill_marshal_core.library.library import Library, library_folder
 from skill_marshal_core.library.objects import ObjectStore
 from skill_marshal_core.library.records import Release
@@ -63,9 +64,9 @@ def find_ecm(skill: str, folder: Path | None) -> Ecm:
 def find_program(name: str, alone: Path | None, folder: Path | None) -> Program:
     """A composition on the active release, or its task with the ECM in `alone` driving. That needs no library."""
     if alone is not None:
-        task, ecm = find_task(name, folder), load_ecm(alone)
-        task.check_fits(ecm, str(alone))
-        return Program(atomic(task), {"atomic": ecm})
+        task, content = find_task(name, folder), read_file(alone, MAX_ECM_BYTES)
+        task.check_fits(read_summary(content, str(alone)), str(alone))
+        return Program(atomic(task), {"atomic": parse_ecm(content, str(alone))})
     composition = find_composition(name, folder)
     with Library(library_folder(folder)) as library:
         return library.objects.program(composition, library.active())

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from pydantic import Field
+
+from skill_marshal_core.evaluation.matchups import current_anchors
 from skill_marshal_core.evaluation.settings import Settings
-from skill_marshal_core.fleet.monitor import watch
+from skill_marshal_core.fleet.monitor import current_watches, most_urgent
+from skill_marshal_core.fleet.uptake import RobotState
 from skill_marshal_core.library.library import Library
-from skill_marshal_core.library.records import IN_QUEUE, ActiveEcm, Proposal, Record
+from skill_marshal_core.library.records import IN_QUEUE, WAITING, ActiveEcm, Proposal, Record
 
 
 class Activity(Record):
@@ -26,14 +30,26 @@ class Waiting(Record):
     actor: str
 
 
+class Monitored(Record):
+    """What the monitor makes of the update that changed one composition in `generation`."""
+
+    composition: str
+    generation: int
+    state: str
+    detail: str
+
+
 class Status(Record):
-    """Proposals are given by id, oldest first.
+    """The live release, the open proposals and what stands in their way. Proposals are given by id, oldest first.
 
     Attributes:
         to_review: Proposals that await approval, or are inconclusive.
         held: Accepted proposals that wait for the pause to end.
         attempts: Attempts spent on each skill since its last accept.
+        monitor: The most urgent state among `monitored`.
         governor: None if no governor answers.
+        damaged: The id of each live file that is missing or damaged, by its skill, composition or task.
+        robot: None if the governor hears no scheduler.
     """
 
     generation: int
@@ -50,14 +66,18 @@ class Status(Record):
     monitor_detail: str
     waiting: list[Waiting]
     governor: Activity | None
+    monitored: list[Monitored] = Field(default_factory=list)
+    damaged: dict[str, str] = Field(default_factory=dict)
+    robot: RobotState | None = None
 
 
 def read_status(library: Library, settings: Settings, governor: Activity | None = None) -> Status:
     ledger = library.ledger
-    release, finding = ledger.live(), watch(ledger, library.objects, settings)
+    release, watches = ledger.live(), current_watches(ledger, library.objects, settings) if settings.monitor else []
+    finding, files = most_urgent(watches, settings), release.files()
     waiting = [
         Waiting(id=each.id, state=each.state, changes=_changes(each), actor=each.actor)
-        for each in ledger.proposals(*IN_QUEUE, "awaiting_approval", "inconclusive", "held")
+        for each in ledger.proposals(*IN_QUEUE, *WAITING)
     ]
     return Status(
         generation=release.generation,
@@ -67,13 +87,19 @@ def read_status(library: Library, settings: Settings, governor: Activity | None 
         queue=[each.id for each in waiting if each.state in IN_QUEUE],
         to_review=[each.id for each in waiting if each.state in ("awaiting_approval", "inconclusive")],
         held=[each.id for each in waiting if each.state == "held"],
-        anchors={subject: stack[-1] for subject, stack in ledger.facts("anchors").items()},
+        anchors={subject: generation for subject, generation in current_anchors(ledger).items() if subject in files},
         attempts=ledger.facts("attempts"),
         quarantine=ledger.facts("quarantine"),
         monitor=finding.state,
         monitor_detail=finding.detail,
         waiting=waiting,
         governor=governor,
+        monitored=[
+            Monitored(composition=each.composition, generation=each.generation, state=found.state, detail=found.detail)
+            for each in watches
+            if (found := each.finding)
+        ],
+        damaged={use: object_id for use, object_id in files.items() if not library.objects.looks_whole(object_id)},
     )
 
 

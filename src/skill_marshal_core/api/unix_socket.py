@@ -1,4 +1,4 @@
-"""Carries a request to the library's writer: a running governor, or this process when there is none.
+"""Carries a request to a running governor on this machine.
 
 The governor listens on a Unix socket inside the library, so whoever may write the library may use it,
 and the CLI needs no ROS. A request and its reply are each one line of JSON.
@@ -12,43 +12,33 @@ import os
 import socket
 import socketserver
 import threading
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from io import BufferedIOBase
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import Protocol, TypeVar
 
 from pydantic import BaseModel, TypeAdapter
 
-from skill_marshal_core.api.messages import Collect, Request, answer
+from skill_marshal_core.api.messages import Request
 from skill_marshal_core.ecm.format import MAX_ECM_BYTES
 from skill_marshal_core.errors import Code, MarshalError, as_marshal_error
-from skill_marshal_core.evaluation.settings import Settings
 from skill_marshal_core.files import too_large
-from skill_marshal_core.governance.changes import Adopt, Command
-from skill_marshal_core.governance.writer import Authority
-from skill_marshal_core.library.library import Library
-from skill_marshal_core.library.records import Decision
-from skill_marshal_core.library.replica import refuse_replica
-from skill_marshal_core.library.upkeep import Sweep, sweep
-
-if TYPE_CHECKING:
-    from skill_marshal_core.api.governor import Governor
 
 _SOCKET = "governor.sock"
 _MAX_ADDRESS = 100
 _MAX_REQUEST_BYTES = 4 * MAX_ECM_BYTES
-_TIMEOUT = 60.0
-_PATIENCE = 10.0
-"""Seconds to wait for a lock's holder to start listening, or to let go."""
+_TIMEOUT = 180.0
 
 Reply = TypeVar("Reply", bound=BaseModel)
-Result = TypeVar("Result")
+
+
+class Answers(Protocol):
+    def answer(self, request: Request) -> BaseModel: ...
 
 
 @contextlib.contextmanager
 def _address(folder: Path) -> Iterator[str]:
-    """A socket's path has a short limit, so a deep library is reached through a descriptor."""
+    """The socket's address. That has a short limit, so a deep library is reached through a descriptor."""
     path, descriptor = str(folder / _SOCKET), os.open(folder, os.O_RDONLY)
     try:
         yield path if len(os.fsencode(path)) < _MAX_ADDRESS else f"/proc/self/fd/{descriptor}/{_SOCKET}"
@@ -68,15 +58,15 @@ class _Server(socketserver.ThreadingUnixStreamServer):
 
 
 class CommandServer:
-    """The governor's end. Its owner must hold the library's lock."""
+    """The governor's end of the socket, with a thread for each request. Its owner must hold the library's lock."""
 
-    def __init__(self, folder: Path, governor: Governor) -> None:
+    def __init__(self, folder: Path, governor: Answers) -> None:
         class Handler(socketserver.StreamRequestHandler):
             timeout = _TIMEOUT
 
             def handle(self) -> None:
                 try:
-                    result = answer(governor, _read_request(self.rfile))
+                    result = governor.answer(_read_request(self.rfile))
                     reply = {"code": 0, "result": result.model_dump(mode="json")}
                 except Exception as error:
                     failure = as_marshal_error(error)
@@ -94,45 +84,6 @@ class CommandServer:
         self._server.shutdown()
         self._server.server_close()
         self._path.unlink(missing_ok=True)
-
-
-def submit(folder: Path, command: Command) -> Decision:
-    """Has `command` carried out on the library in `folder`."""
-
-    def alone() -> Decision:
-        with Library(folder, writable=True) as library:
-            return Authority(library, Settings()).execute(command)
-
-    if not isinstance(command, Adopt):
-        with Library(folder) as library:
-            library.active()
-    return reach_writer(folder, alone, lambda: ask(folder, command, Decision))
-
-
-def collect_garbage(folder: Path, dry_run: bool) -> Sweep:
-    def alone() -> Sweep:
-        with Library(folder, writable=True) as library:
-            return sweep(library, dry_run)
-
-    with Library(folder) as library:
-        library.active()
-    return reach_writer(folder, alone, lambda: ask(folder, Collect(dry_run=dry_run), Sweep))
-
-
-def reach_writer(folder: Path, alone: Callable[[], Result], through_governor: Callable[[], Result]) -> Result:
-    """The result of `alone`, which takes the library's lock, or if a governor holds that, of `through_governor`."""
-    refuse_replica(folder)
-    deadline = time.monotonic() + _PATIENCE
-    while True:
-        try:
-            return alone()
-        except MarshalError as error:
-            if error.code != Code.LIBRARY_LOCKED or time.monotonic() > deadline:
-                raise
-        try:
-            return through_governor()
-        except (FileNotFoundError, ConnectionRefusedError, BlockingIOError):
-            time.sleep(0.1)
 
 
 def ask(folder: Path, request: BaseModel, kind: type[Reply], timeout: float = _TIMEOUT) -> Reply:

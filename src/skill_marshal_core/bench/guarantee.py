@@ -1,4 +1,4 @@
-"""Seeded simulations of `certified`, with coins in place of rollouts.
+"""Seeded simulations of `certified`: its own rule, with coins in place of rollouts.
 
 `python -m skill_marshal_core.bench.guarantee [OUTCOMES.csv]` prints the figures of `docs/method.md`.
 """
@@ -13,10 +13,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from skill_marshal_core.evaluation.rule import certified_verdict
 from skill_marshal_core.evaluation.settings import Settings
 from skill_marshal_core.stats.sequential import Verdict, compare
 from skill_marshal_core.study.reader import read_outcomes
-from skill_marshal_core.study.resampling import certified_verdict, score_verdicts
+from skill_marshal_core.study.resampling import score_verdicts
 
 SETTINGS = Settings()
 TOLERANCE = SETTINGS.tau / 100

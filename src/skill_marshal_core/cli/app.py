@@ -52,10 +52,10 @@ def _group(*commands: Callable[..., None], help: str) -> typer.Typer:
 
 app = _group(
     *(init.init, doctor.doctor, train.train, importing.import_, importing.exporter, release.adopt),
-    *(probe.probe, check.check, propose.propose),
+    *(probe.probe, check.check, propose.propose, propose.extend, release.withdraw),
     *(status.status, status.history, watch.watch, explain.explain, explain.replay),
     *(release.approve, release.decline, release.rollback, release.pause, release.resume, release.anchor),
-    *(release.pardon, bench.bench, verify.verify, ranges.ranges),
+    *(release.pardon, release.retire, release.revise, bench.bench, verify.verify, ranges.ranges),
     help="Probe, judge and record updates of a robot's learned skills.\n\n"
     "Exit codes: 0 done or accept, 1 reject, 2 bad input, 3 inconclusive, 4 internal error.",
 )

@@ -24,7 +24,7 @@ RosOption = Annotated[
 
 
 def connect(library: Path | None, ros: str | None, changes: Mapping[str, object] | None = None) -> closing[Link]:
-    """`changes` are to the settings with which this process would stand in for a governor."""
+    """Opens the link to the library or to a namespace. `changes` are a proposal's own settings."""
     if ros is None:
         return closing(LocalLink(library_folder(library), changes))
     if library is not None or changes:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from datetime import datetime
 
 from skill_marshal_core.api.status import Activity
+from skill_marshal_core.fleet.uptake import RobotState
 from skill_marshal_core.library.timeline import Run
 
 _MOST_CHANGES = 4
@@ -15,7 +16,7 @@ def when(time: float) -> str:
 
 
 def printable(text: str) -> str:
-    """Labels, actors and reasons come from anyone, and must not steer a terminal or forge a line."""
+    """`text` with no control characters. It comes from anyone, and must not steer a terminal or forge a line."""
     return "".join(each if each.isprintable() else " " for each in text)
 
 
@@ -24,6 +25,10 @@ def doing(governor: Activity | None) -> str:
         return "not running, or not answering"
     count = f", {governor.done} of at most {governor.total} episodes" if governor.total else ""
     return f"{governor.stage}{governor.proposal_id and ' of '}{governor.proposal_id}{count}"
+
+
+def robot(state: RobotState) -> str:
+    return f"generation {state.generation}{state.load_error and '; '}{state.load_error}"
 
 
 def changes(run: Run) -> str:

@@ -11,7 +11,9 @@ from skill_marshal_core.cli.options import JsonOption, LibraryOption
 from skill_marshal_core.cli.output import emit
 from skill_marshal_core.library.library import Library, library_folder
 
-VerdictArgument = Annotated[str, typer.Argument(metavar="ID", help="A decision's or a proposal's id, or 'latest'.")]
+VerdictArgument = Annotated[
+    str, typer.Argument(metavar="ID", help="A decision's or a proposal's id, its start, or 'latest'.")
+]
 
 
 def explain(

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from skill_marshal_core.api.unix_socket import collect_garbage
+from skill_marshal_core.api.connection import collect_garbage
 from skill_marshal_core.cli.connection import RosOption, connect
 from skill_marshal_core.cli.options import JsonOption, LibraryOption
 from skill_marshal_core.cli.output import EXIT_INTERNAL, emit
@@ -52,13 +52,21 @@ def export(
     library: LibraryOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Pack the whole library into one file. A governor may be running."""
+    """Pack the whole library into one file. A governor may be running.
+
+    If a stored file is missing or damaged, the rest is packed and it exits 4.
+    """
     if not output.name.endswith((".tar.gz", ".tgz")):
         raise MarshalError(Code.BAD_PARAMETER, f"the name of an export ends in .tar.gz or .tgz, got '{output}'")
     with Library(library_folder(library)) as opened:
         opened.active()
-        files = upkeep.export(opened, output.expanduser())
-    emit(as_json, {"path": str(output), "files": files}, f"wrote {output}, with the ledger and {files} files")
+        saved = upkeep.export_what_is_whole(opened, output.expanduser())
+    lines = [
+        f"wrote {output}, with the ledger and {saved.files} files",
+        *(f"left out: {each}" for each in saved.missing),
+    ]
+    emit(as_json, {"path": str(output), **saved.model_dump()}, "\n".join(lines))
+    raise typer.Exit(EXIT_INTERNAL if saved.missing else 0)
 
 
 def gc(

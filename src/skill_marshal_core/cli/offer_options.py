@@ -7,11 +7,9 @@ from typing import Annotated
 
 import typer
 
+from skill_marshal_core.api.checking import offer_from
 from skill_marshal_core.cli.options import pair
-from skill_marshal_core.composition.spec import load_composition
-from skill_marshal_core.errors import Code, MarshalError
-from skill_marshal_core.governance.intake import Candidate, Offer
-from skill_marshal_core.schema import is_yaml_path
+from skill_marshal_core.governance.intake import Offer
 
 FileArgument = Annotated[Path | None, typer.Argument(help="The candidate ECM, or an edited composition's YAML.")]
 SkillOption = Annotated[str, typer.Option("--skill", help="The skill that it would replace.")]
@@ -23,12 +21,5 @@ SelectorOption = Annotated[
 
 
 def build_offer(file: Path | None, skill: str, also: list[str] | None, composition: str, label: str = "") -> Offer:
-    if is_yaml_path(str(file)) and not skill and not composition:
-        file, composition = None, str(file)
-    if bool(file) != bool(skill):
-        raise MarshalError(
-            Code.BAD_PARAMETER, "a candidate is FILE --skill NAME; 'skill-marshal status' lists the skills"
-        )
-    candidates = [Candidate(skill, str(file), label=label)] if file else []
-    candidates += [Candidate(*pair("--also", "SKILL=FILE", text)) for text in also or []]
-    return Offer(candidates, load_composition(composition) if composition else None)
+    more = [pair("--also", "SKILL=FILE", text) for text in also or []]
+    return offer_from(file, skill, more, composition, label)

@@ -22,6 +22,9 @@ NoCacheOption = Annotated[bool, typer.Option("--no-cache", help="Neither read no
 AtomicOption = Annotated[Path | None, typer.Option("--atomic", metavar="FILE", help="Let this ECM drive alone.")]
 ActorOption = Annotated[str, typer.Option("--actor", "--by", help="Who asks; by default your login.")]
 ReasonOption = Annotated[str, typer.Option("--reason", "--why", help="Why, for the record.")]
+ProposalArgument = Annotated[
+    str, typer.Argument(help="Its id, or the start of that; 'skill-marshal status' lists the open ones.")
+]
 
 
 def who(actor: str) -> str:

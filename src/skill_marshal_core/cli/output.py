@@ -34,10 +34,10 @@ def emit(as_json: bool, data: object, shown: RenderableType) -> None:
 
 def exit_with_verdict(decision: Decision, as_json: bool) -> NoReturn:
     """Prints a verdict, and exits with its code. A probe that failed or was cancelled is an internal error."""
-    shown = f"{decision.verdict}: {decision.reason}"
+    shown = f"{decision.verdict}: {decision.grounds}"
     if decision.activated:
         shown += f"\ngeneration {decision.generation} is live"
-    elif decision.kind == "verdict" and decision.verdict in ("accept", "inconclusive"):
+    elif decision.kind != "dry_run" and decision.verdict in ("accept", "inconclusive") and decision.evidence["attempt"]:
         shown += f"\nproposal {decision.proposal_id} is not live; 'skill-marshal status' shows what it waits for"
     emit(as_json, decision.model_dump(mode="json"), shown)
     raise typer.Exit(_VERDICT_EXITS.get(decision.verdict, EXIT_INTERNAL))

@@ -1,17 +1,19 @@
-"""`skill-marshal propose`."""
+"""`skill-marshal propose` and `extend`, which queue work for a governor and follow it."""
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import logging
+import signal
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Annotated
 
 import typer
 
 from skill_marshal_core.api.connection import Link, LocalLink
-from skill_marshal_core.api.governor import Governor
 from skill_marshal_core.api.status import Status
 from skill_marshal_core.cli.connection import RosOption, connect
 from skill_marshal_core.cli.offer_options import (
@@ -22,15 +24,25 @@ from skill_marshal_core.cli.offer_options import (
     SkillOption,
     build_offer,
 )
-from skill_marshal_core.cli.options import ActorOption, JsonOption, LibraryOption, ReasonOption, parse_settings, who
+from skill_marshal_core.cli.options import (
+    ActorOption,
+    JsonOption,
+    LibraryOption,
+    ProposalArgument,
+    ReasonOption,
+    parse_settings,
+    who,
+)
 from skill_marshal_core.cli.output import emit, exit_with_verdict, progress_bars
 from skill_marshal_core.errors import Code, MarshalError
-from skill_marshal_core.governance.intake import Candidate
+from skill_marshal_core.governance.changes import Extend
 from skill_marshal_core.library.records import Decision
 
 _FIRST_POLL_SECONDS, _LAST_POLL_SECONDS = 0.3, 2.0
-"""A look at a library with many episodes takes tens of milliseconds, so a long wait looks less and less often."""
+"""A long wait looks less and less often."""
 _LOG = logging.getLogger("skill_marshal")
+
+TimeoutOption = Annotated[int, typer.Option(min=1, help="Seconds to wait for a running governor's verdict.")]
 
 
 def propose(
@@ -42,9 +54,10 @@ def propose(
     selector: SelectorOption = "",
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Record the verdict, and change nothing.")] = False,
     wait: Annotated[bool, typer.Option("--wait", help="Wait for the verdict, and exit with its code.")] = False,
-    timeout: Annotated[int, typer.Option(min=1, help="Seconds to wait for a running governor's verdict.")] = 7200,
+    timeout: TimeoutOption = 7200,
     changes: Annotated[
-        list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="A governor's parameter, when none runs.")
+        list[str] | None,
+        typer.Option("--set", metavar="NAME=VALUE", help="A setting for this proposal, when no governor runs."),
     ] = None,
     actor: ActorOption = "",
     reason: ReasonOption = "",
@@ -59,41 +72,70 @@ def propose(
     offer = build_offer(file, skill, also, composition, label)
     offer = dataclasses.replace(
         offer,
-        candidates=[_uploaded(candidate) for candidate in offer.candidates],
+        candidates=[candidate.uploaded() for candidate in offer.candidates],
         selector=selector,
         dry_run=dry_run,
         actor=who(actor),
         reason=reason,
     )
-    with connect(library, ros, parse_settings(changes)) as link:
+    with connect(library, ros, parse_settings(changes)) as link, _cancelling(link):
         receipt = link.propose(offer)
         said = f"proposal {receipt.proposal_id} is {receipt.message}"
-        if isinstance(link, LocalLink) and link.stand_in is not None:
-            _LOG.info("%s; no governor is running, so it is judged here", said)
-            decision = _stand_in(link, link.stand_in, receipt.proposal_id)
-        elif wait:
-            _LOG.info("%s", said)
-            decision = _wait(link, receipt.proposal_id, timeout)
-        else:
+        if not (wait or (isinstance(link, LocalLink) and link.own_governor)):
             emit(as_json, receipt.model_dump(), said)
             return
+        decision = _verdict(link, receipt.proposal_id, said, timeout)
     exit_with_verdict(decision, as_json)
 
 
-def _uploaded(candidate: Candidate) -> Candidate:
-    ecm, label = candidate.read()
-    return Candidate(candidate.skill, content=ecm.content, label=label)
+def extend(
+    proposal: ProposalArgument,
+    pairs: Annotated[int, typer.Option(min=1, max=1_000_000, help="The most further pairs to run.")],
+    timeout: TimeoutOption = 7200,
+    actor: ActorOption = "",
+    reason: ReasonOption = "",
+    library: LibraryOption = None,
+    ros: RosOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Run more pairs of an inconclusive proposal, as the same attempt.
+
+    It waits, prints and exits as 'propose --wait' does.
+    """
+    with connect(library, ros) as link, _cancelling(link):
+        queued = link.execute(Extend(proposal_id=proposal, pairs=pairs, actor=who(actor), reason=reason))
+        decision = _verdict(link, queued.proposal_id, f"proposal {queued.proposal_id} is {queued.reason}", timeout)
+    exit_with_verdict(decision, as_json)
 
 
-def _stand_in(link: Link, governor: Governor, proposal_id: str) -> Decision:
-    """Stays until the queue is empty, since others may have joined it. `probe_timeout` bounds each proposal."""
-    try:
-        _follow(link, lambda status: not status.queue)
-    except KeyboardInterrupt:
-        # Left in the queue, it would surprise whoever next starts a governor.
-        governor.cancel(proposal_id)
-        raise
-    return link.verdict(proposal_id)
+@contextlib.contextmanager
+def _cancelling(link: Link) -> Iterator[None]:
+    """Within it SIGTERM and SIGHUP act as Ctrl-C, which cancels a proposal that this process is judging.
+
+    Left in the queue, it would surprise whoever next starts a governor. A signal that is ignored, as under `nohup`,
+    stays ignored.
+    """
+    signals = (signal.SIGTERM, signal.SIGHUP) if threading.current_thread() is threading.main_thread() else ()
+    with contextlib.ExitStack() as restore:
+        for number in signals:
+            if signal.getsignal(number) == signal.SIG_DFL:
+                restore.callback(signal.signal, number, signal.signal(number, signal.default_int_handler))
+        try:
+            yield
+        except BaseException:
+            if isinstance(link, LocalLink):
+                link.cancel()
+            raise
+
+
+def _verdict(link: Link, proposal_id: str, said: str, timeout: float) -> Decision:
+    """Waits for the verdict. A governor of this process stays until its queue is empty, since others may join it."""
+    if isinstance(link, LocalLink) and (governor := link.own_governor):
+        _LOG.info("%s; no governor is running, so it is judged here", said)
+        _follow(link, lambda _: governor.next_in_queue() is None)
+        return link.verdict(proposal_id)
+    _LOG.info("%s", said)
+    return _wait(link, proposal_id, timeout)
 
 
 def _wait(link: Link, proposal_id: str, timeout: float) -> Decision:

@@ -7,24 +7,43 @@ from typing import Annotated
 
 import typer
 
+from skill_marshal_core.api.connection import Link
 from skill_marshal_core.cli.connection import RosOption, connect
-from skill_marshal_core.cli.options import ActorOption, JsonOption, LibraryOption, ReasonOption, who
+from skill_marshal_core.cli.options import ActorOption, JsonOption, LibraryOption, ProposalArgument, ReasonOption, who
 from skill_marshal_core.cli.output import emit
 from skill_marshal_core.composition.spec import load_composition
 from skill_marshal_core.errors import Code, MarshalError
+from skill_marshal_core.fleet.uptake import RobotState, Uptake, await_uptake
 from skill_marshal_core.governance import changes
 from skill_marshal_core.governance.adoption import check_buildable, shipped_release
 from skill_marshal_core.governance.intake import Candidate
 from skill_marshal_core.schema import is_yaml_path
 from skill_marshal_core.tasks.spec import load_task
 
-ProposalArgument = Annotated[str, typer.Argument(help="Its id; 'skill-marshal status' lists those that wait.")]
+_UPTAKE_SECONDS = 3.0
+
+DryRunOption = Annotated[bool, typer.Option("--dry-run", help="Only say what would happen.")]
 
 
 def _carry_out(command: changes.Command, library: Path | None, ros: str | None, as_json: bool) -> None:
     with connect(library, ros) as link:
         decision = link.execute(command.model_copy(update={"actor": who(command.actor)}))
-    emit(as_json, decision.model_dump(mode="json"), f"generation {decision.generation}: {decision.reason}")
+        data, shown = decision.model_dump(mode="json"), f"generation {decision.generation}: {decision.reason}"
+        if decision.kind == "rollback" and decision.activated:
+            uptake = _uptake(link, decision.generation)
+            data, shown = {**data, "robot": uptake.model_dump()}, f"{shown}\n{uptake.detail}"
+    emit(as_json, data, shown)
+
+
+def _uptake(link: Link, generation: int) -> Uptake:
+    def look() -> tuple[int, RobotState | None]:
+        status = link.overview().status
+        return status.generation, status.robot
+
+    try:
+        return await_uptake(generation, look, _UPTAKE_SECONDS)
+    except MarshalError as error:
+        return Uptake(taken=None, detail=f"it is not known whether the robot has taken it: {error}")
 
 
 def adopt(
@@ -47,9 +66,9 @@ def adopt(
     elif not shipped and is_yaml_path(file) and not (skill or task or label):
         command = changes.Adopt(compositions=(load_composition(file),), actor=actor, reason=reason)
     elif not shipped and file and skill:
-        ecm, label = Candidate(skill, file, label=label).read()
+        first = Candidate(skill, file, label=label).uploaded()
         home = load_task(task) if task else None
-        version = changes.FirstVersion(skill=skill, content=ecm.content, label=label, task=home)
+        version = changes.FirstVersion(skill=skill, content=first.content, label=first.label, task=home)
         command = changes.Adopt(skills=(version,), actor=actor, reason=reason)
     else:
         forms = "FILE --skill NAME [--task YAML] [--label TEXT], COMPOSITION.yaml, --shipped"
@@ -67,11 +86,64 @@ def rollback(
     library: LibraryOption = None,
     ros: RosOption = None,
     as_json: JsonOption = False,
+    skill: Annotated[str, typer.Option(help="Undo only this skill's last update, with all that came in it.")] = "",
+    force: Annotated[bool, typer.Option("--force", help="Allow a mix of versions that was never probed.")] = False,
+    dry_run: DryRunOption = False,
 ) -> None:
-    """Return to an earlier release. What that replaces goes into quarantine."""
-    _carry_out(
-        changes.Rollback(generation=generation, abort_episode=abort, actor=actor, reason=reason), library, ros, as_json
+    """Return to an earlier release, or one skill to its previous version.
+
+    What that replaces goes into quarantine. The answer says whether the robot has taken it.
+    """
+    command = changes.Rollback(
+        generation=generation,
+        abort_episode=abort,
+        skill=skill,
+        force=force,
+        dry_run=dry_run,
+        actor=actor,
+        reason=reason,
     )
+    _carry_out(command, library, ros, as_json)
+
+
+def retire(
+    name: Annotated[str, typer.Argument(help="A deployed composition, or a skill that none uses.")],
+    actor: ActorOption = "",
+    reason: ReasonOption = "",
+    library: LibraryOption = None,
+    ros: RosOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Take a composition or a skill out of the release. Its history stays."""
+    _carry_out(changes.Retire(name=name, actor=actor, reason=reason), library, ros, as_json)
+
+
+def revise(
+    file: Annotated[str, typer.Argument(metavar="TASK.yaml", help="The new version of the task of that name.")],
+    dry_run: DryRunOption = False,
+    actor: ActorOption = "",
+    reason: ReasonOption = "",
+    library: LibraryOption = None,
+    ros: RosOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Replace a task, and show the release's success under both.
+
+    The live skills must fit the new task. Open proposals on it lapse, which means that they must be proposed again.
+    """
+    _carry_out(changes.Revise(task=load_task(file), dry_run=dry_run, actor=actor, reason=reason), library, ros, as_json)
+
+
+def withdraw(
+    proposal: ProposalArgument,
+    actor: ActorOption = "",
+    reason: ReasonOption = "",
+    library: LibraryOption = None,
+    ros: RosOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """End a proposal that is queued, running or waiting. Its attempt stays spent."""
+    _carry_out(changes.Withdraw(proposal_id=proposal, actor=actor, reason=reason), library, ros, as_json)
 
 
 def approve(
@@ -116,7 +188,7 @@ def resume(
     ros: RosOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """End the pause, and activate the oldest proposal that it held."""
+    """End the pause, and activate the proposals that it held, oldest first."""
     _carry_out(changes.Pause(paused=False, actor=actor, reason=reason), library, ros, as_json)
 
 

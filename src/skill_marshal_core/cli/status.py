@@ -28,7 +28,12 @@ def status(library: LibraryOption = None, ros: RosOption = None, as_json: JsonOp
         "on the robot": [describe.tally(run) for run in live],
         "deployed": [f"{name} (anchor: generation {now.anchors[name]})" for name in now.compositions],
         "governor": [describe.doing(now.governor)],
+        "robot": [describe.robot(now.robot)] if now.robot else [],
         "monitor": [f"{now.monitor}; {now.monitor_detail}"] if now.governor else [],
+        "monitored": [
+            f"{each.composition} since generation {each.generation} ({each.state})" for each in now.monitored
+        ],
+        "MISSING OR DAMAGED": [f"{use} ({object_id[:12]})" for use, object_id in now.damaged.items()],
         "queue": [waiting[each] for each in now.queue],
         "to review": [waiting[each] for each in now.to_review],
         "held": [waiting[each] for each in now.held],
@@ -74,7 +79,14 @@ def _episode_line(episode: EpisodeRecord) -> str:
 
 def _decision_lines(decision: Decision) -> list[str]:
     labels = [f"{skill}={ecm.label}" for skill, ecm in decision.ecms.items() if decision.proposal_id]
-    parts = [decision.id, decision.kind, decision.verdict, *labels, decision.actor and f"by {decision.actor}"]
+    parts = [
+        decision.id,
+        decision.kind,
+        decision.proposal_id and f"of {decision.proposal_id}",
+        decision.verdict,
+        *labels,
+        decision.actor and f"by {decision.actor}",
+    ]
     return ["  ".join(filter(None, [_start(decision), *parts])), f"    {decision.reason}"]
 
 

@@ -6,6 +6,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors
@@ -71,16 +72,8 @@ def encode_ecm(contract: Contract, tensors: Mapping[str, np.ndarray]) -> bytes:
 
 def parse_ecm(content: bytes, source: str = "the uploaded file") -> Ecm:
     """Verifies the bytes of an ECM file. `source` names them in errors."""
-    if len(content) > MAX_ECM_BYTES:
-        raise too_large(source, MAX_ECM_BYTES)
-    if MAX_HEADER_BYTES < _header_size(content) <= len(content):
-        raise too_large(f"the header of {source}", MAX_HEADER_BYTES)
-    try:
-        entries = safetensors.deserialize(content)
-    except safetensors.SafetensorError as error:
-        raise MarshalError(Code.BAD_FILE, f"{source} {_diagnose(content)} ({error})") from None
-    contract = _read_contract(content, source)
-    tensors, wiring = Tensors(dict(entries), source), (contract.model_extra or {}).get(GRAPH_TENSOR)
+    contract, entries = _open(content, source)
+    tensors, wiring = Tensors(entries, source), (contract.model_extra or {}).get(GRAPH_TENSOR)
     layers: Layers = ()
     if contract.format > FORMAT and wiring is not None:
         wiring = validate(Wiring, wiring, f"{source}: {GRAPH_TENSOR}", Code.BAD_FILE)
@@ -91,13 +84,30 @@ def parse_ecm(content: bytes, source: str = "the uploaded file") -> Ecm:
         layers = tensors.take_layers()
         graph, sizes = None, (layers[0][0].shape[1], len(layers[-1][1]))
     vectors = tensors.take_vectors(contract.format, *sizes)
-    if contract.format > FORMAT and all(name.startswith("layers.") or name in FORMAT_1_VECTORS for name, _ in entries):
+    if contract.format > FORMAT and all(name.startswith("layers.") or name in FORMAT_1_VECTORS for name in entries):
         raise MarshalError(
             Code.BAD_FILE,
             f"{source} says ECM format {contract.format}, but is a plain network; that is format {FORMAT}, "
             "which every robot can read",
         )
     return Ecm(id=digest(content), contract=contract, layers=layers, content=content, graph=graph, **vectors)
+
+
+def read_contract(content: bytes, source: str) -> Contract:
+    """The contract in an ECM file's header. It checks no weight and runs no graph."""
+    return _open(content, source)[0]
+
+
+def _open(content: bytes, source: str) -> tuple[Contract, dict[str, Any]]:
+    if len(content) > MAX_ECM_BYTES:
+        raise too_large(source, MAX_ECM_BYTES)
+    if MAX_HEADER_BYTES < _header_size(content) <= len(content):
+        raise too_large(f"the header of {source}", MAX_HEADER_BYTES)
+    try:
+        entries = safetensors.deserialize(content)
+    except safetensors.SafetensorError as error:
+        raise MarshalError(Code.BAD_FILE, f"{source} {_diagnose(content)} ({error})") from None
+    return _read_contract(content, source), dict(entries)
 
 
 def _header_size(content: bytes) -> int:

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from skill_marshal_core.composition.machine import Program
 from skill_marshal_core.composition.spec import Composition
-from skill_marshal_core.evaluation.matchups import Matchup
+from skill_marshal_core.evaluation.matchups import Lineup, Matchup
 from skill_marshal_core.library.records import Record
 from skill_marshal_core.sim.episodes import Episodes
 from skill_marshal_core.stats.sequential import MeanTest, Verdict
@@ -32,6 +32,10 @@ class Arm(Record):
     peak_force: float
     peak_speed: float
     longest_success: float
+
+    @property
+    def lineup(self) -> Lineup:
+        return Lineup(self.composition, self.ecms)
 
     @property
     def rate(self) -> float:
@@ -98,7 +102,7 @@ class Evidence(Record):
 
 
 class Judgement(Record):
-    """A selector's answer."""
+    """A selector's answer. Its `reason` starts with the conclusion."""
 
     verdict: Verdict
     reason: str
@@ -110,7 +114,7 @@ def differences(reference: Episodes, candidate: Episodes) -> np.ndarray:
 
 
 def describe(
-    matchup: Matchup, engine: str, reference: Episodes, candidate: Episodes, test: MeanTest, verdict: str
+    matchup: Matchup[Program], engine: str, reference: Episodes, candidate: Episodes, test: MeanTest, verdict: str
 ) -> Comparison:
     """The record of a matchup. `test` gives the interval."""
     paired = differences(reference, candidate)

@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
+import pkgutil
 import time
 
+from skill_marshal_core.evaluation import selectors
 from skill_marshal_core.evaluation.evidence import Judgement
-from skill_marshal_core.evaluation.matchups import Case, matchups, next_attempt
+from skill_marshal_core.evaluation.matchups import Case
 from skill_marshal_core.evaluation.probes import Prober
-from skill_marshal_core.evaluation.selectors.certified import judge_certified
-from skill_marshal_core.evaluation.selectors.fixed_sample import judge_by_paper
-from skill_marshal_core.evaluation.settings import Settings
-from skill_marshal_core.governance.intake import Offer, admit
-from skill_marshal_core.library.library import Library
 from skill_marshal_core.sim.versions import software
 
 
 def judge(case: Case, prober: Prober) -> Judgement:
     """The verdict, with the settings and software versions that are needed to check it."""
-    started = time.monotonic()
-    judgement = (judge_certified if case.proposal.selector == "certified" else judge_by_paper)(case, prober)
+    started, name = time.monotonic(), case.proposal.selector
+    kind = selectors.SELECTORS[name]
+    judgement: Judgement = pkgutil.resolve_name(f"{selectors.__name__}.{kind.judge}")(case, prober)
     engines = {comparison.engine for comparison in judgement.evidence.comparisons}
     terms = {
         "generation": case.proposal.generation,
@@ -28,12 +26,8 @@ def judge(case: Case, prober: Prober) -> Judgement:
         "steps": prober.simulated,
         "seconds": round(time.monotonic() - started, 3),
     }
-    return judgement.model_copy(update={"evidence": judgement.evidence.model_copy(update=terms)})
-
-
-def dry_run_case(library: Library, settings: Settings, offer: Offer) -> Case:
-    """The case that `offer` would make as the next attempt. It takes no lock and spends nothing."""
-    proposal, files = admit(library, settings, offer)
-    release = library.active()
-    proposal = next_attempt(library.ledger, proposal, release.generation)
-    return Case(proposal, settings, matchups(library.ledger, library.objects.with_unsaved(files), release, proposal))
+    reason = judgement.reason
+    unchecked = [limit for limit in selectors.LIMITS if getattr(case.settings, limit) and limit not in kind.terms]
+    if unchecked and judgement.verdict == "accept":
+        reason = f"{name} does not check {' or '.join(unchecked)}; {reason}"
+    return judgement.model_copy(update={"reason": reason, "evidence": judgement.evidence.model_copy(update=terms)})

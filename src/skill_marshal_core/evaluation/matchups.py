@@ -1,23 +1,51 @@
-"""Everything that a selector needs to judge a proposal, gathered so that it can cross to a worker."""
+"""Works out what a proposal must be compared with, and gathers it so that it can cross to a worker."""
 
 from __future__ import annotations
 
 import functools
-import secrets
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, Literal, TypeVar
 
 from skill_marshal_core.composition.machine import Program
-from skill_marshal_core.composition.spec import atomic
+from skill_marshal_core.composition.spec import Composition, atomic
+from skill_marshal_core.errors import Code, MarshalError, unknown
 from skill_marshal_core.evaluation.settings import Settings
 from skill_marshal_core.library.ledger import Ledger
 from skill_marshal_core.library.objects import ObjectStore
 from skill_marshal_core.library.records import Proposal, Release
-from skill_marshal_core.schema import digest_of
+from skill_marshal_core.schema import digest_of, validate
+from skill_marshal_core.tasks.spec import Task
 
 
 @dataclass(frozen=True)
-class Matchup:
+class Lineup:
+    """A composition and the id of the ECM for each of its skills: a `Program` whose files have not been opened."""
+
+    composition: Composition
+    ecms: dict[str, str]
+
+    @classmethod
+    def of(cls, composition: Composition, release: Release) -> Lineup:
+        if missing := [skill for skill in composition.skills if skill not in release.ecms]:
+            cause = unknown("skill", missing[0], release.ecms)
+            raise MarshalError(Code.UNKNOWN_SKILL, f"composition '{composition.name}' uses an {cause}")
+        return cls(composition, {skill: release.ecms[skill].id for skill in composition.skills})
+
+    @functools.cached_property
+    def key(self) -> str:
+        """Equal for two lineups with the same composition, task and ECMs."""
+        return digest_of([self.composition.id, self.ecms])
+
+    def load(self, objects: ObjectStore) -> Program:
+        return Program(self.composition, {skill: objects.ecm(ecm_id) for skill, ecm_id in self.ecms.items()})
+
+
+Side = TypeVar("Side", Lineup, Program)
+
+
+@dataclass(frozen=True)
+class Matchup(Generic[Side]):
     """The proposed release against a reference, on one composition or on one skill alone.
 
     Attributes:
@@ -29,64 +57,114 @@ class Matchup:
     subject: str
     against: Literal["incumbent", "anchor"]
     generation: int
-    reference: Program
-    candidate: Program
+    reference: Side
+    candidate: Side
+
+
+class LoadedMatchups(Sequence[Matchup[Program]]):
+    """Matchups whose files are opened when they are first looked at, which the governor leaves to its worker."""
+
+    def __init__(self, objects: ObjectStore, planned: Sequence[Matchup[Lineup]]) -> None:
+        self._objects, self._planned = objects, planned
+
+    @functools.cached_property
+    def _loaded(self) -> list[Matchup[Program]]:
+        objects = self._objects.remembering()
+        return [
+            Matchup(m.probe, m.subject, m.against, m.generation, m.reference.load(objects), m.candidate.load(objects))
+            for m in self._planned
+        ]
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._loaded[index]
+
+    def __len__(self) -> int:
+        return len(self._planned)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LoadedMatchups, (self._objects, self._planned)
 
 
 @dataclass(frozen=True)
 class Case:
+    """Everything that a selector needs to judge a proposal.
+
+    Attributes:
+        earlier: For an extension, the evidence that it goes on from.
+    """
+
     proposal: Proposal
     settings: Settings
-    matchups: list[Matchup]
+    matchups: Sequence[Matchup[Program]]
+    earlier: dict[str, Any] = field(default_factory=dict)
 
-    def against_incumbent(self, probe: str) -> list[Matchup]:
+    def against_incumbent(self, probe: str) -> list[Matchup[Program]]:
         return [matchup for matchup in self.matchups if matchup.probe == probe and matchup.against == "incumbent"]
 
 
 def program_key(program: Program) -> str:
-    """Equal for two programs that behave alike."""
-    return digest_of([program.composition.id, {skill: ecm.id for skill, ecm in program.ecms.items()}])
+    """A key that is equal for two programs with the same composition, task and ECMs."""
+    return Lineup(program.composition, {skill: ecm.id for skill, ecm in program.ecms.items()}).key
 
 
-def new_stream() -> str:
-    return secrets.token_hex(16)
+def with_task(composition: Composition, task: Task) -> Composition:
+    """`composition` on another task. It raises if a predicate reads a feature that this one lacks."""
+    if composition.task == task:
+        return composition
+    return validate(Composition, {**dict(composition), "task": task}, f"composition '{composition.name}'")
 
 
-def next_attempt(ledger: Ledger, proposal: Proposal, generation: int) -> Proposal:
-    """`proposal` as the next attempt on its subjects, with seeds that nobody can have seen."""
-    spent = ledger.facts("attempts")
-    attempt = 1 + max(spent.get(subject, 0) for subject in proposal.subjects)
-    changes = {"state": "probing", "generation": generation, "attempt": attempt, "stream": new_stream()}
-    return proposal.model_copy(update=changes)
+def lineup(objects: ObjectStore, subject: str, release: Release, source: Release | None = None) -> Lineup:
+    """How `release` runs a deployed composition, or a skill alone on its home task.
 
-
-def matchups(ledger: Ledger, objects: ObjectStore, release: Release, proposal: Proposal) -> list[Matchup]:
-    """Each changed skill alone, and each deployed composition that the change touches.
-
-    A skill that no deployed composition uses stands as a composition of its own.
+    With a `source`, the phases and ECMs are that release's, and only the task is that of `release`.
     """
-    objects, anchors = objects.remembering(), ledger.facts("anchors")
+    source = source or release
+    if subject in release.compositions:
+        task = objects.composition(release.compositions[subject]).task
+        return Lineup.of(with_task(objects.composition(source.compositions[subject]), task), source)
+    return Lineup.of(atomic(objects.task(release.tasks[release.ecms[subject].task]), subject), source)
+
+
+def subjects_using(objects: ObjectStore, release: Release, names: Sequence[str]) -> list[str]:
+    """The deployed compositions that are, or use, one of `names`; and then the skills among them that none uses."""
+    skills = {name: objects.composition(each).skills for name, each in release.compositions.items()}
+    touched = [name for name, used in skills.items() if name in names or set(used) & set(names)]
+    used = {skill for name in touched for skill in skills[name]}
+    return touched + [name for name in names if name in release.ecms and name not in used]
+
+
+def current_anchors(ledger: Ledger) -> dict[str, int]:
+    """The generation of each skill's and each composition's anchor."""
+    return {subject: stack[-1] for subject, stack in ledger.facts("anchors").items()}
+
+
+def plan_matchups(
+    ledger: Ledger, objects: ObjectStore, release: Release, proposal: Proposal, anchors: Mapping[str, int]
+) -> list[Matchup[Lineup]]:
+    """Each changed skill alone, and each deployed composition that the change touches. It opens no ECM.
+
+    A skill that no deployed composition uses stands as a composition of its own. A subject that `anchors` leaves out
+    is compared with the incumbent only.
+    """
     proposed = release.followed_by(proposal.ecms, proposal.compositions)
-    composition = functools.cache(objects.composition)
-    deployed = {name: composition(object_id) for name, object_id in proposed.compositions.items()}
-    touched = [n for n, c in deployed.items() if n in proposal.compositions or proposal.ecms.keys() & set(c.skills)]
-    unused = [skill for skill in proposal.ecms if not any(skill in deployed[name].skills for name in touched)]
 
-    def alone(skill: str, source: Release) -> Program:
-        return objects.program(atomic(objects.task(source.tasks[source.ecms[skill].task]), skill), source)
+    def against_incumbent(probe: Literal["atomic", "composition"], subject: str) -> Matchup[Lineup]:
+        sides = lineup(objects, subject, release), lineup(objects, subject, proposed)
+        return Matchup(probe, subject, "incumbent", release.generation, *sides)
 
-    def deployment(name: str, source: Release) -> Program:
-        return objects.program(composition(source.compositions[name]), source)
+    def composed(subject: str) -> Iterator[Matchup[Lineup]]:
+        yield (first := against_incumbent("composition", subject))
+        if (generation := anchors.get(subject, release.generation)) != release.generation:
+            anchor = lineup(objects, subject, release, ledger.release(generation))
+            if anchor.key != first.reference.key:
+                yield Matchup("composition", subject, "anchor", generation, anchor, first.candidate)
 
-    found = [
-        Matchup("atomic", skill, "incumbent", release.generation, alone(skill, release), alone(skill, proposed))
-        for skill in proposal.ecms
-    ]
-    for subject, bind in [*((name, deployment) for name in touched), *((skill, alone) for skill in unused)]:
-        incumbent, candidate = bind(subject, release), bind(subject, proposed)
-        found.append(Matchup("composition", subject, "incumbent", release.generation, incumbent, candidate))
-        generation = anchors[subject][-1]
-        anchor = incumbent if generation == release.generation else bind(subject, ledger.release(generation))
-        if program_key(anchor) != program_key(incumbent):
-            found.append(Matchup("composition", subject, "anchor", generation, anchor, candidate))
-    return found
+    subjects = subjects_using(objects, proposed, [*proposal.ecms, *proposal.compositions])
+    alone = [against_incumbent("atomic", skill) for skill in proposal.ecms]
+    return alone + [matchup for subject in subjects for matchup in composed(subject)]
+
+
+def matchups(ledger: Ledger, objects: ObjectStore, release: Release, proposal: Proposal) -> list[Matchup[Program]]:
+    """The planned matchups under today's anchors, with their files opened in this process."""
+    return list(LoadedMatchups(objects, plan_matchups(ledger, objects, release, proposal, current_anchors(ledger))))

@@ -19,7 +19,7 @@ _LOG = logging.getLogger("skill_marshal.probes")
 
 
 class ProbeCache:
-    """Serves one proposal or one command. Processes may share its folder, and a failure of it stops no probe."""
+    """The cache as one proposal or one command uses it. Processes may share its folder, and a failure of it stops no probe."""
 
     def __init__(self, folder: Path | None) -> None:
         """With no `folder`, nothing is kept."""
@@ -27,7 +27,7 @@ class ProbeCache:
         self._pruned = self._warned = False
 
     def load(self, key: str) -> Any:
-        """None unless the entry is there and whole."""
+        """The value under `key`, or None unless it is there and whole."""
         if self._folder is None:
             return None
         path = self._folder / f"{key}.json"
@@ -40,7 +40,7 @@ class ProbeCache:
             return None
 
     def save(self, key: str, value: object) -> None:
-        """Only the first save prunes, so a probe never pushes out what it would need to resume."""
+        """Stores a value. Only the first save prunes, so a probe never pushes out what it would need to resume."""
         if self._folder is None:
             return
         if not self._pruned:

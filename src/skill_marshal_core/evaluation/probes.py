@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
 from skill_marshal_core.composition.machine import Program
+from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.evaluation.matchups import program_key
 from skill_marshal_core.evaluation.probe_cache import ProbeCache
 from skill_marshal_core.schema import digest_of
@@ -19,10 +21,11 @@ from skill_marshal_core.tasks.spec import Task
 
 
 class Prober:
-    """Serves one proposal or one command.
+    """Runs the probes of one proposal or one command.
 
     Attributes:
         simulated: Control steps run so far. A cached probe adds none.
+        on_engine: Told a task's id and the engine that an attempt will use for it, before any episode runs.
     """
 
     def __init__(self, engines: Engines, engine: str, cache: Path | None, report: Report | None = None) -> None:
@@ -30,13 +33,23 @@ class Prober:
         self._report = report or (lambda *_: None)
         self._advance: Progress = lambda _: None
         self.simulated = 0
+        self.on_engine: Callable[[str, str], None] = lambda *_: None
 
     def engine_for(self, task: Task, episodes: int, stream: str = "") -> Engine:
-        """The engine for both arms of a comparison. A seed `stream` that resumes keeps the one that it began on."""
+        """The engine for both arms of a comparison. A study's `stream` keeps the one that it began on."""
         key = digest_of(["engine", stream, task.id, self._asked])
         engine = self._engines.choose((stream and self._cache.load(key)) or self._asked, task, episodes).engine
         if stream:
             self._cache.save(key, engine.name)
+        return engine
+
+    def attempt_engine(self, task: Task, episodes: int, used: str | None) -> Engine:
+        """The engine for an attempt, which must be the one that it has `used` if it has begun."""
+        engine, why = self._engines.choose(used or self._asked, task, episodes)
+        if used is None:
+            self.on_engine(task.id, engine.name)
+        elif engine.name != used:
+            raise MarshalError(Code.PROBE_FAILED, f"the attempt began on {used}, which cannot go on with it: {why}")
         return engine
 
     def begin(self, stage: str, total: int) -> None:

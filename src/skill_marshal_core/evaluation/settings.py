@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Literal, get_args
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field
 
 from skill_marshal_core.errors import Code, MarshalError, unknown
-from skill_marshal_core.schema import Document
+from skill_marshal_core.evaluation.selectors import SELECTORS
+from skill_marshal_core.schema import Document, validate
 from skill_marshal_core.sim.engines import EngineName
 
-Selector = Literal["certified", "naive", "freeze", "atomic_only", "full_reval", "hybrid"]
+if TYPE_CHECKING:
+    Selector = str
+else:
+    Selector = Literal[tuple(SELECTORS)]
+
+OF_THE_MACHINE = {"workers", "niceness", "cluster", "proposal_folders"}
+"""The settings that belong to the machine that probes, and not to a library or a proposal."""
 
 
 class Settings(Document):
-    """`docs/configuration.md` lists them."""
+    """How proposals are judged, and who lets them go live. `docs/configuration.md` lists the fields."""
 
     selector: Selector = Field("certified", description="The selector of a proposal that names none.")
     allowed_selectors: tuple[Selector, ...] = Field(
@@ -48,7 +56,7 @@ class Settings(Document):
         "auto", description="Whether a person approves each activation; `auto` means with an external robot."
     )
     monitor: bool = Field(True, description="Roll back an update that does worse on the robot.")
-    monitor_baseline: int = Field(100, ge=1, le=4096, description="Known old outcomes below which it is blind.")
+    monitor_baseline: int = Field(100, ge=1, le=4096, description="Known old outcomes that the monitor needs.")
     monitor_aborts: bool = Field(False, description="Whether the monitor's rollback aborts the running episode.")
 
     @property
@@ -60,6 +68,11 @@ class Settings(Document):
 
     def pick_selector(self, name: str) -> str:
         """The selector that a request names, or the default."""
-        if name and name not in get_args(Selector):
-            raise MarshalError(Code.BAD_PARAMETER, unknown("selector", name, get_args(Selector)))
+        if name and name not in SELECTORS:
+            raise MarshalError(Code.BAD_PARAMETER, unknown("selector", name, SELECTORS))
         return name or self.selector
+
+
+def changed(settings: Settings, changes: Mapping[str, object], source: str) -> Settings:
+    """`settings` with some fields replaced. `source` names the changes in an error."""
+    return validate(Settings, {**settings.model_dump(), **changes}, source, Code.BAD_PARAMETER) if changes else settings

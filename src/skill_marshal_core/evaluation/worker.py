@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import logging
 import multiprocessing
 import os
@@ -28,8 +29,9 @@ from skill_marshal_core.sim.progress import Report
 
 _PROCESSES = multiprocessing.get_context("spawn")
 
-Job = Case | Program | None
-"""A case to judge, or what to warm up on."""
+Job = Callable[[Prober], Any]
+"""Work for the process. It must be a function that pickles."""
+EngineNote = Callable[[str, str], object]
 
 
 class WorkerDiedError(Exception):
@@ -37,7 +39,7 @@ class WorkerDiedError(Exception):
 
 
 class Worker:
-    """Starts its process when needed, and keeps it warm between proposals. It serves one caller."""
+    """Runs jobs in a process of its own, which starts when needed and stays warm. It serves one caller."""
 
     def __init__(self, settings: Settings, cache: Path) -> None:
         self._settings, self._cache = settings, cache
@@ -49,26 +51,34 @@ class Worker:
     def pid(self) -> int | None:
         return self._process.pid if self._process else None
 
-    def warm_up(self, program: Program | None, stop: Callable[[], bool]) -> None:
-        """Starts the process, and loads the simulator and the scene that `program` needs."""
-        self._call(program, lambda *_: None, stop)
+    def warm_up(self, program: Program | Callable[[], Program] | None, stop: Callable[[], bool]) -> None:
+        """Starts the process, and loads the simulator and the scene that `program` needs. A function loads it there."""
+        self.run(functools.partial(_warm_up, program, self._settings.max_pairs), self._settings, stop)
 
-    def judge(self, case: Case, report: Report, stop: Callable[[], bool]) -> Judgement:
-        """Blocks until there is a verdict. Once `stop` is true it ends the process and raises `CANCELLED`."""
-        judgement: Judgement = self._call(case, report, stop)
+    def judge(
+        self, case: Case, report: Report, stop: Callable[[], bool], on_engine: EngineNote | None = None
+    ) -> Judgement:
+        """Blocks until there is a verdict. `on_engine` is as in `Prober`."""
+        judgement: Judgement = self.run(functools.partial(judge, case), case.settings, stop, report, on_engine)
         return judgement
 
-    def close(self) -> None:
-        if self._process is not None:
-            self._process.kill()
-            self._process.join()
-            self._sender.join()
-            self._pipe.close()
-            self._process = None
+    def run(
+        self,
+        job: Job,
+        settings: Settings,
+        stop: Callable[[], bool],
+        report: Report | None = None,
+        on_engine: EngineNote | None = None,
+    ) -> Any:
+        """The result of `job`, with the engine and the time limit of `settings`.
 
-    def _call(self, job: Job, report: Report, stop: Callable[[], bool]) -> Any:
+        Raises:
+            MarshalError: The job failed or ran out of time, or `stop` became true, which is `CANCELLED`.
+            WorkerDiedError: The process ended.
+        """
+        listeners = {"progress": report, "engine": on_engine, "log": logging.getLogger("skill_marshal.worker").log}
         try:
-            kind, payload = self._answer(job, report, stop)
+            kind, payload = self._answer(job, settings, listeners, stop)
         except BaseException as error:
             # Left running, it would give this job's answer to the next job.
             self.close()
@@ -79,9 +89,19 @@ class Worker:
             raise payload
         return payload
 
-    def _answer(self, job: Job, report: Report, stop: Callable[[], bool]) -> tuple[str, Any]:
-        limit = self._settings.probe_timeout
-        deadline, message = time.monotonic() + limit, pickle.dumps(job)
+    def close(self) -> None:
+        if self._process is not None:
+            self._process.kill()
+            self._process.join()
+            self._sender.join()
+            self._pipe.close()
+            self._process = None
+
+    def _answer(
+        self, job: Job, settings: Settings, listeners: dict[str, Any], stop: Callable[[], bool]
+    ) -> tuple[str, Any]:
+        limit = settings.probe_timeout
+        deadline, message = time.monotonic() + limit, pickle.dumps((job, settings.engine))
         self._start()
         # A job is larger than the pipe, and a process that hangs must not hold up the time-out.
         self._sender = threading.Thread(target=self._send, args=(message,), daemon=True)
@@ -92,12 +112,10 @@ class Worker:
             if not self._pipe.poll(0.1):
                 continue
             kind, payload = self._pipe.recv()
-            if kind == "progress":
-                report(*payload)
-            elif kind == "log":
-                logging.getLogger("skill_marshal.worker").log(*payload)
-            else:
+            if kind not in listeners:
                 return kind, payload
+            if listener := listeners[kind]:
+                listener(*payload)
         raise MarshalError(Code.CANCELLED, "the proposal was cancelled")
 
     def _send(self, message: bytes) -> None:
@@ -130,6 +148,12 @@ class _Outbox(logging.Handler):
         self.send("log", (record.levelno, self.format(record)))
 
 
+def _warm_up(program: Program | Callable[[], Program] | None, episodes: int, prober: Prober) -> None:
+    if program is not None:
+        program = program() if callable(program) else program
+        prober.engine_for(program.task, episodes).warm_up(program)
+
+
 def _serve(pipe: Connection, settings: Settings, cache: Path) -> None:
     exit_with_parent()
     os.nice(settings.niceness)
@@ -138,15 +162,11 @@ def _serve(pipe: Connection, settings: Settings, cache: Path) -> None:
     log.setLevel(logging.INFO)
     with open_engines(settings.workers, settings.cluster) as engines, contextlib.suppress(EOFError, ConnectionError):
         while True:
-            job = pipe.recv()
-            prober = Prober(engines, settings.engine, cache, lambda *progress: outbox.send("progress", progress))
+            job, engine = pipe.recv()
+            prober = Prober(engines, engine, cache, lambda *progress: outbox.send("progress", progress))
+            prober.on_engine = lambda *choice: outbox.send("engine", choice)
             try:
-                if isinstance(job, Case):
-                    outbox.send("result", judge(job, prober))
-                    continue
-                if job is not None:
-                    prober.engine_for(job.task, settings.max_pairs).warm_up(job)
-                outbox.send("result", None)
+                outbox.send("result", job(prober))
             except Exception as error:
                 if not isinstance(error, MarshalError):
                     log.exception("a probe failed")

@@ -1,16 +1,25 @@
-"""First versions: the one way into a release that needs no probe."""
+"""Adds first versions of skills and compositions to the release, with no probe."""
 
 from __future__ import annotations
 
 import importlib.util
 
 from skill_marshal_core.composition.spec import load_composition
-from skill_marshal_core.ecm.format import load_ecm, parse_ecm
+from skill_marshal_core.ecm.format import MAX_ECM_BYTES
+from skill_marshal_core.ecm.reader import read_summary
+from skill_marshal_core.ecm.summary import Summary
 from skill_marshal_core.errors import Code, MarshalError, unknown
-from skill_marshal_core.files import shipped_skill
+from skill_marshal_core.evaluation.matchups import Lineup
+from skill_marshal_core.files import read_file, shipped_skill
+from skill_marshal_core.governance.activation import refuse_paused
 from skill_marshal_core.governance.changes import Adopt, FirstVersion
+from skill_marshal_core.governance.fit import SummaryOf, check_fit, refuse_damaged
+from skill_marshal_core.governance.history import because, record
+from skill_marshal_core.governance.quarantine import edit_fingerprint, refuse_fingerprints
+from skill_marshal_core.library.library import Library
 from skill_marshal_core.library.objects import ObjectStore
-from skill_marshal_core.library.records import ActiveEcm, Release
+from skill_marshal_core.library.postponing import slowly
+from skill_marshal_core.library.records import ActiveEcm, Decision, Release
 from skill_marshal_core.schema import check_name, shipped_names
 from skill_marshal_core.tasks.spec import Task, load_task
 
@@ -19,52 +28,79 @@ DEPLOYED = ("peg_in_hole", "pick", "place", "stack", "nut_assembly", "pick_place
 
 
 def shipped_release(actor: str, reason: str = "") -> Adopt:
+    """The command that adopts the shipped skills and compositions."""
     compositions = tuple(map(load_composition, DEPLOYED))
     skills = dict.fromkeys(skill for composition in compositions for skill in composition.skills)
-    ecms = {skill: load_ecm(shipped_skill(skill)) for skill in skills}
-    versions = tuple(FirstVersion(skill=skill, content=ecm.content, label="first") for skill, ecm in ecms.items())
+    files = {skill: read_file(shipped_skill(skill), MAX_ECM_BYTES) for skill in skills}
+    versions = tuple(FirstVersion(skill=skill, content=content, label="first") for skill, content in files.items())
     return Adopt(skills=versions, compositions=compositions, actor=actor, reason=reason or "the shipped first release")
 
 
+def adopt(library: Library, command: Adopt) -> Decision:
+    """Checks an adoption, stores its files, and records the release that follows."""
+    ledger = library.ledger
+    refuse_paused(ledger)
+    release, files, summaries = _plan(library.objects, ledger.head(), command, library.summary)
+    brought = [each.fingerprint for each in summaries] + [edit_fingerprint(each) for each in command.compositions]
+    refuse_fingerprints(library, [*brought, *(each.id for each in (*summaries, *command.compositions))])
+    slowly("store", lambda: library.store(files, summaries))
+    ecms = {version.skill: release.ecms[version.skill] for version in command.skills}
+    what = f"adopted {', '.join([*ecms, *(composition.name for composition in command.compositions)])}"
+    reason = because(what, command.reason)
+    decision = Decision(kind="adoption", reason=reason, skill=next(iter(ecms), ""), ecms=ecms, actor=command.actor)
+    return record(ledger, decision, release)
+
+
 def adopted_release(objects: ObjectStore, release: Release, command: Adopt) -> Release:
-    """The release that follows an adoption. Its files are stored once all of it has been checked."""
-    ecms, tasks, files = {}, dict(release.tasks), list[bytes]()
-    for version in command.skills:
-        check_name(version.skill)
-        if version.skill in release.ecms:
-            raise _exists("skill", version.skill)
-        ecm = parse_ecm(version.content, f"'{version.label}'")
-        home = ecm.contract.task
-        task = _home_task(objects.with_unsaved(files), tasks, home, version.task)
-        task.check_fits(ecm, f"'{version.label}'")
-        tasks.setdefault(home, task.id)
-        ecms[version.skill] = ActiveEcm(id=ecm.id, label=version.label, task=home)
-        files += [ecm.content, task.to_bytes()]
-    compositions = {composition.name: composition.id for composition in command.compositions}
-    adopted = release.followed_by(ecms, compositions, tasks=tasks, origin="adoption")
-    for composition in command.compositions:
-        if composition.name in release.compositions:
-            raise _exists("composition", composition.name)
-        objects.with_unsaved(files).program(composition, adopted)
-        files.append(composition.to_bytes())
-    # Skills and compositions share the names that anchors go by.
-    if shared := adopted.ecms.keys() & adopted.compositions.keys():
-        raise MarshalError(Code.ALREADY_EXISTS, f"'{min(shared)}' cannot name both a skill and a composition")
+    """The release that follows an adoption, with no ledger. Its files are stored once all of it has been checked."""
+    adopted, files, _ = _plan(
+        objects, release, command, lambda each: read_summary(objects.get(each), f"ECM {each[:12]}")
+    )
     for content in files:
         objects.put(content)
     return adopted
 
 
+def _plan(
+    objects: ObjectStore, release: Release, command: Adopt, summary_of: SummaryOf
+) -> tuple[Release, list[bytes], list[Summary]]:
+    for version in command.skills:
+        if check_name(version.skill) in release.ecms:
+            raise _exists("skill", version.skill)
+    summaries = slowly("read", lambda: [read_summary(each.content, f"'{each.label}'") for each in command.skills])
+    ecms, tasks, documents = {}, dict(release.tasks), list[bytes]()
+    for version, summary in zip(command.skills, summaries, strict=True):
+        home = summary.contract.task
+        task = _home_task(objects.with_unsaved(documents), tasks, home, version.task)
+        task.check_fits(summary, f"'{version.label}'")
+        tasks.setdefault(home, task.id)
+        ecms[version.skill] = ActiveEcm(id=summary.id, label=version.label, task=home)
+        documents.append(task.to_bytes())
+    compositions = {composition.name: composition.id for composition in command.compositions}
+    adopted = release.followed_by(ecms, compositions, tasks=tasks, origin="adoption")
+    brought = {summary.id: summary for summary in summaries}
+    for composition in command.compositions:
+        if composition.name in release.compositions:
+            raise _exists("composition", composition.name)
+        lineup = Lineup.of(composition, adopted)
+        refuse_damaged(objects, {skill: each for skill, each in lineup.ecms.items() if each not in brought})
+        check_fit(lambda each: brought.get(each) or summary_of(each), [lineup])
+        documents.append(composition.to_bytes())
+    # Skills and compositions share the names that anchors go by.
+    if shared := adopted.ecms.keys() & adopted.compositions.keys():
+        raise MarshalError(Code.ALREADY_EXISTS, f"'{min(shared)}' cannot name both a skill and a composition")
+    return adopted, [*(version.content for version in command.skills), *documents], summaries
+
+
 def check_buildable(command: Adopt) -> None:
-    """Has robosuite build a user's own tasks, where it is installed, since an adopted task is never replaced."""
+    """Has robosuite build a user's own tasks, where it is installed, so that a faulty one is never adopted."""
     if importlib.util.find_spec("robosuite") is None:
         return
-    from skill_marshal_core.sim.scene.store import unsupported
-    from skill_marshal_core.sim.stock.survey import check_task
+    from skill_marshal_core.sim.stock.survey import check_own_task
 
     for task in (*(each.task for each in command.skills), *(each.task for each in command.compositions)):
-        if task is not None and unsupported(task):
-            check_task(task)
+        if task is not None:
+            check_own_task(task)
 
 
 def _home_task(objects: ObjectStore, known: dict[str, str], name: str, given: Task | None) -> Task:
@@ -75,7 +111,8 @@ def _home_task(objects: ObjectStore, known: dict[str, str], name: str, given: Ta
         if known.get(name, given.id) != given.id:
             raise MarshalError(
                 Code.ALREADY_EXISTS,
-                f"another task named '{name}' is deployed; leave out --task to use that one, or rename this one",
+                f"another task named '{name}' is deployed; leave out --task to use that one, rename this one, or "
+                "replace it with 'skill-marshal revise'",
             )
         return given
     if name in known:

@@ -1,4 +1,4 @@
-"""What a person, or the monitor, can ask of the library's one writer."""
+"""The changes that a person, or the monitor, can ask of the library's one writer."""
 
 from __future__ import annotations
 
@@ -7,11 +7,12 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from skill_marshal_core.composition.spec import Composition
+from skill_marshal_core.evaluation.rates import Rate
 from skill_marshal_core.tasks.spec import Task
 
 
 class _Command(BaseModel):
-    """`actor` and `reason` are who and why. Both go into the decision."""
+    """A request for a change. `actor` and `reason` are who asks and why, and both go into the decision."""
 
     model_config = ConfigDict(frozen=True, ser_json_bytes="base64", val_json_bytes="base64")
 
@@ -46,13 +47,60 @@ class Review(_Command):
     approve: bool
 
 
+class Withdraw(_Command):
+    """Ends a proposal that is queued, running or waiting."""
+
+    kind: Literal["withdraw"] = "withdraw"
+    proposal_id: str
+
+
+class Extend(_Command):
+    """Queues an inconclusive proposal for up to `pairs` further pairs of the same attempt."""
+
+    kind: Literal["extend"] = "extend"
+    proposal_id: str
+    pairs: int = Field(ge=1, le=1_000_000)
+
+
 class Rollback(_Command):
-    """Returns to `generation`, or with 0 to the release before this one."""
+    """Returns to `generation`, or with 0 to the release before this one.
+
+    Attributes:
+        skill: Undoes only the update that brought this skill's version.
+        update: Undoes only the update that made this generation.
+        force: Allows a mix of versions that was never probed, where approval is required.
+        dry_run: Only says what would happen, in a decision that is not stored.
+    """
 
     kind: Literal["rollback"] = "rollback"
     generation: int = 0
     abort_episode: bool = False
     evidence: dict[str, object] = Field(default_factory=dict)
+    skill: str = ""
+    update: int = 0
+    force: bool = False
+    dry_run: bool = False
+
+
+class Retire(_Command):
+    """Takes a composition, or a skill that none uses, out of the release."""
+
+    kind: Literal["retire"] = "retire"
+    name: str
+
+
+class Revise(_Command):
+    """Replaces the task of the same name.
+
+    Attributes:
+        rates: The release's success under both tasks, by the key of each lineup. `revision.measured` fills it in.
+        dry_run: Only says what would happen, in a decision that is not stored.
+    """
+
+    kind: Literal["revise"] = "revise"
+    task: Task
+    rates: dict[str, Rate] = Field(default_factory=dict)
+    dry_run: bool = False
 
 
 class Pause(_Command):
@@ -76,4 +124,7 @@ class Pardon(_Command):
     object_id: str
 
 
-Command = Annotated[Adopt | Review | Rollback | Pause | Anchor | Pardon, Field(discriminator="kind")]
+Command = Annotated[
+    Adopt | Review | Withdraw | Extend | Rollback | Retire | Revise | Pause | Anchor | Pardon,
+    Field(discriminator="kind"),
+]

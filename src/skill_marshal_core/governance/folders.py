@@ -9,11 +9,9 @@ from pathlib import Path
 from skill_marshal_core.evaluation.settings import Settings
 from skill_marshal_core.files import shipped
 
-_COMMON = ("~", "/tmp", "/var/tmp", "/mnt", "/media", "/srv")
-
 
 def proposal_folders(settings: Settings, library: Path) -> list[Path]:
-    """Those that are configured, or else the places where people keep their work. Links are resolved."""
+    """The configured folders, or else the usual ones, and always the shipped files. Links are resolved."""
     folders = [_real(folder) for folder in settings.proposal_folders] or _usual(library)
     folders += [_real(shipped("config")), _real(shipped("skills"))]
     outermost = (each for each in folders if not any(parent in folders for parent in each.parents))
@@ -21,13 +19,25 @@ def proposal_folders(settings: Settings, library: Path) -> list[Path]:
 
 
 def _usual(library: Path) -> list[Path]:
-    found = [*_COMMON, *_listed("TMPDIR"), shipped(), _real(library).parent]
-    with contextlib.suppress(FileNotFoundError):
-        found.append(Path.cwd())
-    found += [install.parent for install in _listed("COLCON_PREFIX_PATH")]
-    found += [share for prefix in _listed("AMENT_PREFIX_PATH") if (share := prefix / "share/skill_marshal").is_dir()]
+    """The places where people keep their work. This is the whole list."""
+    found = [
+        "~",
+        *("/tmp", "/var/tmp", *_listed("TMPDIR")),
+        *("/mnt", "/media", "/srv"),
+        shipped(),
+        _real(library).parent,
+        *_working_folder(),
+        *(install.parent for install in _listed("COLCON_PREFIX_PATH")),
+        *(share for prefix in _listed("AMENT_PREFIX_PATH") if (share := prefix / "share/skill_marshal").is_dir()),
+    ]
     # A service starts in the root folder, which must not open everything.
     return [folder for folder in map(_real, found) if folder.parents]
+
+
+def _working_folder() -> list[Path]:
+    with contextlib.suppress(FileNotFoundError):
+        return [Path.cwd()]
+    return []
 
 
 def _listed(variable: str) -> list[Path]:

@@ -2,19 +2,29 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from skill_marshal_core.composition.spec import Composition, build_composition
-from skill_marshal_core.ecm.format import MAX_ECM_BYTES, Ecm, parse_ecm
+from skill_marshal_core.ecm.contract import Contract
+from skill_marshal_core.ecm.format import MAX_ECM_BYTES, Ecm, parse_ecm, read_contract
+from skill_marshal_core.ecm.reader import read_summary
+from skill_marshal_core.ecm.summary import Summary
 from skill_marshal_core.errors import Code, MarshalError, unknown
-from skill_marshal_core.evaluation.matchups import matchups
+from skill_marshal_core.evaluation.matchups import Lineup, Matchup, current_anchors, plan_matchups
+from skill_marshal_core.evaluation.selectors import SELECTORS
 from skill_marshal_core.evaluation.settings import Settings
 from skill_marshal_core.files import read_file
+from skill_marshal_core.governance.fit import SummaryOf, check_fit, refuse_damaged
+from skill_marshal_core.governance.quarantine import edit_fingerprint, refuse_fingerprints
+from skill_marshal_core.governance.quarantine import refuse_quarantined as refuse_quarantined  # A released path.
 from skill_marshal_core.library.library import Library
+from skill_marshal_core.library.objects import ObjectStore
 from skill_marshal_core.library.records import ActiveEcm, Proposal, Release
+from skill_marshal_core.schema import digest
 from skill_marshal_core.tasks.spec import Task
 
 MAX_TEXT = 10_000
@@ -35,11 +45,24 @@ class Candidate:
         return self.path or (f"the uploaded file '{self.label:.200}'" if self.label else "the uploaded file")
 
     def read(self) -> tuple[Ecm, str]:
-        """The ECM and its label. The file is read once, so what is checked is what is stored."""
+        """The ECM, opened in this process, and its label."""
+        ecm = parse_ecm(self.file(), self.source)
+        return ecm, self.label_for(ecm.contract, ecm.content)
+
+    def uploaded(self) -> Candidate:
+        """The same candidate as bytes with a label, for a governor that cannot read its path. No graph is run."""
+        content = self.file()
+        label = self.label_for(read_contract(content, self.source), content)
+        return dataclasses.replace(self, path="", content=content, label=label)
+
+    def file(self) -> bytes:
+        """The file's bytes. A caller reads them once, so that what is checked is what is stored."""
         if bool(self.path) == bool(self.content):
             raise MarshalError(Code.BAD_PARAMETER, f"give '{self.skill}' either a path or the file's bytes")
-        ecm = parse_ecm(self.content or read_file(self.path, MAX_ECM_BYTES), self.source)
-        return ecm, brief("label", self.label or ecm.contract.label or Path(self.path).stem or ecm.id[:12])
+        return self.content or read_file(self.path, MAX_ECM_BYTES)
+
+    def label_for(self, contract: Contract, content: bytes) -> str:
+        return brief("label", self.label or contract.label or Path(self.path).stem or digest(content)[:12])
 
 
 @dataclass(frozen=True)
@@ -54,22 +77,36 @@ class Offer:
     reason: str = ""
 
 
+class Examined(NamedTuple):
+    """An offer that has passed its checks.
+
+    Attributes:
+        proposal: It has no subjects if it only brings good copies of live files that were lost.
+        fingerprints: The ids and fingerprints of all that it brings.
+    """
+
+    proposal: Proposal
+    files: list[bytes]
+    summaries: list[Summary]
+    fingerprints: set[str]
+    matchups: list[Matchup[Lineup]]
+
+
 def read_edit(library: Library, data: dict[str, Any], source: str, folder: Path = Path()) -> Composition:
     """An edited composition, from its parsed YAML. A task given as a path is looked for under `folder`.
 
-    An edit must keep its task, so sizes that it leaves out are the deployed task's. To find them in robosuite would
-    stall the governor, rollbacks included, with no limit on the time.
+    An edit must keep its task, so sizes that it leaves out are the deployed task's. The governor builds no simulator.
     """
 
     def deployed_sizes(_: Task) -> tuple[int, dict[str, int]]:
-        task = _deployed(library, library.active(), str(data.get("name", ""))).task
+        task = _deployed(library.objects, library.active(), str(data.get("name", ""))).task
         return task.action_size, task.features
 
     return build_composition(data, source, folder, deployed_sizes)
 
 
-def admit(library: Library, settings: Settings, offer: Offer) -> tuple[Proposal, list[bytes]]:
-    """The proposal that `offer` makes, and the files that it brings."""
+def examine(library: Library, settings: Settings, offer: Offer) -> Examined:
+    """Checks `offer` against the live release. It takes no lock, and opens ECMs only in a process that can be killed."""
     selector = settings.pick_selector(brief("selector", offer.selector))
     release = library.active()
     if not offer.candidates and offer.composition is None:
@@ -77,42 +114,77 @@ def admit(library: Library, settings: Settings, offer: Offer) -> tuple[Proposal,
             Code.BAD_PARAMETER,
             f"a proposal needs a composition, or a file and one of the skills {', '.join(release.ecms)}",
         )
-    ecms: dict[str, ActiveEcm] = {}
-    files = []
+    dry_run = offer.dry_run or not settings.may_activate(selector)
+    actor, reason = brief("actor", offer.actor), brief("reason", offer.reason)
+    ecms, summaries, files = dict[str, ActiveEcm](), dict[str, Summary](), list[bytes]()
     for candidate in offer.candidates:
         if candidate.skill in ecms:
             raise MarshalError(Code.BAD_PARAMETER, f"the proposal names '{candidate.skill}' twice")
-        ecms[candidate.skill], content = _check_candidate(library, release, candidate)
+        ecms[candidate.skill], summary, content = _check_candidate(library, release, candidate)
+        summaries[summary.id] = summary
         files.append(content)
-    compositions = {}
-    if offer.composition is not None:
-        _check_edit(library, release, offer.composition, selector)
-        compositions[offer.composition.name] = offer.composition.id
-        files.append(offer.composition.to_bytes())
+    edits = [] if offer.composition is None else [offer.composition]
+    files += [edit.to_bytes() for edit in edits]
+    compositions = {edit.name: edit.id for edit in edits}
     proposal = Proposal(
-        ecms=ecms,
-        compositions=compositions,
-        selector=selector,
-        dry_run=offer.dry_run or not settings.may_activate(selector),
-        actor=brief("actor", offer.actor),
-        reason=brief("reason", offer.reason),
+        ecms=ecms, compositions=compositions, selector=selector, dry_run=dry_run, actor=actor, reason=reason
     )
-    if not proposal.dry_run:
-        refuse_quarantined(library, proposal)
-    # Binding every composition that it touches shows that the whole change fits together.
-    matchups(library.ledger, library.objects.with_unsaved(files), release, proposal)
-    return proposal, files
+    fingerprints = {*proposal.object_ids(), *(each.fingerprint for each in summaries.values())}
+    fingerprints |= set(map(edit_fingerprint, edits))
+
+    def summary_of(ecm_id: str) -> Summary | None:
+        return summaries.get(ecm_id) or library.summary(ecm_id)
+
+    if not dry_run:
+        refuse_fingerprints(library, fingerprints)
+        mends = library.objects.damaged(release.object_ids().intersection(proposal.object_ids()))
+        if not (proposal := without_live(library, release, proposal, summary_of)).subjects and not mends:
+            raise already_live()
+    planned = check_change(library, library.objects.with_unsaved(files), release, proposal, summary_of)
+    return Examined(proposal, files, list(summaries.values()), fingerprints, planned)
 
 
-def refuse_quarantined(library: Library, change: Proposal | Release) -> None:
-    quarantine = library.ledger.facts("quarantine")
-    for object_id in change.object_ids():
-        if object_id in quarantine:
-            raise MarshalError(
-                Code.QUARANTINED,
-                f"{quarantine[object_id]} was rolled back and is in quarantine; offer a new version, or lift that "
-                f"with 'skill-marshal pardon {object_id[:12]}'",
-            )
+def admit(library: Library, settings: Settings, offer: Offer) -> tuple[Proposal, list[bytes]]:
+    """The proposal that `offer` makes, and the files that it brings."""
+    return examine(library, settings, offer)[:2]
+
+
+def without_live(library: Library, release: Release, proposal: Proposal, summary_of: SummaryOf) -> Proposal:
+    """`proposal` without what is live already, under any label, so that this resets no attempts."""
+
+    def is_live(ecm: ActiveEcm, live: ActiveEcm | None) -> bool:
+        if live is None or ecm.id == live.id:
+            return live is not None
+        new, old = summary_of(ecm.id), summary_of(live.id)
+        return bool(new and old and new.fingerprint == old.fingerprint and not library.objects.damaged([live.id]))
+
+    ecms = {skill: ecm for skill, ecm in proposal.ecms.items() if not is_live(ecm, release.ecms.get(skill))}
+    edits = {name: each for name, each in proposal.compositions.items() if each != release.compositions.get(name)}
+    return proposal.model_copy(update={"ecms": ecms, "compositions": edits})
+
+
+def already_live() -> MarshalError:
+    return MarshalError(
+        Code.ALREADY_EXISTS, "that version is already live, under this label or another; nothing changes"
+    )
+
+
+def check_change(
+    library: Library, objects: ObjectStore, release: Release, proposal: Proposal, summary_of: SummaryOf
+) -> list[Matchup[Lineup]]:
+    """Checks that all of a change fits `release`, and that the files which it would run are whole. Returns its matchups."""
+    if gone := proposal.ecms.keys() - release.ecms:
+        raise MarshalError(Code.UNKNOWN_SKILL, f"'{min(gone)}' is no longer in the release")
+    for skill, ecm in proposal.ecms.items():
+        if ecm.task != (home := release.ecms[skill].task):
+            raise MarshalError(Code.CONTRACT_MISMATCH, f"'{skill}' now needs an ECM for task '{home}'")
+    refuse_damaged(objects, {**release.compositions, **proposal.compositions})
+    for name, edit in proposal.compositions.items():
+        _check_edit(_deployed(objects, release, name), objects.composition(edit), proposal.selector)
+    planned = plan_matchups(library.ledger, objects, release, proposal, current_anchors(library.ledger))
+    refuse_damaged(objects, {skill: ecm_id for each in planned for skill, ecm_id in each.candidate.ecms.items()})
+    check_fit(summary_of, (each.candidate for each in planned))
+    return planned
 
 
 def refuse_full_queue(library: Library, settings: Settings) -> None:
@@ -131,34 +203,33 @@ def brief(what: str, text: str) -> str:
     return text
 
 
-def _check_candidate(library: Library, release: Release, candidate: Candidate) -> tuple[ActiveEcm, bytes]:
+def _check_candidate(library: Library, release: Release, candidate: Candidate) -> tuple[ActiveEcm, Summary, bytes]:
     if brief("skill", candidate.skill) not in release.ecms:
         raise MarshalError(Code.UNKNOWN_SKILL, unknown("skill", candidate.skill, release.ecms))
-    ecm, label = candidate.read()
-    home = release.ecms[candidate.skill].task
-    if ecm.contract.task != home:
+    content = candidate.file()
+    summary, home = read_summary(content, candidate.source), release.ecms[candidate.skill].task
+    if summary.contract.task != home:
         raise MarshalError(
             Code.CONTRACT_MISMATCH,
-            f"{candidate.source} was trained for task '{ecm.contract.task}', but '{candidate.skill}' needs '{home}'",
+            f"{candidate.source} was trained for task '{summary.contract.task}', but '{candidate.skill}' needs '{home}'",
         )
-    library.objects.task(release.tasks[home]).check_fits(ecm, candidate.source)
-    return ActiveEcm(id=ecm.id, label=label, task=home), ecm.content
+    library.objects.task(release.tasks[home]).check_fits(summary, candidate.source)
+    return ActiveEcm(id=summary.id, label=candidate.label_for(summary.contract, content), task=home), summary, content
 
 
-def _deployed(library: Library, release: Release, name: str) -> Composition:
+def _deployed(objects: ObjectStore, release: Release, name: str) -> Composition:
     if name not in release.compositions:
         cause = unknown("composition", name, release.compositions)
         raise MarshalError(Code.UNKNOWN_COMPOSITION, f"{cause}; a new one is deployed with 'skill-marshal adopt'")
-    return library.objects.composition(release.compositions[name])
+    return objects.composition(release.compositions[name])
 
 
-def _check_edit(library: Library, release: Release, edited: Composition, selector: str) -> None:
-    if edited.task != _deployed(library, release, edited.name).task:
+def _check_edit(deployed: Composition, edited: Composition, selector: str) -> None:
+    if edited.task != deployed.task:
         raise MarshalError(
             Code.CONTRACT_MISMATCH,
-            f"an edit of '{edited.name}' must keep its task, which is the yardstick; adopt it under a new name",
+            f"an edit of '{edited.name}' must keep its task, by which it is judged; 'skill-marshal revise' changes that",
         )
-    if selector == "atomic_only":
-        raise MarshalError(
-            Code.BAD_PARAMETER, "atomic_only cannot judge a composition; valid choices: certified, full_reval, hybrid"
-        )
+    if not SELECTORS[selector].judges_edits:
+        able = ", ".join(name for name, kind in SELECTORS.items() if kind.judges_edits and kind.terms)
+        raise MarshalError(Code.BAD_PARAMETER, f"{selector} cannot judge a composition; valid choices: {able}")

@@ -4,53 +4,87 @@ from __future__ import annotations
 
 import logging
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import TypeVar
 
-from skill_marshal_core.errors import Code, MarshalError
+from skill_marshal_core.errors import MarshalError
 from skill_marshal_core.evaluation.evidence import Judgement
-from skill_marshal_core.evaluation.matchups import Case, matchups, next_attempt
-from skill_marshal_core.evaluation.settings import Settings
+from skill_marshal_core.evaluation.matchups import Case
+from skill_marshal_core.evaluation.settings import Settings, changed
 from skill_marshal_core.files import confined_to
-from skill_marshal_core.fleet.monitor import keep_episode, watch
-from skill_marshal_core.governance.changes import Command, Rollback
+from skill_marshal_core.governance import attempts, states, verdicts
+from skill_marshal_core.governance.changes import Adopt, Command, Revise, Rollback
 from skill_marshal_core.governance.dispatch import carry_out
 from skill_marshal_core.governance.folders import proposal_folders
-from skill_marshal_core.governance.history import about, activate, move_anchor, record
-from skill_marshal_core.governance.intake import Offer, admit, refuse_full_queue, refuse_quarantined
+from skill_marshal_core.governance.intake import Offer, examine, refuse_full_queue
+from skill_marshal_core.governance.saved_settings import note_settings
+from skill_marshal_core.governance.validity import lapse_outdated
 from skill_marshal_core.library.library import Library
-from skill_marshal_core.library.records import IN_QUEUE, Decision, EpisodeRecord, Proposal
+from skill_marshal_core.library.postponing import postponing
+from skill_marshal_core.library.records import Decision, Proposal, new_id
 from skill_marshal_core.library.storage import StorageError
 
 Publish = Callable[[Decision], None]
+Result = TypeVar("Result")
 
 _LOG = logging.getLogger("skill_marshal.governor")
+_MENDED = Judgement(
+    verdict="accept", reason="it is the live version, whose lost file is now mended; nothing else changes"
+)
 
 
-class Authority:
-    """Threads may share it."""
+class LibraryWriter:
+    """Makes every change to the library: stores it, publishes it, then marks it live. Thread-safe.
+
+    Its lock is held only while the ledger changes, so that a rollback never waits for a file to be read or stored.
+
+    Attributes:
+        settings: The library's. Each proposal may have some of its own besides.
+    """
 
     def __init__(self, library: Library, settings: Settings, publish: Publish | None = None) -> None:
         """With no `publish` nobody listens, and decisions wait in the ledger for the next governor."""
         self.library, self.settings = library, settings
         self._ledger, self._publish = library.ledger, publish
-        self._lock = threading.RLock()
+        self._lock, self._files_lock = threading.RLock(), threading.RLock()
         self._announced = self._stuck_on = ""
 
-    def exclusive(self) -> AbstractContextManager[object]:
+    def storing(self) -> AbstractContextManager[object]:
+        """Within it, no other thread stores a file. Rollbacks go on."""
+        return self._files_lock
+
+    @contextmanager
+    def exclusive(self) -> Iterator[None]:
         """Within it, no other thread changes the ledger or stores a file."""
-        return self._lock
+        with self._files_lock, self._lock:
+            yield
 
     def confined(self) -> AbstractContextManager[None]:
         """Within it, a path that a proposal names must lie in the folders that proposals may come from."""
         return confined_to(proposal_folders(self.settings, self.library.folder))
 
-    @contextmanager
-    def _change(self) -> Iterator[None]:
-        with self._lock:
-            with self._ledger.transaction():
-                yield
-            self.settle()
+    def _change(self, write: Callable[[], Result], use_reserve: bool = False) -> Result:
+        """Runs `write` in one transaction, and then settles. What it reads `slowly` is read with no lock held."""
+
+        def attempt() -> Result:
+            with self._lock:
+                if use_reserve:
+                    self.library.reserve.give_up()
+                with self._ledger.transaction():
+                    result = write()
+                    self._follow_change()
+                self.settle()
+                return result
+
+        try:
+            return postponing(attempt)
+        except MarshalError:
+            self.library.reserve.refill()
+            raise
+
+    def _follow_change(self) -> None:
+        """A subclass's chance to store more, at the end of each change's transaction."""
 
     def settle(self) -> None:
         """Publishes what is stored and makes its release live. After a crash, this finishes the work.
@@ -86,116 +120,60 @@ class Authority:
             if decision.activated:
                 self._ledger.mark_live(decision.generation)
 
-    def propose(self, offer: Offer) -> Proposal:
-        """Checks an offer and queues it. Once this returns, the proposal survives a crash."""
-        refuse_full_queue(self.library, self.settings)
+    def record_settings(self, actor: str, before: Settings | None = None) -> None:
+        """Records how `settings` differ from the library's last, and lapses the proposals that they outdate."""
+
+        def write() -> None:
+            note_settings(self._ledger, self.settings, actor, before)
+            lapse_outdated(self.library, self.settings)
+
+        self._change(write)
+
+    def propose(
+        self, offer: Offer, own_settings: Mapping[str, object] | None = None, proposal_id: str = ""
+    ) -> Proposal:
+        """Checks an offer and queues it, with settings that hold for it alone. It then survives a crash."""
+        terms = changed(self.settings, own_settings or {}, "--set")
+        refuse_full_queue(self.library, terms)
         with self.confined():
-            proposal, files = admit(self.library, self.settings, offer)
-        with self._lock:
-            refuse_full_queue(self.library, self.settings)
-            for content in files:
-                self.library.objects.put(content)
-            with self._change():
-                return self._ledger.save_proposal(proposal)
+            examined = examine(self.library, terms, offer)
+        own = terms.model_dump(mode="json", include=set(own_settings or ()))
+        proposal = examined.proposal.model_copy(update={"id": proposal_id or new_id(), "own_settings": own})
+
+        def write() -> Proposal:
+            queued = states.advance(self._ledger, proposal, "propose")
+            if not proposal.subjects:
+                states.decide(self._ledger, queued, "close", verdicts.verdict_on(queued, _MENDED))
+            return queued
+
+        with self._files_lock:
+            refuse_full_queue(self.library, terms)
+            self.library.store(examined.files, examined.summaries)
+            return self._change(write)
 
     def open_case(self, proposal_id: str) -> Case:
-        """Starts an attempt, or resumes the one that was interrupted if the release is the same."""
-        with self._change():
-            proposal, release = self._undecided(proposal_id), self._ledger.head()
-            if missing := (proposal.ecms.keys() - release.ecms) or (
-                proposal.compositions.keys() - release.compositions
-            ):
-                raise MarshalError(Code.UNKNOWN_SKILL, f"'{min(missing)}' is no longer in the release")
-            if not self.settings.may_activate(proposal.selector):
-                proposal = proposal.model_copy(update={"dry_run": True})
-            if not proposal.dry_run:
-                refuse_quarantined(self.library, proposal)
-            found = matchups(self._ledger, self.library.objects, release, proposal)
-            if proposal.state == "queued" or proposal.generation != release.generation:
-                proposal = next_attempt(self._ledger, proposal, release.generation)
-                if proposal.selector == "certified" and not proposal.dry_run:
-                    spent = self._ledger.facts("attempts")
-                    for subject in proposal.subjects:
-                        self._ledger.set_fact("attempts", subject, spent.get(subject, 0) + 1)
-            return Case(self._ledger.save_proposal(proposal), self.settings, found)
+        """Starts an attempt, or resumes one that was interrupted or extended."""
+        return self._change(lambda: attempts.open_case(self.library, self.settings, proposal_id))
+
+    def note_engine(self, proposal_id: str, task_id: str, engine: str) -> None:
+        """Records the engine that a running attempt uses for a task."""
+        self._change(lambda: attempts.note_engine(self._ledger, proposal_id, task_id, engine))
 
     def conclude(self, case: Case, judgement: Judgement) -> Decision | None:
-        """Stores a verdict. None means that the release or an anchor has moved, so it must be probed again."""
-        with self._change():
-            proposal = self._undecided(case.proposal.id)
-            if self._is_stale(case):
-                self._ledger.save_proposal(proposal, state="queued")
-                return None
-            evidence = {**judgement.evidence.model_dump(mode="json"), "proposer_reason": proposal.reason}
-            if proposal.dry_run:
-                allowed = self.settings.may_activate(proposal.selector)
-                note = "a dry run" if allowed else f"a dry run, since {proposal.selector} is not in allowed_selectors"
-                self._ledger.save_proposal(proposal, state="closed")
-                reason = f"{judgement.reason} ({note})"
-                return record(
-                    self._ledger,
-                    about(proposal, kind="dry_run", verdict=judgement.verdict, reason=reason, evidence=evidence),
-                )
-            for subject, winner in judgement.evidence.better.items():
-                if winner == "incumbent":
-                    move_anchor(self._ledger, subject, proposal.generation)
-            waits = judgement.verdict == "accept" and self.settings.needs_approval
-            reason = f"{judgement.reason}; it awaits approval" if waits else judgement.reason
-            decision = about(proposal, kind="verdict", verdict=judgement.verdict, reason=reason, evidence=evidence)
-            if judgement.verdict == "accept" and not waits:
-                return activate(self._ledger, proposal, decision)
-            state = {"accept": "awaiting_approval", "inconclusive": "inconclusive", "reject": "closed"}
-            self._ledger.save_proposal(proposal, state=state[judgement.verdict])
-            return record(self._ledger, decision)
+        """Stores a verdict. None means that what it was compared with has changed, so it must be probed again."""
+
+        def write() -> Decision | None:
+            decision = verdicts.conclude(self.library, self.settings, case, judgement)
+            lapse_outdated(self.library, self.settings)
+            return decision
+
+        return self._change(write)
 
     def abandon(self, proposal_id: str, error: MarshalError) -> None:
-        """Closes a proposal that could not be judged, unless it has its verdict. Its attempt stays spent."""
-        with self._change():
-            proposal = self._ledger.proposal(proposal_id)
-            if proposal is not None and proposal.state in IN_QUEUE:
-                self._ledger.save_proposal(proposal, state="closed")
-                kind = "dry_run" if proposal.dry_run else "verdict"
-                verdict = "cancelled" if error.code == Code.CANCELLED else "error"
-                evidence = {"code": int(error.code)}
-                record(
-                    self._ledger, about(proposal, kind=kind, verdict=verdict, reason=error.message, evidence=evidence)
-                )
-
-    def add_episode(self, episode: EpisodeRecord) -> None:
-        """Records an episode from the robot, and rolls back if the monitor then rejects the release."""
-        with self._change():
-            if self._ledger.release(episode.generation).decision_id != episode.release_id:
-                raise MarshalError(Code.UNKNOWN_GENERATION, f"episode {episode.id} ran a release of another library")
-            keep_episode(self._ledger, episode)
-        # The episode stays recorded even if the monitor cannot act on it.
-        with self._lock:
-            finding = watch(self._ledger, self.library.objects, self.settings)
-            if finding.state == "harmful":
-                abort, evidence = self.settings.monitor_aborts, finding.evidence
-                self.execute(Rollback(actor="monitor", reason=finding.detail, abort_episode=abort, evidence=evidence))
+        """Takes a proposal that could not be judged out of the queue. Its attempt stays spent."""
+        self._change(lambda: verdicts.abandon(self._ledger, proposal_id, error))
 
     def execute(self, command: Command) -> Decision:
-        """A rollback is the safety action, so it alone may use the reserve. `settle` takes back what is left."""
-        with self._lock:
-            if isinstance(command, Rollback):
-                self.library.reserve.give_up()
-            try:
-                with self._change():
-                    return carry_out(self.library, command)
-            except MarshalError:
-                self.library.reserve.refill()
-                raise
-
-    def _undecided(self, proposal_id: str) -> Proposal:
-        proposal = self._ledger.proposal(proposal_id)
-        if proposal is None or proposal.state not in IN_QUEUE:
-            raise MarshalError(Code.WRONG_STATE, f"proposal {proposal_id} is not in the queue")
-        return proposal
-
-    def _is_stale(self, case: Case) -> bool:
-        """Binding the matchups again also raises if one of their files was damaged during the probe."""
-        release = self._ledger.head()
-        if release.generation != case.proposal.generation:
-            return True
-        now = matchups(self._ledger, self.library.objects, release, case.proposal)
-        return [matchup.generation for matchup in now] != [matchup.generation for matchup in case.matchups]
+        """Carries out a command. A rollback is the safety action, so it alone may use the disk's reserve."""
+        with self._files_lock if isinstance(command, Adopt | Revise) else nullcontext():
+            return self._change(lambda: carry_out(self.library, command, self.settings), isinstance(command, Rollback))

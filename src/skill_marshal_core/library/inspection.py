@@ -14,7 +14,15 @@ from skill_marshal_core.errors import MarshalError
 from skill_marshal_core.library.ledger import Ledger
 from skill_marshal_core.library.library import Library
 from skill_marshal_core.library.objects import ObjectStore
-from skill_marshal_core.library.records import Decision, EpisodeRecord, Proposal, ProposalState, Record, Release
+from skill_marshal_core.library.records import (
+    IN_QUEUE,
+    Decision,
+    EpisodeRecord,
+    Proposal,
+    ProposalState,
+    Record,
+    Release,
+)
 from skill_marshal_core.library.replica import pulled
 
 _TABLES: dict[str, type[Record]] = {
@@ -56,7 +64,7 @@ def needed(ledger: Ledger) -> dict[str, str]:
 
 
 def inspect(library: Library) -> Inspection:
-    """Each stage relies on the one before, so it stops at the first that finds faults in the ledger."""
+    """Checks the ledger, its records and the files. It stops at the first stage that finds faults in the ledger."""
     with frozen(library) as (ledger, _):
         if faults := [f"the ledger: {text}" for (text,) in ledger.query("PRAGMA integrity_check") if text != "ok"]:
             return Inspection(counts={}, faults=faults)
@@ -110,7 +118,7 @@ def _inconsistent(ledger: Ledger) -> Iterator[str]:
         elif made.get(generation) != releases[generation].decision_id:
             yield f"generation {generation} has no decision that made it"
     for (proposal_id,) in ledger.query(
-        "SELECT id FROM proposals WHERE state NOT IN ('queued', 'probing') "
+        f"SELECT id FROM proposals WHERE state NOT IN {IN_QUEUE} "
         "EXCEPT SELECT proposal_id FROM decisions WHERE kind IN ('verdict', 'dry_run')"
     ):
         yield f"proposal {proposal_id} has left the queue with no verdict"

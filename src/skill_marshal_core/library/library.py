@@ -5,13 +5,17 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import IO
 
+from skill_marshal_core.ecm.reader import read_summary
+from skill_marshal_core.ecm.summary import Summary
 from skill_marshal_core.errors import Code, MarshalError
-from skill_marshal_core.files import data_folder
+from skill_marshal_core.files import data_folder, file_stamp
 from skill_marshal_core.library.ledger import Ledger
 from skill_marshal_core.library.objects import ObjectStore
+from skill_marshal_core.library.postponing import slowly
 from skill_marshal_core.library.records import Release
 from skill_marshal_core.library.storage import Reserve
 
@@ -22,7 +26,7 @@ def library_folder(given: str | Path | None = None) -> Path:
 
 
 class Library:
-    """`ledger.sqlite`, the files in `objects/`, cached probes in `probes/`, and a `reserve` of disk space."""
+    """An open library: `ledger.sqlite`, the files in `objects/`, cached probes in `probes/`, and a `reserve` of disk space."""
 
     def __init__(self, folder: Path, writable: bool = False) -> None:
         """Opens it. A writer takes the lock, and creates the library if there is none."""
@@ -31,16 +35,44 @@ class Library:
         self.probe_cache = folder / "probes"
         self.reserve = Reserve(folder / "reserve")
         path = folder / "ledger.sqlite"
+        # The files are looked at first. A first adoption marks the ledger before it stores any.
+        has_files = not self.objects.is_empty()
+        if has_files and file_stamp(path)[1:2] in ((), (0,)):
+            raise self._lost_ledger()
         if not writable and not path.is_file():
             raise self._empty()
-        self._lock = _take_lock(folder) if writable else None
-        try:
-            self.ledger = Ledger(path, writable)
-        except BaseException:
-            self._release_lock()
-            raise
+        with contextlib.ExitStack() as opened:
+            if writable:
+                opened.enter_context(_take_lock(folder))
+            self.ledger = opened.enter_context(contextlib.closing(Ledger(path, writable)))
+            if has_files and not (self.ledger.fact("library", "founded") or self.ledger.head().generation):
+                raise self._lost_ledger()
+            self._opened = opened.pop_all()
         if writable:
             self.objects.remove_partial_files()
+
+    def store(self, files: Iterable[bytes], summaries: Iterable[Summary] = ()) -> None:
+        """Stores files, and the summaries of the ECMs among them. Call it outside a transaction."""
+        if not self.ledger.fact("library", "founded"):
+            with self.ledger.transaction():
+                self.ledger.set_fact("library", "founded", True)
+        for content in files:
+            self.objects.put(content)
+        with self.ledger.transaction():
+            for summary in summaries:
+                self.ledger.add_summary(summary)
+
+    def summary(self, ecm_id: str) -> Summary | None:
+        """A stored ECM's summary. If the ledger has none the file is read, and None means that it is lost."""
+        return self.ledger.summary(ecm_id) or slowly(("summary", ecm_id), lambda: self._read_summary(ecm_id))
+
+    def _read_summary(self, ecm_id: str) -> Summary | None:
+        if not self.objects.has(ecm_id):
+            return None
+        summary = read_summary(self.objects.get(ecm_id), f"ECM {ecm_id[:12]}")
+        if self.ledger.writable:
+            self.ledger.add_summary(summary)
+        return summary
 
     def active(self) -> Release:
         """The live release. An empty library is an error."""
@@ -56,13 +88,15 @@ class Library:
             "'skill-marshal adopt FILE --skill NAME'",
         )
 
-    def close(self) -> None:
-        self.ledger.close()
-        self._release_lock()
+    def _lost_ledger(self) -> MarshalError:
+        return MarshalError(
+            Code.LIBRARY_DAMAGED,
+            f"the library {self.folder} holds stored files, but its ledger.sqlite is missing or empty; restore the "
+            "ledger from a backup, or move the folder away to start anew",
+        )
 
-    def _release_lock(self) -> None:
-        if self._lock is not None:
-            self._lock.close()
+    def close(self) -> None:
+        self._opened.close()
 
     def __enter__(self) -> Library:
         return self
@@ -72,7 +106,7 @@ class Library:
 
 
 def _take_lock(folder: Path) -> IO[str]:
-    """The kernel drops this lock when its holder dies, so there is never a stale one to clear."""
+    """Takes the writer's lock. The kernel drops it when its holder dies, so there is never a stale one to clear."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock = (folder / "lock").open("a+")

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import re
+import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -11,15 +13,19 @@ from skill_marshal_core.composition.machine import Program
 from skill_marshal_core.composition.spec import Composition
 from skill_marshal_core.ecm.format import Ecm, parse_ecm
 from skill_marshal_core.errors import Code, MarshalError
-from skill_marshal_core.files import write_file
+from skill_marshal_core.files import file_stamp, write_file
+from skill_marshal_core.library.postponing import slowly
 from skill_marshal_core.library.records import Release
 from skill_marshal_core.library.storage import StorageError
 from skill_marshal_core.schema import digest
 from skill_marshal_core.tasks.spec import Task
 
+_SETTLED_NANOSECONDS = 10**8
+"""A file's time moves in ticks, so the stamp of one that is younger may hide a change."""
+
 
 class ObjectStore:
-    """Every read is checked against its id."""
+    """A folder of files named by their SHA-256. Every read is checked against its id."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -70,6 +76,20 @@ class ObjectStore:
             return False
         return True
 
+    def is_empty(self) -> bool:
+        return not any(self.folder.glob("[!.]*"))
+
+    def damaged(self, object_ids: Iterable[str]) -> set[str]:
+        """Reads the files, and returns the ids of those that are missing or damaged."""
+        wanted = frozenset(object_ids)
+        return slowly(("damaged", wanted), lambda: {each for each in wanted if not self.has(each)}) if wanted else set()
+
+    def looks_whole(self, object_id: str) -> bool:
+        """As `has`, but reads a file only if it has been touched since this process last did."""
+        stamp = file_stamp(self.folder / object_id)
+        is_settled = stamp and time.time_ns() - stamp[-1] > _SETTLED_NANOSECONDS
+        return _was_whole(self.folder, object_id, stamp) if is_settled else self.has(object_id)
+
     def get(self, object_id: str) -> bytes:
         if object_id in self._unsaved:
             return self._unsaved[object_id]
@@ -96,10 +116,10 @@ class ObjectStore:
         return parsed[object_id]
 
     def task(self, object_id: str) -> Task:
-        return Task.model_validate_json(self.get(object_id))
+        return _parse_task(self.get(object_id))
 
     def composition(self, object_id: str) -> Composition:
-        return Composition.model_validate_json(self.get(object_id))
+        return _parse_composition(self.get(object_id))
 
     def program(self, composition: Composition, release: Release) -> Program:
         """`composition`, driven by the ECMs of `release`."""
@@ -107,3 +127,12 @@ class ObjectStore:
         # With a skill missing, all are loaded, so that the error lists the valid ones.
         skills = wanted if wanted == composition.skills else list(release.ecms)
         return Program(composition, {skill: self.ecm(release.ecms[skill].id) for skill in skills})
+
+
+_parse_task = functools.lru_cache(maxsize=1024)(Task.model_validate_json)
+_parse_composition = functools.lru_cache(maxsize=1024)(Composition.model_validate_json)
+
+
+@functools.lru_cache(maxsize=8192)
+def _was_whole(folder: Path, object_id: str, stamp: tuple[int, ...]) -> bool:
+    return ObjectStore(folder).has(object_id)

@@ -9,12 +9,17 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 DecisionKind = Literal[
-    "verdict", "dry_run", "adoption", "approval", "resolution", "activation", "lapse",
-    "rollback", "pause", "resume", "anchor", "pardon",
+    "verdict", "dry_run", "adoption", "approval", "resolution", "activation", "lapse", "withdrawal",
+    "extension", "extended_verdict", "rollback", "retirement", "revision", "pause", "resume", "anchor", "pardon",
+    "settings",
 ]  # fmt: skip
+JUDGEMENTS: tuple[DecisionKind, ...] = ("verdict", "dry_run", "extended_verdict")
+"""The kinds of decision with which a proposal leaves the queue."""
 ProposalState = Literal["queued", "probing", "inconclusive", "awaiting_approval", "held", "activated", "closed"]
 IN_QUEUE: tuple[ProposalState, ...] = ("queued", "probing")
-"""The states of a proposal that has no verdict yet."""
+"""The states of a proposal that waits for its probes to end."""
+WAITING: tuple[ProposalState, ...] = ("awaiting_approval", "inconclusive", "held")
+"""The states of a proposal that has been judged, and waits for a person."""
 Outcome = Literal["success", "failure", "aborted", "unknown"]
 
 
@@ -24,6 +29,8 @@ def new_id() -> str:
 
 
 class Record(BaseModel):
+    """An immutable entry that is stored or sent as JSON."""
+
     model_config = ConfigDict(frozen=True)
 
 
@@ -41,7 +48,8 @@ class Release(Record):
     Attributes:
         tasks: The id of each home task, by name.
         compositions: The id of each deployed composition, by name.
-        origin: The kind of change that made it.
+        origin: The kind of change that made it. A retirement or a revision is an `adoption` here, since a released
+            robot refuses any other word.
         previous: The generation that a rollback returns to by default, or 0.
         abort_before: Episodes that run a generation below this one must stop.
     """
@@ -57,7 +65,12 @@ class Release(Record):
 
     def object_ids(self) -> set[str]:
         """Every stored file that it refers to."""
-        return {*(ecm.id for ecm in self.ecms.values()), *self.tasks.values(), *self.compositions.values()}
+        return set(self.files().values())
+
+    def files(self) -> dict[str, str]:
+        """The id of each file by its use: a skill's name, a composition's, or `task NAME`."""
+        tasks = {f"task {name}": task_id for name, task_id in self.tasks.items()}
+        return {**{skill: ecm.id for skill, ecm in self.ecms.items()}, **self.compositions, **tasks}
 
     def followed_by(self, ecms: dict[str, ActiveEcm], compositions: dict[str, str], **changes: Any) -> Release:
         """The next generation, with some ECMs and compositions added or replaced."""
@@ -75,6 +88,12 @@ class Proposal(Record):
         generation: The release that it was, or is being, probed against.
         attempt: Its number among the attempts since the last accept. 0 until probing starts.
         stream: The secret that its seeds are drawn from. Empty until probing starts.
+        own_settings: What its `--set` changed of the library's settings, for it alone.
+        judged_under: The settings that the verdict of its attempt rests on.
+        anchors: The generation of each anchor that its attempt compares it with, by subject.
+        engines: The engine that its attempt uses, by task id.
+        unread: The skills whose live or anchor file was missing or damaged when its attempt began.
+        extended_to: The most pairs that its latest extension allows, or 0.
     """
 
     id: str = Field(default_factory=new_id)
@@ -89,15 +108,25 @@ class Proposal(Record):
     generation: int = 0
     attempt: int = 0
     stream: str = ""
+    own_settings: dict[str, Any] = Field(default_factory=dict)
+    judged_under: dict[str, Any] = Field(default_factory=dict)
+    anchors: dict[str, int] = Field(default_factory=dict)
+    engines: dict[str, str] = Field(default_factory=dict)
+    unread: tuple[str, ...] = ()
+    extended_to: int = 0
 
     @property
     def subjects(self) -> list[str]:
         """What it would change. Attempts are counted for each."""
         return [*self.ecms, *(f"composition:{name}" for name in self.compositions)]
 
+    def files(self) -> dict[str, str]:
+        """The id of each file that it brought, by the name of its skill or composition."""
+        return {**{skill: ecm.id for skill, ecm in self.ecms.items()}, **self.compositions}
+
     def object_ids(self) -> list[str]:
         """The files that it brought."""
-        return [*(ecm.id for ecm in self.ecms.values()), *self.compositions.values()]
+        return list(self.files().values())
 
 
 class Decision(Record):
@@ -124,6 +153,11 @@ class Decision(Record):
     selector: str = ""
     actor: str = ""
     evidence: dict[str, Any] = Field(default_factory=dict)
+
+    @property
+    def grounds(self) -> str:
+        """The reason without the verdict that it starts with."""
+        return self.reason.removeprefix(f"{self.verdict}: ")
 
 
 class EpisodeRecord(Record):

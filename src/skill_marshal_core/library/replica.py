@@ -11,23 +11,26 @@ from typing import Any, get_args
 
 from pydantic import Field, ValidationError
 
+from skill_marshal_core.ecm.summary import Summary
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.files import write_file
-from skill_marshal_core.library.database import FORMAT
 from skill_marshal_core.library.ledger import Ledger, Topic
 from skill_marshal_core.library.library import Library
 from skill_marshal_core.library.objects import ObjectStore
 from skill_marshal_core.library.records import Record, Release
 
 _MARK = "pulled.json"
+FORMAT = 1
+"""That of a snapshot, which an older version may be pulling."""
 
 
 class Snapshot(Record):
-    """The live release last, after those that are its anchors.
+    """What a pull copies: the live release last, after those that are its anchors.
 
     Attributes:
         settings: The governor's, if one has run.
         software: The versions on the governor's machine.
+        summaries: Those of the ECMs in quarantine, whose files are not copied.
     """
 
     format: int = FORMAT
@@ -36,13 +39,14 @@ class Snapshot(Record):
     facts: dict[Topic, dict[str, Any]]
     settings: dict[str, Any] | None = None
     software: dict[str, str] = Field(default_factory=dict)
+    summaries: list[Summary] = Field(default_factory=list)
 
     def object_ids(self) -> set[str]:
         return {object_id for release in self.releases for object_id in release.object_ids()}
 
 
 def take_snapshot(library: Library, **more: Any) -> Snapshot:
-    """A governor may be writing, so the ledger is read until it holds still."""
+    """Reads the ledger until it holds still, since a governor may be writing."""
     ledger = library.ledger
     for _ in range(100):
         live, facts = library.active(), _facts(ledger)
@@ -54,7 +58,8 @@ def take_snapshot(library: Library, **more: Any) -> Snapshot:
             Code.WRONG_STATE, "a release is stored and not yet live; a governor finishes that at its start"
         )
     generations = sorted({live.generation, *(stack[-1] for stack in facts["anchors"].values())})
-    return Snapshot(releases=[ledger.release(each) for each in generations], facts=facts, **more)
+    summaries = list(filter(None, map(ledger.summary, facts["quarantine"])))
+    return Snapshot(releases=[ledger.release(each) for each in generations], facts=facts, summaries=summaries, **more)
 
 
 def _facts(ledger: Ledger) -> dict[Topic, dict[str, Any]]:
@@ -90,6 +95,8 @@ def _write_ledger(folder: Path, snapshot: Snapshot) -> None:
         for release in snapshot.releases:
             library.ledger.add_release(release)
             library.ledger.mark_live(release.generation)
+        for summary in snapshot.summaries:
+            library.ledger.add_summary(summary)
         for topic, facts in snapshot.facts.items():
             for key, value in facts.items():
                 library.ledger.set_fact(topic, key, value)

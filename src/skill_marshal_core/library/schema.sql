@@ -1,3 +1,5 @@
+-- Format 1. migrations.py makes each later format from it, for a new library too.
+
 CREATE TABLE releases (generation INTEGER PRIMARY KEY, live INTEGER NOT NULL DEFAULT 0, body TEXT NOT NULL);
 
 CREATE TABLE decisions (

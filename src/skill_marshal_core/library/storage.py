@@ -1,4 +1,4 @@
-"""A library's disk: its failure, which is no fault of the request that met it, and the space kept back for one."""
+"""The error for a library's disk that cannot be written, and the space held back for a rollback on a full one."""
 
 from __future__ import annotations
 

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from skill_marshal_core.library.ledger import Ledger
-from skill_marshal_core.library.records import Decision, Outcome, Record, Release
+from skill_marshal_core.library.records import JUDGEMENTS, Decision, Outcome, Record, Release
 
 
 class Run(Record):
     """One release's time as the live one. Times are in seconds since 1970.
 
     Attributes:
+        origin: `adoption`, `update`, `rollback`, `retirement` or `revision`.
         end: None while it is live.
-        changes: The new label of each skill that changed, and the start of the id of each composition that did.
-        proposed_by: Empty for an adoption or a rollback.
+        changes: The new label of each skill that changed, the start of the id of each composition or task that
+            did, and `none` for what was taken out.
+        proposed_by: Empty unless it is an update.
         decided_by: The person who approved, adopted or rolled back; empty if a verdict alone activated it.
         episodes: How many of the robot's episodes ended in each way.
         last_episode: When the latest of them ended. A robot that is cut off runs a release past its `end`.
@@ -47,21 +49,19 @@ def _run(ledger: Ledger, release: Release, end: float | None) -> Run:
     before = ledger.release(release.generation - 1) if release.generation > 1 else Release()
     changes = {skill: ecm.label for skill, ecm in release.ecms.items() if ecm != before.ecms.get(skill)}
     changes |= {name: each[:12] for name, each in release.compositions.items() if each != before.compositions.get(name)}
-    tally = ledger.query(
-        "SELECT outcome, count(*), max(number) FROM episodes WHERE generation = ? GROUP BY outcome", release.generation
-    )
-    latest = max((number for _, _, number in tally), default=0)
-    times = ledger.query("SELECT json_extract(body, '$.time') FROM episodes WHERE number = ?", latest)
+    changes |= {f"task {name}": new[:12] for name, new in release.tasks.items() if before.tasks.get(name, new) != new}
+    changes |= dict.fromkeys((name for name in before.files() if name not in release.files()), "none")
+    episodes, last_episode = ledger.tally(release.generation)
     return Run(
         generation=release.generation,
-        origin=release.origin,
+        origin=decision.kind if release.origin == "adoption" else release.origin,
         start=decision.time,
         end=end,
         changes=changes,
         proposed_by=proposal.actor if proposal else "",
-        decided_by="" if decision.kind == "verdict" else decision.actor,
+        decided_by="" if decision.kind in JUDGEMENTS else decision.actor,
         reason=(proposal and proposal.reason) or decision.reason,
         decision_id=release.decision_id,
-        episodes={outcome: count for outcome, count, _ in tally},
-        last_episode=times[0][0] if times else None,
+        episodes=episodes,
+        last_episode=last_episode,
     )

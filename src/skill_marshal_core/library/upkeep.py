@@ -17,7 +17,7 @@ from skill_marshal_core.library.storage import StorageError
 
 
 class Sweep(Record):
-    """Numbers of files, and the bytes that those removed took."""
+    """What `sweep` removed and kept, as numbers of files, and the bytes that it freed."""
 
     files: int
     probes: int
@@ -25,26 +25,47 @@ class Sweep(Record):
     kept: int
 
 
-def export(library: Library, output: Path) -> int:
-    """Writes a tar.gz that unpacks to a folder `library`, and returns how many stored files it holds.
+class Export(Record):
+    """How many stored files an export holds, and one sentence on each that it lacks."""
 
-    It is whole and of one moment even while a governor runs. Each file is checked on the way, and on any failure
-    `output` stays as it was.
+    files: int
+    missing: list[str]
+
+
+def export(library: Library, output: Path) -> int:
+    """Does `export_what_is_whole`, and returns how many stored files that saved. It raises if any was left out."""
+    saved = export_what_is_whole(library, output)
+    if saved.missing:
+        raise MarshalError(Code.LIBRARY_DAMAGED, f"{output} holds all but: {'; '.join(saved.missing)}")
+    return saved.files
+
+
+def export_what_is_whole(library: Library, output: Path) -> Export:
+    """Writes a tar.gz that unpacks to a folder `library`. It is of one moment, even while a governor runs.
+
+    A file that is missing or damaged is left out. An earlier export at `output` may hold the last good copy of such a
+    file, so it is then kept beside the new one. On any other failure `output` stays as it was.
     """
+    missing = []
     try:
         with tempfile.TemporaryDirectory(dir=output.parent) as scratch, frozen(library) as (ledger, ledger_path):
-            object_ids, partial = needed(ledger), Path(scratch, output.name)
+            users, partial = needed(ledger), Path(scratch, output.name)
             with tarfile.open(partial, "w:gz") as archive:
                 for path in (ledger_path, *library.folder.glob("*.json")):
                     _add(archive, path.name, path.read_bytes())
-                for object_id in object_ids:
-                    _add(archive, f"objects/{object_id}", library.objects.get(object_id))
+                for object_id, user in users.items():
+                    try:
+                        _add(archive, f"objects/{object_id}", library.objects.get(object_id))
+                    except MarshalError as error:
+                        missing.append(f"{error} ({user} needs it)")
             with partial.open("rb") as written:
                 os.fsync(written.fileno())
+            if missing and output.is_file():
+                output.rename(output.with_name(f"{output.stat().st_mtime_ns}-{output.name}"))
             partial.replace(output)
     except OSError as error:
         raise MarshalError(Code.UNREADABLE_FILE, f"cannot write {output}: {error.strerror}") from error
-    return len(object_ids)
+    return Export(files=len(users) - len(missing), missing=missing)
 
 
 def _add(archive: tarfile.TarFile, name: str, content: bytes) -> None:
@@ -54,14 +75,17 @@ def _add(archive: tarfile.TarFile, name: str, content: bytes) -> None:
 
 
 def sweep(library: Library, dry_run: bool) -> Sweep:
-    """Removes unneeded files and cached probes. The caller must keep the library from changing meanwhile."""
-    ledger = library.ledger
-    if ledger.query("PRAGMA quick_check") != [("ok",)]:
-        raise MarshalError(Code.LIBRARY_DAMAGED, "the ledger is damaged, so nothing is removed; see 'library verify'")
-    kept = needed(ledger)
+    """Removes unneeded files and cached probes. The caller must keep any file from being stored meanwhile."""
+    library.active()
+    with frozen(library) as (ledger, _):
+        if ledger.query("PRAGMA quick_check") != [("ok",)]:
+            raise MarshalError(
+                Code.LIBRARY_DAMAGED, "the ledger is damaged, so nothing is removed; see 'library verify'"
+            )
+        kept = needed(ledger)
     files = [path for path in library.objects.folder.glob("*") if path.name not in kept and path.is_file()]
-    # A probe that has begun resumes from the cache, on the engine noted there.
-    probes = [] if ledger.proposals("probing") else list(library.probe_cache.glob("*.json"))
+    # A probe that has begun resumes from the cache.
+    probes = [] if library.ledger.proposals("probing") else list(library.probe_cache.glob("*.json"))
     freed = 0
     for path in (*files, *probes):
         try:

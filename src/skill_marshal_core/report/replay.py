@@ -12,9 +12,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from skill_marshal_core.composition.machine import Program
 from skill_marshal_core.errors import Code, MarshalError
-from skill_marshal_core.evaluation.evidence import Arm, Evidence
+from skill_marshal_core.evaluation.evidence import Evidence
 from skill_marshal_core.library.objects import ObjectStore
 from skill_marshal_core.library.records import Decision
 from skill_marshal_core.report.output import save
@@ -51,7 +50,7 @@ def replay_seed(
 
     sides, outcomes = [], []
     for title, arm in ((comparison.against, comparison.reference), ("candidate", comparison.candidate)):
-        shots, success = film(_program(objects, arm), seed, comparison.engine, height, _STRIDE)
+        shots, success = film(arm.lineup.load(objects), seed, comparison.engine, height, _STRIDE)
         if seed in comparison.seeds and success != (arm.outcomes[comparison.seeds.index(seed)] == "1"):
             _LOG.warning("the %s ends otherwise than recorded; the record is from a GPU or from other software", title)
         outcomes.append("success" if success else "failure")
@@ -67,10 +66,6 @@ def replay_seed(
     pictures[0].save(stream, "GIF", save_all=True, append_images=pictures[1:], duration=durations, loop=0)
     save(path, stream.getvalue())
     return Replay(str(path), seed, *outcomes)
-
-
-def _program(objects: ObjectStore, arm: Arm) -> Program:
-    return Program(arm.composition, {skill: objects.ecm(object_id) for skill, object_id in arm.ecms.items()})
 
 
 def _pick_graphics() -> None:

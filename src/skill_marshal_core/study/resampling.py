@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skill_marshal_core.evaluation.selectors.certified import attempt_tests
+from skill_marshal_core.evaluation.rule import certified_verdict
 from skill_marshal_core.evaluation.selectors.fixed_sample import accepts_recorded, falls_back, within_tolerance
 from skill_marshal_core.evaluation.settings import Settings
 from skill_marshal_core.stats.sequential import Verdict
@@ -27,18 +27,6 @@ class Trials(NamedTuple):
     rates: tuple[float, float]
     harmful: bool
     results: dict[str, list[tuple[Verdict, int]]]
-
-
-def certified_verdict(
-    olds: Sequence[np.ndarray], new: np.ndarray, settings: Settings, attempt: int = 1
-) -> tuple[Verdict, int]:
-    """What `certified` says of one composition, from each reference's outcomes and the candidate's; the pairs read."""
-    paired, floor = attempt_tests(settings, attempt, len(olds))
-    results = [*(paired.read(new - old) for old in olds), floor.read(new)]
-    if rejections := [used for verdict, used in results if verdict == "reject"]:
-        return "reject", min(rejections)
-    passed = all(verdict == "accept" for verdict, _ in results)
-    return "accept" if passed else "inconclusive", max(used for _, used in results)
 
 
 def resample(outcomes: Outcomes, update: Update, settings: Settings, draws: int) -> Trials:

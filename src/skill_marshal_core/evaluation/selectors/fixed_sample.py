@@ -1,4 +1,4 @@
-"""The five selectors of Qin et al., section 7.2 and Algorithm 1.
+"""The five selectors of Qin et al., section 7.2 and Algorithm 1, which probe a fixed sample of seeds.
 
 The paper has one skill and one composition. With more, every one must pass.
 """
@@ -82,7 +82,7 @@ def judge_by_paper(case: Case, prober: Prober) -> Judgement:
     if broken:
         return Judgement(verdict="reject", reason=broken, evidence=evidence)
     if worst.verdict == "reject":
-        reason = f"{worst.summary()}, a loss beyond the tolerance of {settings.tau:g} points"
+        reason = f"it shows a loss beyond the tolerance of {settings.tau:g} points; {worst.summary()}"
         return Judgement(verdict="reject", reason=reason, evidence=evidence)
-    reason = f"{worst.summary()}, which loses no more than the tolerance of {settings.tau:g} points"
+    reason = f"it loses no more than the tolerance of {settings.tau:g} points; {worst.summary()}"
     return Judgement(verdict="accept", reason=reason, evidence=evidence)

@@ -1,0 +1,65 @@
+"""What the governor needs to know of an ECM, so that it never has to open the file itself."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+
+import numpy as np
+import pydantic
+
+from skill_marshal_core.ecm.contract import Contract
+from skill_marshal_core.ecm.format import Ecm
+from skill_marshal_core.ecm.graph import onnx_libraries
+
+_MODEL_NOTES = ("doc_string", "producer_name", "producer_version", "domain", "model_version", "metadata_props")
+_GRAPH_NOTES = ("name", "doc_string", "metadata_props")
+
+
+class Summary(pydantic.BaseModel):
+    """An ECM without its weights.
+
+    Attributes:
+        fingerprint: Equal for files with the same weights, graph and contract, whatever their label or provenance.
+    """
+
+    model_config = pydantic.ConfigDict(frozen=True)
+
+    id: str
+    fingerprint: str
+    contract: Contract
+    input_size: int
+    action_size: int
+
+
+def summarise(ecm: Ecm) -> Summary:
+    contract = Contract(**ecm.contract.model_dump(include=Contract.model_fields.keys() - {"provenance"}))
+    sizes = {"input_size": ecm.input_size, "action_size": ecm.action_size}
+    return Summary(id=ecm.id, fingerprint=_fingerprint(ecm), contract=contract, **sizes)
+
+
+def _fingerprint(ecm: Ecm) -> str:
+    """Hashes what was read, not how it was stored.
+
+    The terms of control are left out. One that is stated must equal the task's, which is what leaving it out means.
+    """
+    terms = ecm.contract.model_dump(include={"task", "features", "output"})
+    arrays = [ecm.input_mean, ecm.input_std, ecm.input_clip]
+    arrays += [ecm.output_scale, ecm.output_offset, ecm.output_min, ecm.output_max]
+    arrays = [array.astype(np.float64) for array in arrays] + [part for layer in ecm.layers for part in layer]
+    network = ecm.graph.wiring.model_dump(mode="json") if ecm.graph else ecm.contract.activation
+    hashed = hashlib.sha256(json.dumps([terms, network, [array.shape for array in arrays]], sort_keys=True).encode())
+    for array in arrays:
+        hashed.update((array + 0).tobytes())  # The sum turns -0 into 0.
+    if ecm.graph:
+        hashed.update(_without_notes(ecm.graph.content))
+    return hashed.hexdigest()
+
+
+def _without_notes(content: bytes) -> bytes:
+    """An ONNX model without the text that only says where it came from."""
+    model = onnx_libraries()[0].ModelProto.FromString(content)
+    for part, notes in [(model, _MODEL_NOTES), *((each, _GRAPH_NOTES) for each in (model.graph, *model.graph.node))]:
+        for note in notes:
+            part.ClearField(note)
+    return bytes(model.SerializeToString(deterministic=True))

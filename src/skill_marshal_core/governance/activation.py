@@ -1,0 +1,89 @@
+"""The one way for a proposal to go live, and the pause that holds it back."""
+
+from __future__ import annotations
+
+from skill_marshal_core.errors import Code, MarshalError
+from skill_marshal_core.evaluation.settings import Settings
+from skill_marshal_core.governance import states
+from skill_marshal_core.governance.anchors import follow_evidence
+from skill_marshal_core.governance.changes import Pause
+from skill_marshal_core.governance.conditions import dropped_conditions
+from skill_marshal_core.governance.fit import refuse_damaged
+from skill_marshal_core.governance.history import about, because, record, sentences
+from skill_marshal_core.governance.quarantine import refuse_quarantined
+from skill_marshal_core.governance.validity import lapse_outdated, terms_of, why_outdated
+from skill_marshal_core.library.ledger import Ledger
+from skill_marshal_core.library.library import Library
+from skill_marshal_core.library.objects import ObjectStore
+from skill_marshal_core.library.records import Decision, Proposal, Release
+
+
+def concerns(objects: ObjectStore, release: Release, proposal: Proposal) -> list[str]:
+    """What a person must see before `proposal` goes live, whatever the settings say of approval."""
+    found = [
+        f"it does not keep {condition}"
+        for name, edit in proposal.compositions.items()
+        for condition in dropped_conditions(objects.composition(release.compositions[name]), objects.composition(edit))
+    ]
+    lost = "it was compared with itself in place of a missing or damaged file of"
+    return found + [f"{lost} {skill}" for skill in proposal.unread]
+
+
+def go_live(library: Library, settings: Settings, proposal: Proposal, decision: Decision) -> Decision:
+    """Activates an accepted proposal under the terms in force now, or has it wait for a person or for a pause to end.
+
+    Raises:
+        MarshalError: Its evidence no longer holds, or one of its files is damaged.
+    """
+    ledger = library.ledger
+    if cause := why_outdated(library, settings, proposal):
+        raise MarshalError(Code.WRONG_STATE, f"proposal {proposal.id} cannot go live: {cause}")
+    refuse_quarantined(library, proposal)
+    refuse_damaged(library.objects, proposal.files())
+    worries = concerns(library.objects, ledger.head(), proposal)
+    if (worries or terms_of(settings, proposal).needs_approval) and not _is_approved(ledger, proposal, decision):
+        return states.decide(ledger, proposal, "ask_approval", noting(decision, "it awaits approval", *worries))
+    return activate(ledger, proposal, decision)
+
+
+def activate(ledger: Ledger, proposal: Proposal, decision: Decision) -> Decision:
+    """Makes a proposal the next release, or holds it while activations are paused. Only `go_live` calls it."""
+    if ledger.facts("pause"):
+        return states.decide(ledger, proposal, "hold", noting(decision, "it is held, since activations are paused"))
+    for subject in proposal.subjects:
+        ledger.set_fact("attempts", subject, None)
+    release = ledger.head().followed_by(proposal.ecms, proposal.compositions, origin="update")
+    stored = states.decide(ledger, proposal, "activate", decision, release)
+    follow_evidence(ledger, ledger.verdict(proposal.id), "candidate", release.generation)
+    return stored
+
+
+def noting(decision: Decision, *notes: str) -> Decision:
+    """`decision` with `notes` at the start of its reason, after the verdict if that is how it starts."""
+    verdict = decision.reason.removesuffix(decision.grounds)
+    return decision.model_copy(update={"reason": verdict + sentences([*notes, decision.grounds])})
+
+
+def set_paused(library: Library, settings: Settings, command: Pause) -> Decision:
+    """Starts or ends the pause. At its end each held proposal goes live in turn, unless an earlier one outdates it."""
+    ledger = library.ledger
+    reason = because(f"activations are {'paused' if command.paused else 'resumed'}", command.reason)
+    ledger.set_fact("pause", "reason", reason if command.paused else None)
+    decision = Decision(kind="pause" if command.paused else "resume", reason=reason, actor=command.actor)
+    decision = record(ledger, decision)
+    while not command.paused:
+        lapse_outdated(library, settings)
+        if not (held := ledger.proposals("held", limit=1)):
+            break
+        activation = about(held[0], kind="activation", reason="the pause has ended", actor=command.actor)
+        go_live(library, settings, held[0], activation)
+    return decision
+
+
+def refuse_paused(ledger: Ledger) -> None:
+    if ledger.facts("pause"):
+        raise MarshalError(Code.WRONG_STATE, "activations are paused; 'skill-marshal resume' lifts that")
+
+
+def _is_approved(ledger: Ledger, proposal: Proposal, latest: Decision) -> bool:
+    return any(each.kind in ("approval", "resolution") for each in (latest, *ledger.decisions(proposal_id=proposal.id)))

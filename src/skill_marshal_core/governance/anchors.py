@@ -1,0 +1,41 @@
+"""Moves anchors, and records each move. An anchor is the release that a candidate must pass besides the live one."""
+
+from __future__ import annotations
+
+from skill_marshal_core.evaluation.matchups import lineup
+from skill_marshal_core.governance.changes import Anchor
+from skill_marshal_core.governance.fit import check_fit
+from skill_marshal_core.governance.history import because, move_anchor, record
+from skill_marshal_core.library.ledger import Ledger
+from skill_marshal_core.library.library import Library
+from skill_marshal_core.library.records import Decision
+
+
+def name_anchor(library: Library, command: Anchor) -> Decision:
+    """Makes a release the anchor of all that it has in common with the live one."""
+    ledger = library.ledger
+    head, release = ledger.head(), ledger.release(command.generation)
+    subjects = sorted((head.ecms.keys() & release.ecms) | (head.compositions.keys() & release.compositions))
+    if (head.tasks, head.compositions) != (release.tasks, release.compositions):
+        check_fit(
+            library.summary, (lineup(library.objects, each, head, release) for each in subjects), "that release's"
+        )
+    for subject in subjects:
+        move_anchor(ledger, subject, release.generation)
+    reason = because(f"generation {release.generation} is the anchor", command.reason)
+    evidence = {"anchors": dict.fromkeys(subjects, release.generation)}
+    return record(ledger, Decision(kind="anchor", reason=reason, actor=command.actor, evidence=evidence))
+
+
+def follow_evidence(ledger: Ledger, verdict: Decision, winner: str, generation: int) -> None:
+    """Makes `generation` the anchor wherever a verdict's episodes showed that `winner` beats the present one."""
+    subjects = [subject for subject, side in verdict.evidence.get("better", {}).items() if side == winner]
+    if moved := [subject for subject in subjects if ledger.fact("anchors", subject)[-1] != generation]:
+        for subject in moved:
+            move_anchor(ledger, subject, generation)
+        what = f"generation {generation} is the anchor of {', '.join(moved)}"
+        reason = because(
+            what, f"the episodes of proposal {verdict.proposal_id} show that it beats the anchor before it"
+        )
+        evidence = {"anchors": dict.fromkeys(moved, generation)}
+        record(ledger, Decision(kind="anchor", reason=reason, actor="governor", evidence=evidence))

@@ -1,0 +1,30 @@
+"""Checks that ECMs fit the tasks that they would run on, from their summaries alone."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+from skill_marshal_core.ecm.summary import Summary
+from skill_marshal_core.errors import Code, MarshalError
+from skill_marshal_core.evaluation.matchups import Lineup
+from skill_marshal_core.library.objects import ObjectStore
+
+SummaryOf = Callable[[str], Summary | None]
+"""Gives an ECM's summary by its id, or None if its file is lost."""
+
+
+def check_fit(summary_of: SummaryOf, lineups: Iterable[Lineup], whose: str = "the") -> None:
+    """Refuses the first ECM that does not fit its lineup's task."""
+    for lineup in lineups:
+        for skill, ecm_id in lineup.ecms.items():
+            if summary := summary_of(ecm_id):
+                lineup.composition.task.check_fits(summary, f"{whose} ECM of '{skill}'")
+
+
+def refuse_damaged(objects: ObjectStore, files: dict[str, str], code: Code = Code.LIBRARY_DAMAGED) -> None:
+    """Refuses if one of `files`, which are ids by their use, is missing or damaged."""
+    damaged = objects.damaged(files.values())
+    for use, object_id in files.items():
+        if object_id in damaged:
+            path = objects.folder / object_id
+            raise MarshalError(code, f"the file of {use} is damaged or missing; put a good copy at {path}")

@@ -1,0 +1,85 @@
+"""The quarantine, which keeps what was rolled back from going live again under any label."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from skill_marshal_core.composition.spec import Composition
+from skill_marshal_core.errors import Code, MarshalError, unknown
+from skill_marshal_core.governance.changes import Pardon
+from skill_marshal_core.governance.history import because, record
+from skill_marshal_core.library.ledger import Ledger
+from skill_marshal_core.library.library import Library
+from skill_marshal_core.library.objects import ObjectStore
+from skill_marshal_core.library.records import Decision, Proposal, Release
+from skill_marshal_core.schema import digest_of
+
+EDIT = "that edit of "
+"""How the quarantine's description of a composition starts. An ECM's starts with its label, in quotes."""
+
+
+def ecm_fingerprint(ledger: Ledger, ecm_id: str) -> str:
+    """What is equal for two ECMs that differ only in their labels. With no summary in the ledger, the id."""
+    summary = ledger.summary(ecm_id)
+    return summary.fingerprint if summary else ecm_id
+
+
+def edit_fingerprint(composition: Composition) -> str:
+    """What is equal for two edits of a composition that differ only in their task, spacing or phases' names."""
+    content = composition.model_dump(mode="json", exclude={"task": True, "phases": {"__all__": {"name"}}})
+    return digest_of(repr(content).replace(" ", ""))
+
+
+def stored_edit_fingerprint(objects: ObjectStore, object_id: str) -> str:
+    """The `edit_fingerprint` of a stored composition, or its id if the file is lost."""
+    return edit_fingerprint(objects.composition(object_id)) if objects.has(object_id) else object_id
+
+
+def fingerprints(library: Library, change: Proposal | Release) -> set[str]:
+    """The ids and the fingerprints of the ECMs and compositions in a change whose files are stored."""
+    found = {ecm_fingerprint(library.ledger, ecm.id) for ecm in change.ecms.values()}
+    found |= {stored_edit_fingerprint(library.objects, each) for each in change.compositions.values()}
+    return found.union(change.object_ids())
+
+
+def in_quarantine(library: Library, offered: Iterable[str], read_files: bool = True) -> str | None:
+    """The sentence that refuses any of these ids and fingerprints, or None.
+
+    An ECM that was quarantined before the library had summaries is read once, unless `read_files` is false.
+    """
+    offered = set(offered)
+    for object_id, what in library.ledger.facts("quarantine").items():
+        if what.startswith(EDIT):
+            fingerprint = stored_edit_fingerprint(library.objects, object_id)
+        else:
+            summary = library.summary(object_id) if read_files else library.ledger.summary(object_id)
+            fingerprint = summary.fingerprint if summary else object_id
+        if offered & {object_id, fingerprint}:
+            return (
+                f"{what} was rolled back and is in quarantine, under any label; offer a new version, or lift that "
+                f"with 'skill-marshal pardon {object_id[:12]}'"
+            )
+    return None
+
+
+def refuse_quarantined(library: Library, change: Proposal | Release) -> None:
+    """Refuses a change, whose files are stored, if it brings back what is in quarantine."""
+    summaries = [library.summary(ecm.id) for ecm in change.ecms.values()]
+    refuse_fingerprints(library, fingerprints(library, change) | {each.fingerprint for each in summaries if each})
+
+
+def refuse_fingerprints(library: Library, offered: Iterable[str], read_files: bool = True) -> None:
+    if cause := in_quarantine(library, offered, read_files):
+        raise MarshalError(Code.QUARANTINED, cause)
+
+
+def lift(ledger: Ledger, command: Pardon) -> Decision:
+    """Takes one ECM or composition out of quarantine."""
+    quarantine = ledger.facts("quarantine")
+    found = [object_id for object_id in quarantine if command.object_id and object_id.startswith(command.object_id)]
+    if len(found) != 1:
+        choices = [f"{object_id[:12]} ({what})" for object_id, what in quarantine.items()]
+        raise MarshalError(Code.NOT_FOUND, unknown("id in quarantine", command.object_id, choices))
+    ledger.set_fact("quarantine", found[0], None)
+    reason = because(f"{quarantine[found[0]]} is out of quarantine", command.reason)
+    return record(ledger, Decision(kind="pardon", reason=reason, actor=command.actor))
