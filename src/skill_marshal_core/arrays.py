@@ -32,7 +32,7 @@ def place(values: np.ndarray, like: Array) -> Array:
 
 
 def constant(values: Sequence[float], like: Array) -> Array:
-    """A small read-only vector beside `like`. It is sent to a device once, so loops may call this."""
+    """A small read-only vector on the same device as `like`. It is sent there once, so loops may call this."""
     array = np.array(values)
     if isinstance(like, np.ndarray):
         return array

@@ -55,7 +55,7 @@ class BadArgumentError(MarshalError, ValueError):
 
 
 def as_marshal_error(error: Exception) -> MarshalError:
-    """Any failure as one that a reply can carry."""
+    """Wraps an unexpected exception as an `INTERNAL` error, so that a reply can carry it. A `MarshalError` is kept."""
     return error if isinstance(error, MarshalError) else MarshalError(Code.INTERNAL, f"{type(error).__name__}: {error}")
 
 

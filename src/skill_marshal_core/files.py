@@ -40,7 +40,7 @@ def data_folder() -> Path:
 
 @contextmanager
 def confined_to(folders: Sequence[Path]) -> Iterator[None]:
-    """Within it, this thread's `read_file` reads only under `folders`, whose own links must be resolved.
+    """Restricts this thread's `read_file` to files under `folders`, which must be resolved paths.
 
     That covers a file that another file names, such as a composition's task.
     """
@@ -52,7 +52,7 @@ def confined_to(folders: Sequence[Path]) -> Iterator[None]:
 
 
 def read_file(path: str | Path, limit: int) -> bytes:
-    """The content of a regular file of at most `limit` bytes. It never waits on a pipe or a device."""
+    """Reads a regular file of at most `limit` bytes, or raises `MarshalError`. It never waits on a pipe or a device."""
     file = Path(path)
     try:
         file = file.expanduser().absolute()
@@ -73,6 +73,7 @@ def read_file(path: str | Path, limit: int) -> bytes:
 
 
 def too_large(source: object, limit: int) -> MarshalError:
+    """The error to raise when `source` has more than `limit` bytes."""
     return MarshalError(Code.BAD_FILE, f"{source} is larger than the limit of {limit:,} bytes")
 
 

@@ -18,6 +18,7 @@ from skill_marshal_core.strict_yaml import MAX_YAML_BYTES, LimitError, StrictLoa
 
 
 def check_name(name: str) -> str:
+    """Returns `name` if it is a valid name, as for a skill or a task, and raises `BadArgumentError` otherwise."""
     if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_./-]{0,199}", name):
         raise BadArgumentError(f"'{name}' is no name; use up to 200 of A-Z a-z 0-9 _ . - /, as in peg_in_hole/reach")
     return name
@@ -54,7 +55,10 @@ class Document(pydantic.BaseModel):
 
 
 class ExtendedDocument(Document):
-    """Its `optional_keys` are stored only when used, so that a document from before they existed keeps its id."""
+    """A document with keys that were added to its format later.
+
+    Its `optional_keys` are stored only when used, so that a document from before they existed keeps its id.
+    """
 
     optional_keys: ClassVar[tuple[str, ...]]
 
@@ -64,7 +68,7 @@ class ExtendedDocument(Document):
 
 
 def digest(content: bytes) -> str:
-    """The id of `content`."""
+    """The SHA-256 of `content` in hex, which serves as its id."""
     return hashlib.sha256(content).hexdigest()
 
 

@@ -14,11 +14,11 @@ MAX_YAML_SCALAR = 10_000
 
 
 class LimitError(yaml.MarkedYAMLError):
-    """Valid YAML that is past a limit."""
+    """Raised for valid YAML that exceeds a limit on size or depth."""
 
 
 class _Extent(NamedTuple):
-    """Of a node, with its aliases written out."""
+    """The size of a node, with its aliases written out."""
 
     values: int
     characters: int
@@ -26,7 +26,10 @@ class _Extent(NamedTuple):
 
 
 class StrictLoader(yaml.SafeLoader):
-    """Checks each node as it is read, so a refusal comes before any alias is expanded."""
+    """A safe YAML loader that limits size and depth, and refuses repeated keys and numbers in base 8 or 60.
+
+    It checks the limits as each node is read, so a refusal comes before any alias is expanded.
+    """
 
     def __init__(self, stream: bytes | str) -> None:
         super().__init__(stream)
@@ -80,7 +83,7 @@ class StrictLoader(yaml.SafeLoader):
 
 
 class TextLoader(StrictLoader):
-    """Leaves scalars as they were typed, so that labels such as 007, 1.10 and no keep their spelling."""
+    """A `StrictLoader` that keeps scalars as text, so that labels such as 007, 1.10 and no keep their spelling."""
 
 
 TextLoader.yaml_implicit_resolvers = {
@@ -99,14 +102,14 @@ def _length(event: Any) -> int:
 
 
 def _refuse_other_bases(node: yaml.Node) -> None:
-    """PyYAML would read 050 as 40, and 1:30 as 90."""
+    """Refuses numbers such as 050 and 1:30, which PyYAML would read as 40 and 90."""
     if node.tag.endswith((":int", ":float")) and re.fullmatch(r"[-+]?0[\d_]+|.*:.*", str(node.value)):
         problem = f"{node.value!r:.60} would be read in base 8 or 60; write a plain number, or quote it to make it text"
         raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
 
 
 def _refuse_repeated_keys(node: yaml.MappingNode) -> None:
-    """PyYAML would let the second overwrite the first."""
+    """Refuses a key that is given twice, where PyYAML would let the second overwrite the first."""
     seen = set()
     for key, _ in node.value:
         if isinstance(key, yaml.ScalarNode):

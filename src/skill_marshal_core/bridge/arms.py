@@ -1,4 +1,4 @@
-"""From a policy's actions to an arm's next target, within its limits."""
+"""Turns a policy's actions into an arm's next target, within its limits."""
 
 from __future__ import annotations
 
@@ -31,7 +31,10 @@ def _shortened(vector: np.ndarray, most: float) -> np.ndarray:
 
 
 class ArmControl:
-    """One arm through one episode. Like robosuite's controller, it sets each target from the measured pose."""
+    """Computes one arm's commands through one episode, and keeps them within the arm's limits.
+
+    Like robosuite's controller, it sets each target from the measured pose.
+    """
 
     def __init__(self, profile: Profile, arm: Arm, sensors: Sensors) -> None:
         if arm.limits is None:
@@ -47,14 +50,14 @@ class ArmControl:
         self.follow()
 
     def follow(self) -> None:
-        """Takes the hand's pose at a new control step."""
+        """Measures the hand's pose for a new control step. Raises `Fault` if it left its box or moved too fast."""
         self._hand, limits = self._measure(), self._limits
         position = self._hand.position
         if np.abs(position - np.clip(position, limits.low, limits.high)).max() > OVERSHOOT:
             raise Fault(f"'{self.arm.pose}' is outside its workspace, at {position.round(3).tolist()}")
 
     def move(self, actions: np.ndarray, controller: Controller) -> Motion:
-        """For six actions in [-1, 1]."""
+        """Turns six actions in [-1, 1], three of position and three of rotation, into a command within the limits."""
         limits, hand = self._limits, self._hand
         steps = actions.reshape(2, 3) * np.multiply(controller.action_scale, self.arm.scale)[:, None]
         asked = rotate(self._to_base.orientation, steps) if controller.frame == "world" else steps
@@ -73,13 +76,13 @@ class ArmControl:
         return None if self._grip == before else self._grip
 
     def hold(self) -> Motion:
-        """Stays at the newest pose or, if that cannot be believed, at the last step's."""
+        """The command that keeps the hand at its newest pose or, if that is implausible, at the last step's."""
         with contextlib.suppress(Fault):
             self._hand = self._measure()
         return Motion(self._hand @ self._to_source, np.zeros(3), np.zeros(3))
 
     def _measure(self) -> Pose:
-        """The hand in the arm's frame, unless no arm within its limits could have got there."""
+        """The hand's pose in the arm's frame. Raises `Fault` if no arm within its speed limits could have got there."""
         hand = self._to_base @ self._sensors.pose(self.arm.pose)
         shift, turn = (np.linalg.norm(part) for part in self._hand.way_to(hand))
         if shift > self._limits.speed * self._longest or turn > self._limits.turn_rate * self._longest:

@@ -1,4 +1,4 @@
-"""When a real robot may move, and why it holds.
+"""The bridge's state machine, which decides when a real robot may move and when it holds still.
 
 shadow ── arm ─▶ ready ── start ─▶ running ── a fault ─▶ fault ── clear ─▶ ready
 """
@@ -21,13 +21,13 @@ from skill_marshal_core.bridge.sensors import Fault, Sensors
 from skill_marshal_core.tasks.spec import Task
 
 FIRST_ANSWER_SECONDS = 2.0
-"""Nothing moves before the first command, and the two nodes may still be connecting."""
+"""The time allowed for an episode's first command. Nothing moves before it, and the nodes may still be connecting."""
 
 _LOG = logging.getLogger("skill_marshal.robot")
 
 
 class Outlet(Protocol):
-    """Where a bridge's words go: to each arm by its number, and to the scheduler."""
+    """The interface through which a bridge sends commands to each arm, by number, and observations to the scheduler."""
 
     def check_connected(self) -> None: ...
     def move(self, arm: int, motion: Motion) -> None: ...
@@ -48,7 +48,9 @@ class _Run:
 
 
 class Bridge:
-    """Call `tick` once a control period, and `watch` every `watch_period` seconds of a steady clock.
+    """Passes observations to the scheduler and its commands to the arms, and holds the arms still on any fault.
+
+    Call `tick` once a control period, and `watch` every `watch_period` seconds of a steady clock.
 
     A hold never touches a gripper: cancelling its goal would let go of what it squeezes.
 
@@ -71,6 +73,7 @@ class Bridge:
 
     @property
     def state(self) -> str:
+        """`shadow` (not armed, so it only observes), `ready`, `running` or `fault`."""
         return "fault" if self.fault else "running" if self._run else "ready" if self.armed else "shadow"
 
     def survey(self) -> tuple[dict[str, np.ndarray], list[str]]:
@@ -79,6 +82,7 @@ class Bridge:
         return features, self._ranges.strays(features, self._profile.range_margin) if self._ranges else []
 
     def check_armable(self) -> None:
+        """Raises `Fault` unless sources, arms and controllers are in order, and every feature is in its range."""
         self._check_ready()
         if strays := self.survey()[1]:
             raise Fault(f"the robot differs from the simulation: {'; '.join(strays)}")
@@ -91,15 +95,18 @@ class Bridge:
             self.armed = True
 
     def disarm(self) -> None:
+        """Stops a running episode, and lets no other start."""
         self.armed = False
         self._stop("the bridge was disarmed")
 
     def clear(self) -> None:
+        """Ends a fault. Raises `Fault` if sources, arms or controllers are still not in order."""
         if self.fault:
             self._check_ready()
             self.fault = ""
 
     def start(self, episode: int, task: Task) -> None:
+        """Starts an episode, and sends its first observation. Raises `MarshalError` if it may not start."""
         self._stop("another episode was asked for while one ran")
         self._refuse_after_fault()
         if not self.armed:
@@ -110,13 +117,17 @@ class Bridge:
             self._observe(self._run)
 
     def tick(self) -> None:
+        """Sends the next observation, if the last one has been answered."""
         if (run := self._run) is not None and run.answered:
             with self._guard():
                 run.step += 1
                 self._observe(run)
 
     def command(self, episode: int, step: int, actions: Sequence[float]) -> None:
-        """Only the first answer to the newest observation counts, and only if it is in time."""
+        """Sends the scheduler's actions to the arms and grippers.
+
+        Only the first answer to the newest observation counts, and only if it is in time.
+        """
         self.watch()
         if (run := self._run) is None or (episode, step) != (run.number, run.step) or run.answered:
             return
@@ -138,7 +149,7 @@ class Bridge:
                 self.limited += motion.limited
 
     def end(self, episode: int, cause: str, fault: bool) -> None:
-        """The scheduler's hold."""
+        """Stops `episode` at the scheduler's request. With `fault`, the hold lasts until `clear`."""
         if self._run is not None and episode == self._run.number:
             self._stop(cause, fault, report=False)
 
@@ -147,6 +158,7 @@ class Bridge:
         self._stop(cause, fault=True)
 
     def watch(self) -> None:
+        """Stops the episode with a fault if a command or a control step is late, or a source is stale."""
         if (run := self._run) is None:
             return
         now = self._clock()

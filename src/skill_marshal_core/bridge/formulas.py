@@ -56,7 +56,9 @@ class _FormulaCompiler(Compiler):
 
 
 class Formulas:
-    """Compiles a profile's `features` and `goal`, or raises `ValueError` with the cause.
+    """Computes a profile's derived `features`, and its `goal`, from the measured features.
+
+    Building one raises `ValueError`, with the cause, for a formula that does not compile.
 
     Attributes:
         layout: The measured features, then the derived ones.
@@ -86,5 +88,5 @@ class Formulas:
         return {name: values[0] for name, values in self.layout.split(row).items()}
 
     def achieved(self, features: Mapping[str, np.ndarray]) -> bool | None:
-        """None if the profile has no `goal`."""
+        """Whether the profile's `goal` holds for `features`, or None if it has no goal."""
         return None if self._goal is None else bool(self._goal(np.concatenate(list(features.values()))[None])[0])

@@ -11,7 +11,10 @@ from skill_marshal_core.tasks.geometry import conjugate, multiply, positive, rot
 
 
 class Pose(NamedTuple):
-    """`a @ b` is the pose `b`, given in the frame `a`, as seen from the frame that `a` is given in."""
+    """A position and an orientation, which also serve as a transform between frames.
+
+    `a @ b` is the pose `b`, given in the frame `a`, as seen from the frame that `a` is given in.
+    """
 
     position: np.ndarray
     orientation: np.ndarray
@@ -29,7 +32,10 @@ class Pose(NamedTuple):
         return Pose(-rotate(back, self.position), back)
 
     def moved(self, shift: np.ndarray, turn: np.ndarray) -> Pose:
-        """After a shift and a turn about its own origin. `turn` is a rotation vector; both use the outer axes."""
+        """This pose after a shift, and a turn about its own origin.
+
+        `turn` is a rotation vector. Both use the axes of the frame that the pose is given in.
+        """
         half = np.linalg.norm(turn) / 2
         return Pose(
             self.position + shift, multiply(np.append(turn * np.sinc(half / np.pi) / 2, np.cos(half)), self.orientation)

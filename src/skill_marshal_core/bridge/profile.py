@@ -29,6 +29,8 @@ Text = Annotated[str, Field(min_length=1)]
 
 
 class Placement(Document):
+    """A fixed pose in a profile: a position in metres, and a quaternion ordered x, y, z, w."""
+
     position: Vector = (0.0, 0.0, 0.0)
     orientation: Quaternion = (0.0, 0.0, 0.0, 1.0)
 
@@ -52,7 +54,7 @@ class Joints(Document):
 
 
 class PoseSource(Document):
-    """The features `NAME_pos` and `NAME_quat`, in the simulator's world.
+    """A pose topic or tf frame that gives the features `NAME_pos` and `NAME_quat`, in the simulator's world.
 
     Attributes:
         frame: With a `topic`, the frame that its `PoseStamped` must be in. With none, the tf frame to follow.
@@ -76,7 +78,7 @@ class PoseSource(Document):
 
 
 class Limits(Document):
-    """A box in the arm's `frame`, in metres, and speeds in m/s and rad/s."""
+    """An arm's limits: a workspace box in its `frame`, in metres, and top speeds in m/s and rad/s."""
 
     low: Vector
     high: Vector
@@ -91,7 +93,10 @@ class Limits(Document):
 
 
 class Gripper(Document):
-    """`open` and `closed` are positions of a `GripperCommand`. From one to the other takes `steps` control steps."""
+    """A gripper that is driven through a `GripperCommand` action.
+
+    `open` and `closed` are positions of a `GripperCommand`. From one to the other takes `steps` control steps.
+    """
 
     action: Text
     open: float
@@ -101,7 +106,7 @@ class Gripper(Document):
 
 
 class Arm(Document):
-    """Takes the next six actions, and a seventh if it has a gripper.
+    """One arm's command topic, limits and gripper. It takes the next six actions, and a seventh if it has a gripper.
 
     Attributes:
         pose: The point that the actions move. Commands are for the frame that its source reports.
@@ -123,7 +128,7 @@ class Arm(Document):
 
 
 class Profile(Document):
-    """See `docs/robot.md`.
+    """Maps one task's features and actions to one robot's topics and frames. See `docs/robot.md`.
 
     Attributes:
         frames: Where fixed ROS frames lie in the simulator's world.
@@ -158,6 +163,7 @@ class Profile(Document):
         return self
 
     def formulas(self) -> Formulas:
+        """Compiles the profile's `features` and `goal`."""
         sizes = [(name, len(joints.names)) for name, joints in self.joints.items()]
         sizes += [(f"{name}_{part}", size) for name in self.poses for part, size in (("pos", 3), ("quat", 4))]
         return Formulas(sizes, self.features, self.goal)
@@ -174,6 +180,7 @@ class Profile(Document):
                 raise MarshalError(Code.CONTRACT_MISMATCH, f"the task's {term} is {needs}, and the profile's is {has}")
 
     def age_limit(self, source: Joints | PoseSource) -> float:
+        """The seconds after which a message from `source` is stale."""
         return source.max_age or self.max_age or 1.5 / self.rate
 
     @property

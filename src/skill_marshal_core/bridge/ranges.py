@@ -15,6 +15,8 @@ from skill_marshal_core.schema import Document, Name, is_yaml_path, read_yaml, s
 
 
 class Range(Document):
+    """The lowest and the highest that each value of one feature was seen to be."""
+
     low: tuple[float, ...] = Field(min_length=1)
     high: tuple[float, ...]
 
@@ -26,7 +28,7 @@ class Range(Document):
 
 
 class Ranges(Document):
-    """Every feature that a composition reads, over `episodes` simulated episodes."""
+    """The range of every feature that a composition reads, over `episodes` simulated episodes."""
 
     task: Name
     episodes: int = Field(ge=1)

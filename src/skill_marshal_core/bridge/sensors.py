@@ -20,14 +20,14 @@ STATIC = math.inf
 
 
 class Fault(MarshalError):
-    """A cause for a hold."""
+    """An error that makes the bridge hold the robot still, or refuse to let it move."""
 
     def __init__(self, cause: str) -> None:
         super().__init__(Code.WRONG_STATE, cause)
 
 
 class Link(NamedTuple):
-    """A pose as it came: x, y, z and a quaternion, in the frame `parent`, true at `time`."""
+    """A pose as it was received: x, y, z and a quaternion, in the frame `parent`, true at `time`."""
 
     parent: str
     values: Sequence[float]
@@ -51,7 +51,7 @@ class _Hop(NamedTuple):
 
 
 class Sensors:
-    """Holds what has come, and checks it when it is read.
+    """Keeps the newest joint states, poses and transforms, and checks them when they are read as features.
 
     Attributes:
         topics: The newest pose on each `PoseStamped` topic.
@@ -67,13 +67,16 @@ class Sensors:
         self._near: dict[str, np.ndarray] = {}
 
     def put_joints(self, topic: str, names: Sequence[str], fields: Mapping[str, Sequence[float]], time: float) -> None:
-        """Several messages may each bring some of the joints. A field that has no value for each name is skipped."""
+        """Stores the values of a `JointState` message.
+
+        Several messages may each bring some of the joints. A field that has no value for each name is skipped.
+        """
         for field, values in fields.items():
             if len(values) == len(names):
                 self._joints.update({(topic, field, name): (values[i], time) for i, name in enumerate(names)})
 
     def check_ages(self, now: float) -> None:
-        """Cheap enough for a watchdog."""
+        """Raises `Fault` if any source is missing or stale. It is cheap enough for a watchdog."""
         profile = self._profile
         times = [
             (f"the joint '{name}' on {joints.topic}", self._joint(joints, name)[1], profile.age_limit(joints))
@@ -87,7 +90,7 @@ class Sensors:
                 raise Fault(f"{what} is stale: it is older than {limit:g} s")
 
     def pose(self, name: str) -> Pose:
-        """A pose in the simulator's world, however old."""
+        """The profile's pose `name` in the simulator's world, with no check of its age."""
         anchor, hops = self._route(name)
         pose = Pose.of(self._profile.frames[anchor])
         for hop in hops:
@@ -95,7 +98,10 @@ class Sensors:
         return pose @ Pose.of(self._profile.poses[name].offset)
 
     def read(self, now: float, follow: bool = False) -> dict[str, np.ndarray]:
-        """Every feature. With `follow` each quaternion keeps the sign of the last read, as a simulated one does."""
+        """Returns every feature by name, or raises `Fault`.
+
+        With `follow` each quaternion keeps the sign of the last read, as a simulated one does.
+        """
         self.check_ages(now)
         measured = []
         for joints in self._profile.joints.values():
@@ -144,7 +150,7 @@ class Sensors:
         return [_Hop(f"the transform of '{frame}'", self.tf[frame], backward) for frame in frames]
 
     def _ancestors(self, frame: str) -> list[str]:
-        """From `frame` to its tree's root."""
+        """The tf frames from `frame` up to its tree's root."""
         chain = [frame]
         while chain[-1] in self.tf:
             if (parent := self.tf[chain[-1]].parent) in chain:

@@ -1,4 +1,4 @@
-"""`skill-marshal bench`."""
+"""`skill-marshal bench`, which measures how fast the simulation engines run."""
 
 from __future__ import annotations
 
@@ -46,7 +46,10 @@ def bench(
     library: LibraryOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Measure the speed of stock, bare mj_step, native and warp."""
+    """Measure the speed of the simulation engines.
+
+    It compares stock (robosuite itself), bare mj_step (the physics alone), native (CPU) and warp (GPU).
+    """
     require_simulator()
     from skill_marshal_core.sim.worlds import why_not_native
 

@@ -1,4 +1,4 @@
-"""`skill-marshal doctor`. Nothing here changes the library or imports a user's module."""
+"""`skill-marshal doctor`, which checks a machine. It never changes the library or imports a user's module."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _REINSTALL = "pip install " + " ".join(f"{name}=={version}" for name, version in
 
 
 class Finding(NamedTuple):
-    """`absent` is for a part that some uses do without."""
+    """The result of one check. `absent` is for a missing part that some uses do without."""
 
     status: Literal["ok", "absent", "failed"]
     detail: str
@@ -50,7 +50,7 @@ def doctor(library: LibraryOption = None, as_json: JsonOption = False) -> None:
 
 
 def _check_all(library: Path) -> dict[str, Finding]:
-    """A check that raises has failed, and the others still run."""
+    """Runs every check. One that raises has failed, and the others still run."""
     checks: dict[str, tuple[Callable[[], Finding], str]] = {
         "python": (_python, ""),
         "simulator": (_simulator, f"run {_REINSTALL}"),
@@ -139,7 +139,7 @@ def _modules(folder: Path) -> Finding:
 
 
 def _deployed_modules(folder: Path) -> set[str]:
-    """Empty for a library that cannot be read, which has a check of its own."""
+    """The modules that deployed tasks need. Empty for a library that cannot be read, which has a check of its own."""
     try:
         with Library(folder) as library:
             release, objects = library.active(), library.objects

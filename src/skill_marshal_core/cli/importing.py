@@ -48,7 +48,7 @@ def import_(
     library: LibraryOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Convert a policy that was trained elsewhere into an ECM.
+    """Convert a policy that was trained elsewhere into a skill file (an ECM).
 
     It first checks that the ECM gives the same actions.
     """

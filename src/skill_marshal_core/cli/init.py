@@ -1,4 +1,4 @@
-"""`skill-marshal init`. The files of a new project are in `templates/`."""
+"""`skill-marshal init`, which starts a project from the files in `templates/`."""
 
 from __future__ import annotations
 
@@ -77,7 +77,7 @@ def init(
 
 
 def _task_name(environment: str) -> str:
-    """`TwoArmLift` gives `two_arm_lift`."""
+    """An environment's name in snake case: `TwoArmLift` gives `two_arm_lift`."""
     return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", environment).lower()
 
 
@@ -120,7 +120,7 @@ def _inline_yaml(value: object) -> str:
 
 
 def _shell_word(entry: str, folder: Path) -> str:
-    """A path goes by the project's folder, so that the two can move together."""
+    """Quotes a module's entry for `env.sh`. A path is made relative to the project, so that both can move together."""
     if not is_path(entry):
         return shlex.quote(entry)
     return '"$_project"/' + shlex.quote(os.path.relpath(Path(entry).expanduser().resolve(), folder.resolve()))

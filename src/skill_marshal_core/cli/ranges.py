@@ -1,4 +1,4 @@
-"""`skill-marshal ranges`."""
+"""`skill-marshal ranges`, which records the values that a composition's features take in simulation."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from skill_marshal_core.sim.rollout import Moment, rollout
 
 
 def _record_ranges(program: Program, episodes: int) -> Ranges:
-    """Over everything that the skills and predicates see in the episodes of seeds 0 and up."""
+    """Runs episodes from seed 0 up, and returns the range of each feature that the skills and predicates read."""
     require_simulator()
     from skill_marshal_core.sim.worlds import open_world
 

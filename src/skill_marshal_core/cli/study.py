@@ -1,4 +1,4 @@
-"""`skill-marshal study run` and `study analyze`."""
+"""`skill-marshal study run` and `study analyze`, which repeat the paper's experiments on a user's own skills."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`skill-marshal train`."""
+"""`skill-marshal train`, which makes ECMs by imitation or by reinforcement learning."""
 
 from __future__ import annotations
 
@@ -127,7 +127,7 @@ def _check_room(paths: list[Path], may_replace: bool) -> None:
 
 
 def _reporter(show: Report, name: str) -> Callable[[int, int, float], None]:
-    """A bar on a terminal. In a log, a line for each tenth of the work."""
+    """Makes a progress callback, which shows a bar on a terminal and prints a line for each tenth of the work."""
     tenth = -1
 
     def report(done: int, total: int, success: float) -> None:

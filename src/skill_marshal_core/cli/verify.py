@@ -1,4 +1,4 @@
-"""`skill-marshal verify`."""
+"""`skill-marshal verify`, which checks a fast engine against a reference engine on the same seeds."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""What a skill file is: the ECM format and its contract."""
+"""The file format of an ECM (Embodied Capability Module), which is one version of a skill."""

@@ -7,17 +7,19 @@ from typing import Any, Literal
 import pydantic
 
 FORMAT = 1
-"""That of a plain multilayer perceptron."""
+"""The format number of an ECM that is a plain multilayer perceptron."""
 
 NEWEST_FORMAT = 2
-"""It adds clipped inputs, rescaled actions and ONNX graphs."""
+"""The highest format that can be read. It adds clipped inputs, rescaled actions and ONNX graphs."""
 
 Activation = Literal["relu", "tanh", "elu"]
 Output = Literal["tanh", "linear"]
 
 
 class Contract(pydantic.BaseModel):
-    """The `skill_marshal` header entry. A term of control that is left out is the task's.
+    """The task, inputs and kind of control that an ECM was made for.
+
+    It is the `skill_marshal` entry of the file's header. A control setting that is left out is the task's.
 
     Attributes:
         task: The task that the policy was trained on.

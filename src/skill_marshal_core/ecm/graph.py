@@ -23,7 +23,7 @@ INPUT_TYPES = {"tensor(float)": np.float32, "tensor(double)": np.float64, "tenso
 
 @functools.cache
 def onnx_libraries() -> tuple[Any, Any]:
-    """The modules `onnx` and `onnxruntime`, which only ONNX policies need."""
+    """Imports and returns the modules `onnx` and `onnxruntime`, which only ONNX policies need."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Or it reports to its maker over the network.
     try:
         import onnx
@@ -38,7 +38,7 @@ def onnx_libraries() -> tuple[Any, Any]:
 
 
 def open_session(content: bytes, source: str) -> Any:
-    """An onnxruntime session with one thread, on a graph that has passed the checks."""
+    """Checks a graph with `check_graph`, and opens it in an onnxruntime session with one thread."""
     onnx, ort = onnx_libraries()
     check_graph(onnx, content, source)
     options = ort.SessionOptions()
@@ -55,7 +55,10 @@ def open_session(content: bytes, source: str) -> Any:
 
 
 class Graph:
-    """A graph that has run as its `wiring` says. Threads may share it."""
+    """A loaded ONNX graph that maps observations and recurrent states to actions. Thread-safe.
+
+    Building one runs it twice, and raises `MarshalError` unless it fits its `wiring` and repeats its answer.
+    """
 
     def __init__(self, content: bytes, wiring: Wiring, source: str) -> None:
         self.content, self.wiring, self._source = content, wiring, source
@@ -72,6 +75,7 @@ class Graph:
         return Graph, (self.content, self.wiring, self._source)
 
     def first_states(self) -> list[np.ndarray]:
+        """The recurrent states at the start of a phase, which are all zeros."""
         return [np.zeros(state.shape) for state in self.wiring.states]
 
     def run(
@@ -92,7 +96,7 @@ class Graph:
 
 
 def run_within_limits(session: Any, outputs: list[str], feed: dict[str, np.ndarray], source: str) -> list[Any]:
-    """A run that is stopped at the first node after `MAX_TRIAL_SECONDS`."""
+    """Runs a session once, and stops it with a `MarshalError` at the first node after `MAX_TRIAL_SECONDS`."""
     options = onnx_libraries()[1].RunOptions()
     timer = threading.Timer(MAX_TRIAL_SECONDS, setattr, (options, "terminate", True))
     timer.start()

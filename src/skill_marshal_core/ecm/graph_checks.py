@@ -13,7 +13,12 @@ NOT_REPEATABLE = "draws random numbers, so an episode would not follow from its 
 
 
 def check_graph(onnx: Any, content: bytes, source: str) -> None:
-    """`onnx` is that library's module."""
+    """Raises `MarshalError` unless `content` is an ONNX graph that is allowed to run.
+
+    Args:
+        onnx: The imported `onnx` module.
+        source: What to call the file in an error.
+    """
     try:
         model = onnx.ModelProto.FromString(content)
     except Exception:

@@ -35,7 +35,9 @@ def save_ecm(
     rescale_actions: bool = False,
     label: str | None = None,
 ) -> float:
-    """Writes the file once it gives the model's actions on sample inputs, and returns the largest difference.
+    """Saves `model` as an ECM file, and returns the largest difference between their actions on sample inputs.
+
+    It raises `ValueError`, and writes nothing, if the model is unsupported or the difference exceeds `TOLERANCE`.
 
     Args:
         model: A SAC, TD3, DDPG, PPO or A2C model.

@@ -31,18 +31,20 @@ FORMAT_1_VECTORS = ("input_mean", "input_std")
 
 
 class Tensors:
-    """Hands out a file's tensors, each once, so that none is ignored."""
+    """Reads and validates a file's tensors. Each is taken once, so that none is ignored."""
 
     def __init__(self, entries: Mapping[str, Mapping[str, Any]], source: str) -> None:
         self._entries, self._source = dict(entries), source
 
     def take_graph(self) -> bytes:
+        """Takes the bytes of the ONNX graph."""
         entry = self._entries.pop(GRAPH_TENSOR, None)
         if entry is None or entry["dtype"] != "U8":
             raise MarshalError(Code.BAD_FILE, f"{self._source} needs its graph in a U8 tensor named '{GRAPH_TENSOR}'")
         return bytes(entry["data"])
 
     def take_layers(self) -> Layers:
+        """Takes each layer's weight (outputs, inputs) and bias (outputs,), in order."""
         source = self._source
         layers: list[tuple[np.ndarray, np.ndarray]] = []
         while (weight := self._take(f"layers.{len(layers)}.weight", np.float32)) is not None:
@@ -68,7 +70,10 @@ class Tensors:
         return tuple(layers)
 
     def take_vectors(self, format_number: int, inputs: int, actions: int) -> dict[str, np.ndarray]:
-        """Every optional vector by name. This must come last, as it refuses what is left."""
+        """Takes the input and output vectors by name, with defaults for those that the file lacks.
+
+        Call it last, as it refuses any tensor that is left.
+        """
         names, dtype = (FORMAT_1_VECTORS, np.float32) if format_number == 1 else (tuple(_VECTORS), np.float64)
         given = {name: self._take(name, dtype) for name in names}
         if self._entries:

@@ -29,13 +29,13 @@ class Port(Document):
 
 
 class State(Port):
-    """An input that starts as zeros, and is then the `output` of the run before."""
+    """A recurrent state: an input that starts as zeros, and is then the `output` of the run before."""
 
     output: str
 
 
 class Wiring(Document):
-    """The `onnx` key of a header.
+    """The roles of a graph's inputs and outputs, as stored under the `onnx` key of an ECM's header.
 
     Attributes:
         observations: The inputs among which the features are shared out, in order.
@@ -69,4 +69,5 @@ class Wiring(Document):
 
     @property
     def input_size(self) -> int:
+        """The number of values in one observation."""
         return sum(port.size for port in self.observations) // self.history

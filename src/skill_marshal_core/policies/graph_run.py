@@ -1,4 +1,4 @@
-"""An ONNX policy over a batch of episodes, with what each of them remembers."""
+"""Runs an ONNX policy over a batch of episodes, and keeps each one's state, history and planned actions."""
 
 from __future__ import annotations
 

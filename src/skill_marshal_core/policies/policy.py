@@ -36,11 +36,11 @@ class Policy:
         self._device_copies: dict[object, list[Array]] = {}
 
     def start(self) -> Policy | GraphRun:
-        """What acts through one batch of episodes, and keeps their memories if the policy has any."""
+        """Returns the object that acts through one batch of episodes, and keeps any memory that they need."""
         return self if self._ecm.graph is None else GraphRun(self._ecm, self._ecm.graph, self._columns)
 
     def forget(self, rows: Array) -> None:
-        """There is nothing to clear here; see `start`."""
+        """Does nothing, as a `Policy` keeps no memory. It matches `GraphRun.forget`; see `start`."""
 
     def act(self, features: Array, rows: Array, actions: Array) -> None:
         """Writes the actions of the `rows` that are true: (n, features), (n,) and (n, actions).

@@ -12,7 +12,11 @@ from skill_marshal_core.report.plots import difference_plot, phase_plot
 
 
 def write_page(decision: Decision, path: Path, later: Sequence[Decision] | None = None) -> None:
-    """`later` are the decisions that followed on the same proposal, or None if it is in no library."""
+    """Writes the HTML page that explains a decision.
+
+    Args:
+        later: The decisions that followed on the same proposal, or None if it is in no library.
+    """
     save_page(
         path,
         "explain.html",

@@ -31,6 +31,7 @@ def frontier(points: Mapping[str, tuple[float, float]]) -> list[tuple[float, flo
 
 
 def oracle_plot(selectors: Json, oracle: str) -> str:
+    """An SVG plot of each selector's agreement with `oracle`, against how often it probes the composition."""
     scores = {name: each["oracles"][oracle] for name, each in selectors.items()}
     figure = _plot({name: (100 * score["cost"], 100 * score["rate"]) for name, score in scores.items()})
     axes = figure.axes[0]
@@ -41,6 +42,7 @@ def oracle_plot(selectors: Json, oracle: str) -> str:
 
 
 def resampled_plot(selectors: Json) -> str:
+    """An SVG plot of each selector's share of right verdicts under resampling, against the episodes that it uses."""
     figure = _plot({name: (score["episodes"], 100 * score["right"]) for name, score in selectors.items()})
     axes = figure.axes[0]
     axes.set_xscale("symlog", linthresh=100)
@@ -51,7 +53,7 @@ def resampled_plot(selectors: Json) -> str:
 
 
 def _plot(points: Mapping[str, tuple[float, float]]) -> Figure:
-    """Later marks are smaller, so that selectors with the same score all stay in sight."""
+    """Plots the selectors and their frontier. Later marks are smaller, so that equal scores all stay in sight."""
     figure, axes = new_figure()
     figure.set_figheight(3.8)
     for number, (name, point) in enumerate(points.items()):

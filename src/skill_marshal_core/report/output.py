@@ -12,6 +12,7 @@ from skill_marshal_core.files import write_file
 
 
 def save(path: Path, content: bytes) -> None:
+    """Writes a file whole, and reports a failure as a `MarshalError`."""
     try:
         write_file(path, content)
     except (OSError, ValueError) as error:

@@ -16,7 +16,7 @@ _POINTS = 60
 
 
 def difference_plot(comparison: Comparison, tau: float) -> str:
-    """The difference and its interval, as the pairs came in."""
+    """An SVG plot of the difference in success and its interval as the pairs came in. `tau` is in points."""
     old, new = (np.array(list(arm.outcomes), int) for arm in (comparison.reference, comparison.candidate))
     paired, alpha = new - old, (1 - comparison.confidence) / 2
     counts = np.unique(np.linspace(1, len(paired), _POINTS).round().astype(int))
@@ -34,7 +34,7 @@ def difference_plot(comparison: Comparison, tau: float) -> str:
 
 
 def phase_plot(comparison: Comparison) -> str:
-    """How many episodes reached each phase, and how many succeeded."""
+    """An SVG bar chart of how many episodes reached each phase, and how many succeeded."""
     arms = {comparison.against: (comparison.reference, OLD), "candidate": (comparison.candidate, NEW)}
     names = list({**comparison.reference.reached, **comparison.candidate.reached})
     figure, axes = new_figure()
@@ -55,6 +55,7 @@ def new_figure() -> tuple[Figure, matplotlib.axes.Axes]:
 
 
 def to_svg(figure: Figure) -> str:
+    """Adds the legend to a figure, and returns it as an `<svg>` element."""
     figure.legend(loc="outside upper center", ncols=3, frameon=False)
     stream = io.StringIO()
     with matplotlib.rc_context({"svg.fonttype": "none"}):

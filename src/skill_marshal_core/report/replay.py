@@ -1,4 +1,4 @@
-"""Runs one seed of a verdict again, and films both arms side by side."""
+"""Runs one seed of a verdict again, and films the old and the new version side by side."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _LOG = logging.getLogger("skill_marshal.replay")
 
 
 class Replay(NamedTuple):
-    """`old` and `new` are the outcomes that the film shows."""
+    """A saved film of one seed. `old` and `new` are the outcomes that it shows."""
 
     path: str
     seed: int
@@ -38,7 +38,14 @@ class Replay(NamedTuple):
 def replay_seed(
     objects: ObjectStore, decision: Decision, number: int, seed: int | None, path: Path | None, height: int
 ) -> Replay:
-    """Films `seed` in the decision's comparison `number`, counted from 1."""
+    """Films one seed of a decision's comparison, and saves it as a GIF.
+
+    Args:
+        number: Which comparison, counted from 1.
+        seed: By default the first that the candidate lost, else the first that it gained, else the first of all.
+        path: By default a file in the working folder, named after the decision and the seed.
+        height: The picture's height in pixels.
+    """
     comparisons = Evidence.model_validate(decision.evidence).comparisons
     if number > len(comparisons):
         raise MarshalError(
@@ -74,7 +81,7 @@ def _program(objects: ObjectStore, arm: Arm) -> Program:
 
 
 def _pick_graphics() -> None:
-    """MuJoCo reads this when it is first imported."""
+    """Chooses MuJoCo's OpenGL backend, unless the user has. MuJoCo reads the choice when it is first imported."""
     headless = "osmesa" if ctypes.util.find_library("OSMesa") else "egl" if ctypes.util.find_library("EGL") else "glfw"
     os.environ.setdefault("MUJOCO_GL", "glfw" if os.environ.get("DISPLAY") else headless)
 

@@ -18,6 +18,7 @@ def write_study_page(analysis: Json, path: Path) -> None:
 
 
 def summary(analysis: Json) -> RenderableType:
+    """The main findings of an analysis, as text and tables for a terminal."""
     parts: list[RenderableType] = []
     for name, task in analysis["tasks"].items():
         parts += [f"{name}. {task['dominant']['reason']}."]

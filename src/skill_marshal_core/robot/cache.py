@@ -19,20 +19,24 @@ from skill_marshal_core.robot.episode import Episode
 
 @dataclass(frozen=True)
 class Deployment:
-    """A release that is verified, warm and ready to run. An episode holds on to one."""
+    """A release whose programs are loaded, verified and have run once. An episode keeps one from start to end."""
 
     release: Release
     programs: dict[str, Program]
 
 
 class ReleaseCache:
-    """The one release that the robot boots from, with its files."""
+    """Stores one release and its files on the robot's disk, so that the robot can boot with no server."""
 
     def __init__(self, folder: Path) -> None:
         self._objects, self._current = ObjectStore(folder / "objects"), folder / "release.json"
 
     def install(self, release: Release, fetch: Callable[[str], bytes]) -> Deployment:
-        """Fetches what is missing, verifies and warms it, and only then makes it the release to boot from."""
+        """Fetches a release's missing files, verifies it and runs it once, and only then makes it the one to boot from.
+
+        Args:
+            fetch: Returns the content of a file, given its id.
+        """
         self._forget_if_revoked(release)
         self._objects.fetch_missing(release.object_ids(), fetch)
         deployment = self._deploy(release)
@@ -43,13 +47,13 @@ class ReleaseCache:
         return deployment
 
     def restore(self) -> Deployment | None:
-        """The release that was last installed, if any."""
+        """Loads the release that was last installed, if any."""
         if not self._current.exists():
             return None
         return self._deploy(Release.model_validate_json(self._current.read_bytes()))
 
     def _forget_if_revoked(self, newer: Release) -> None:
-        """A release that a rollback has stopped must not boot again, even if that rollback never loads."""
+        """Drops the stored release if a rollback stopped it: it must not boot again, even if `newer` never loads."""
         with contextlib.suppress(FileNotFoundError, ValueError):
             if Release.model_validate_json(self._current.read_bytes()).generation < newer.abort_before:
                 self._current.unlink()

@@ -15,7 +15,10 @@ _LOG = logging.getLogger("skill_marshal.robot")
 
 
 class Outbox:
-    """A queue on disk, so that no episode is lost while the governor is away. A full disk spills into memory."""
+    """Queues finished episodes on disk, so that none is lost while the governor is away.
+
+    If the disk cannot be written, they wait in memory.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder / "outbox"
@@ -38,6 +41,7 @@ class Outbox:
             self._queue.append(path)
 
     def oldest(self) -> EpisodeRecord | None:
+        """The oldest episode, which stays queued, or None. Records that cannot be read are logged and skipped."""
         while self._queue:
             entry = self._queue[0]
             try:

@@ -20,14 +20,14 @@ from skill_marshal_core.errors import BadArgumentError
 Verdict = Literal["accept", "reject", "inconclusive"]
 
 _STAKES = ((np.arange(40) + 0.5) / 40) ** 2
-"""Dense near zero, where the best stake for a small effect lies."""
+"""The fractions of wealth that are bet. They are dense near zero, where the best stake for a small effect lies."""
 _BLOCK = 256
 _FARTHEST = 10**7
 
 
 @dataclass(frozen=True)
 class MeanTest:
-    """Is the mean of integers from `low` to 1 above `threshold`?
+    """A sequential test of whether the mean of integers from `low` to 1 is above `threshold`.
 
     Attributes:
         accept_alpha: The most often that it says yes when the mean is at or below the threshold.
@@ -50,7 +50,7 @@ class MeanTest:
         return "inconclusive", len(values)
 
     def interval(self, values: np.ndarray) -> tuple[float, float]:
-        """The means that `values` do not rule out. It holds at any stopping time, but for the two alphas."""
+        """A confidence interval for the mean, valid at any stopping time. Its risk is the sum of the two alphas."""
         if len(values) == 0:
             return self.low, 1.0
         counts, mean = self._running_counts(values)[-1], float(np.mean(values))
@@ -98,7 +98,7 @@ def paired_test(tolerance: float, accept_alpha: float, reject_alpha: float) -> M
 
 @dataclass(frozen=True)
 class CompareResult:
-    """What `compare` found. Rates and differences are fractions, over the pairs used.
+    """The result of `compare`. Rates and differences are fractions, over the pairs used.
 
     Attributes:
         difference: The candidate's success rate minus the incumbent's.

@@ -14,7 +14,7 @@ def mcnemar_p(gained: int, lost: int) -> float:
 
 
 def sign_flip_p(totals: Sequence[int]) -> float:
-    """How often the clusters' summed differences add up to so much, if each is as likely to have the other sign.
+    """The p-value of a permutation test that flips the sign of each cluster's summed difference in `totals`.
 
     It counts every assignment of signs, so it has no sampling error.
     """
@@ -27,7 +27,7 @@ def sign_flip_p(totals: Sequence[int]) -> float:
 
 
 def paired_t(differences: np.ndarray) -> tuple[float, float] | None:
-    """The statistic and p, or None if the differences do not vary."""
+    """The paired t-test's statistic and p-value, or None if the differences do not vary."""
     if np.ptp(differences) == 0:
         return None
     result = scipy.stats.ttest_1samp(differences, 0)

@@ -21,11 +21,17 @@ from skill_marshal_core.study.selectors import ORACLES, Events, oracle_events, s
 from skill_marshal_core.study.swaps import swap_matrices
 
 FEW_EPISODES = 300
-"""With fewer in a cell, a true rate is unsure by more than the default tolerance."""
+"""The episodes a cell needs for resampling. With fewer, its rate is unsure by more than the default tolerance."""
 
 
 def analyze(paths: Sequence[Path], settings: Settings, draws: int = 0, report: Report | None = None) -> Json:
-    """`paths` are outcomes files or the folders of runs. With `draws`, the selectors are also scored by resampling."""
+    """Computes the paper's tables and tests for every task in `paths`.
+
+    Args:
+        paths: Outcomes files, or the folders of runs.
+        draws: If above 0, the selectors are also scored on this many resamples of each update.
+        report: Called with the progress of the resampling.
+    """
     tasks: Json = {}
     all_events: Events = {oracle: [] for oracle in ORACLES}
     all_trials: list[Trials] = []

@@ -1,4 +1,4 @@
-"""The behavioural measures, from a run's logs, and where the dominant ECM ranks on each. Section 6 and appendix E."""
+"""Measures how a phase's ECMs behave, from a run's logs. See the paper's section 6 and appendix E."""
 
 from __future__ import annotations
 
@@ -17,7 +17,10 @@ SMALLEST_FIRST = ("smoothness", "path_length")
 
 
 def behaviour(outcomes: Outcomes, logs: Arrays, dominant: Json) -> Json:
-    """A measure is None for an ECM whose phase was reached in fewer than two logged episodes."""
+    """Computes each ECM's behavioural measures, and the dominant ECM's rank on each.
+
+    A measure is None for an ECM whose phase was reached in fewer than two logged episodes.
+    """
     phases = {}
     for phase in outcomes.swapped:
         try:

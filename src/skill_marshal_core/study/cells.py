@@ -1,4 +1,4 @@
-"""The cells of a study, each of which is one program run on the study's seeds."""
+"""The cells of a study. A cell is one choice of ECMs, run on all of the study's seeds."""
 
 from __future__ import annotations
 
@@ -10,7 +10,10 @@ EXPERIMENTS = ("atomic", "paired", "subset")
 
 
 class Cell(NamedTuple):
-    """The `primary` version, with the `alternative`'s ECMs in `phases`. An atomic cell is that one ECM alone."""
+    """One entry of an experiment: the `primary` version, with the `alternative`'s ECMs in `phases`.
+
+    In an atomic cell, the ECM of its one phase drives the whole episode alone.
+    """
 
     experiment: str
     primary: str
@@ -19,6 +22,7 @@ class Cell(NamedTuple):
 
     @property
     def swap_set(self) -> str:
+        """The names of `phases`, sorted and joined by `+`."""
         return "+".join(sorted(self.phases))
 
     def __str__(self) -> str:
@@ -43,5 +47,6 @@ def paired_cells(phases: Sequence[str], versions: Sequence[str]) -> list[Cell]:
 
 
 def subset_cells(phases: Sequence[str], primary: str, alternative: str) -> Iterator[Cell]:
+    """A cell for each subset of `phases` that could be swapped, the empty one first."""
     subsets = (each for size in range(len(phases) + 1) for each in itertools.combinations(phases, size))
     return (Cell("subset", primary, alternative, frozenset(subset)) for subset in subsets)

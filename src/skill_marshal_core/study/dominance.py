@@ -1,4 +1,4 @@
-"""Whether one ECM stands above the rest, and what its presence does to a composition. Sections 4.1, 4.2 and 5."""
+"""Finds an ECM that stands above the rest, and its effect on compositions. See the paper's sections 4.1, 4.2 and 5."""
 
 from __future__ import annotations
 
@@ -13,7 +13,11 @@ LEVEL = 0.05
 
 
 def dominance(outcomes: Outcomes) -> Json:
-    """The best ECM is dominant if McNemar's test sets it apart from the next. Shared ECMs do not compete."""
+    """Finds the dominant ECM, or says why there is none.
+
+    The one that does best alone is dominant if McNemar's test sets it apart from the next. ECMs that all versions share
+    do not compete.
+    """
     varied = [phase for phase in outcomes.phases if len(outcomes.ecms(phase)) > 1]
     rivals = sorted(outcomes.distinct(atomic_cells(varied, outcomes.versions)), key=outcomes.rate, reverse=True)
     if not rivals:
@@ -46,7 +50,7 @@ def _none(status: str, cause: str) -> Json:
 
 
 def _effect(outcomes: Outcomes, dominant: Cell) -> Json | None:
-    """Compositions with and without it: the swap subsets that move it, or else its phase's swap matrix."""
+    """Compares compositions with and without the ECM, in the subsets that swap it or else its phase's swap matrix."""
     phase = dominant.swap_set
 
     def has_it(version: str) -> bool:
@@ -62,7 +66,7 @@ def _effect(outcomes: Outcomes, dominant: Cell) -> Json | None:
 
 
 def subset_splits(outcomes: Outcomes) -> Json:
-    """For each phase and pair of versions, success with and without the phase in the swap set. Table 2."""
+    """For each phase and pair of versions, success with and without that phase swapped. The paper's Table 2."""
     splits: Json = {}
     for phase in outcomes.subset_phases:
         for primary, alternative in outcomes.pairs:

@@ -27,7 +27,7 @@ def estimate(successes: np.ndarray) -> Json:
 
 
 def contrast(inside: np.ndarray, outside: np.ndarray) -> Json:
-    """Two groups of programs on the same seeds, each (programs, seeds)."""
+    """Compares the success rates of two groups of programs on the same seeds, each (programs, seeds)."""
     return {
         "with": estimate(inside),
         "without": estimate(outside),

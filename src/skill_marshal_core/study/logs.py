@@ -30,7 +30,7 @@ from skill_marshal_core.study.cells import Cell, atomic_cell
 
 LOGS = "behaviour.safetensors"
 STATES = 256
-"""The states kept of each composition, evenly spread over its logged steps."""
+"""How many states are kept of each composition, evenly spread over its logged steps."""
 _MAX_BYTES = 4 << 30
 
 Arrays = dict[str, np.ndarray]
@@ -46,7 +46,10 @@ def read_logs(path: Path) -> Arrays:
 def record_logs(
     programs: Mapping[Cell, Program], seeds: np.ndarray, engine: str, workers: int, folder: Path, report: Report
 ) -> int:
-    """Writes the logs on this machine, with `native` standing in for `warp`. Returns the control steps simulated."""
+    """Runs the paired cells on this machine, and writes their logs. Returns the control steps simulated.
+
+    A study that ran on `warp` is logged on `native`.
+    """
     from skill_marshal_core.sim.scene.store import unsupported
 
     paired = {cell: program for cell, program in programs.items() if cell.experiment == "paired"}
@@ -96,7 +99,10 @@ def _cached_log(program: Program, seeds: np.ndarray, stock: bool, cache: Path) -
 
 
 def _log_batch(world: World, program: Program, seeds: np.ndarray) -> Arrays:
-    """A phase is logged in its first round, in the episodes that reach it. Smoothness takes two steps of it."""
+    """Runs one batch of seeds, and returns the states visited and each phase's measures.
+
+    A phase is logged in its first round, in the episodes that reach it. Smoothness takes two steps of it.
+    """
     count, task = len(seeds), program.task
     idle = np.zeros((count, task.layout.width))
     steps: list[tuple[np.ndarray, ...]] = []

@@ -31,7 +31,7 @@ class Rows(NamedTuple):
 
 
 class Update(NamedTuple):
-    """The `old` version's composition is offered the `new` version's ECM for one phase."""
+    """A swap of one ECM: the `old` version's composition is offered the `new` version's ECM for one phase."""
 
     phase: str
     old: str
@@ -39,15 +39,19 @@ class Update(NamedTuple):
 
     @property
     def atomic(self) -> tuple[Cell, Cell]:
+        """The cells in which the old and the new ECM each run alone."""
         return atomic_cell(self.phase, self.old), atomic_cell(self.phase, self.new)
 
     @property
     def composed(self) -> tuple[Cell, Cell]:
+        """The cells of the composition before and after the swap."""
         return paired_cell(self.phase, self.old, self.old), paired_cell(self.phase, self.old, self.new)
 
 
 class Outcomes:
-    """Raises `ValueError` for a missing cell or an unpaired seed.
+    """One task's recorded successes and rewards, by cell.
+
+    Building one raises `ValueError` for a missing cell or an unpaired seed.
 
     Attributes:
         phases: Those with atomic cells.

@@ -26,7 +26,7 @@ _FLAGS = {"1": 1, "1.0": 1, "true": 1, "yes": 1, "0": 0, "0.0": 0, "false": 0, "
 
 
 def read_outcomes(path: Path) -> list[Outcomes]:
-    """One for each task in the file."""
+    """Reads a CSV file of episodes, and returns one `Outcomes` for each task in it."""
     content = read_file(path, _MAX_BYTES)
     try:
         lines = io.StringIO(content.decode(json.detect_encoding(content)), newline=None).readlines()
@@ -79,7 +79,7 @@ def _find_header(lines: list[str]) -> tuple[int, str, list[str]]:
 
 
 class _Table:
-    """The rows so far. A label is text, matched in any letter case and shown as most cells spell it."""
+    """Collects a file's rows by task and cell. A label is matched in any case, and shown as most cells spell it."""
 
     def __init__(self, decimal_comma: bool) -> None:
         self.tasks: dict[str, dict[Cell, Rows]] = defaultdict(dict)
@@ -135,7 +135,7 @@ class _Table:
         return key
 
     def _reward(self, text: str) -> float:
-        """NaN for an empty field."""
+        """Parses a reward. An empty field gives NaN."""
         self._decimal_marks.update(mark for mark in ".," if mark in text)
         if len(self._decimal_marks) > 1:
             raise ValueError(f"reward is '{text}', so rewards have both '.' and ','; use one, and no thousands marks")

@@ -28,12 +28,15 @@ from skill_marshal_core.study.reader import COLUMNS, OUTCOMES
 from skill_marshal_core.study.spec import Study
 
 CHUNK = {"stock": 30, "native": 250, "warp": 4000}
-"""The seeds that are cached together, which is the most that a kill loses."""
+"""For each engine, how many seeds are cached together, which is the most that a killed run loses."""
 MOST_SUBSETS = 10_000
 
 
 class Summary(NamedTuple):
-    """`programs` counts the distinct ones among the `cells`, and `steps` the control steps simulated this time."""
+    """What a run of a study recorded, and where.
+
+    `programs` counts the distinct ones among the `cells`, and `steps` the control steps simulated this time.
+    """
 
     outcomes: str
     engine: str
@@ -44,7 +47,10 @@ class Summary(NamedTuple):
 
 
 def plan(study: Study) -> dict[Cell, Program]:
-    """Each cell's program. Cells with the same ECMs share one object, and a phase that never varies is not swapped."""
+    """Lists a study's cells, each with the program that it runs.
+
+    Cells with the same ECMs share one object, and a phase that never varies is not swapped.
+    """
     versions, varied = list(study.ecms), study.varied
     pairs = list(itertools.combinations(versions, 2)) if study.file.pairs is None else study.file.pairs
     if (count := len(pairs) * 2 ** len(varied)) > MOST_SUBSETS:
@@ -68,7 +74,7 @@ def plan(study: Study) -> dict[Cell, Program]:
 
 
 def run_study(study: Study, folder: Path, engines: Engines, engine_name: str, report: Report) -> Summary:
-    """Writes the outcomes file, and then the logs."""
+    """Runs every cell of a study, and writes the outcomes file and then the behaviour logs in `folder`."""
     programs, cache = plan(study), folder / "cache"
     distinct = {program: cell for cell, program in reversed(programs.items())}
     seeds = study.file.first_seed + np.arange(study.file.episodes)
@@ -98,7 +104,9 @@ def _run(prober: Prober, engine: Engine, program: Program, seeds: np.ndarray, ce
 
 
 def _outcomes_file(programs: Mapping[Cell, Program], episodes: Mapping[Program, Episodes]) -> bytes:
-    """A reward is scaled to the whole horizon, as a plain sum would count against an episode that is done early.
+    """Formats the episodes as CSV.
+
+    A reward is scaled to the whole horizon, as a plain sum would count against an episode that is done early.
 
     Every label is a `Name`, which cannot start a spreadsheet's formula.
     """

@@ -1,4 +1,7 @@
-"""The paper's seven selectors against its oracles, on the recorded episodes themselves. Section 7."""
+"""Scores the paper's seven selectors on the recorded episodes, as in its section 7.
+
+A selector is a rule that accepts or rejects an update. An oracle is the rule that defines the right answer.
+"""
 
 from __future__ import annotations
 
@@ -36,22 +39,26 @@ class Event(NamedTuple):
 
 
 Events = dict[str, list[Event]]
-"""By oracle."""
+"""The events under each oracle, by the oracle's name."""
 
 
 def count_successes(outcomes: Outcomes, cells: tuple[Cell, Cell]) -> Counts:
+    """The successes of the old cell and of the new one, and the episodes in each."""
     old, new = (outcomes.success[cell] for cell in cells)
     return int(old.sum()), int(new.sum()), len(old)
 
 
 def _mean_rewards(outcomes: Outcomes, cells: tuple[Cell, Cell]) -> Counts:
-    """As if out of 100, so that a unit of reward stands for a point, as it does in the authors' code."""
+    """Two cells' mean rewards as counts out of 100, so that a unit of reward is a point, as in the authors' code."""
     old, new = (float(outcomes.reward[cell].mean()) for cell in cells)
     return old, new, 100
 
 
 def oracle_events(outcomes: Outcomes, tau: float, all_failing: bool) -> Events:
-    """Under `reward` the selectors read rewards too. `mixed` is `reward` where all ECMs fail, and else `strict`."""
+    """Lists a task's updates under each oracle, with that oracle's verdict on them.
+
+    Under `reward` the selectors read rewards too. `mixed` is `reward` where all ECMs fail, and else `strict`.
+    """
     events: Events = {oracle: [] for oracle in ORACLES}
     for update in outcomes.updates:
         cluster = outcomes.task, update.phase, outcomes.program[update.atomic[1]]
@@ -66,7 +73,7 @@ def oracle_events(outcomes: Outcomes, tau: float, all_failing: bool) -> Events:
 
 
 def score_selectors(events: Events, tau: float) -> Json:
-    """By selector: counts of updates, and under `oracles` the same as shares, with intervals and tests."""
+    """Counts how often each selector agrees with each oracle. Shares, intervals and tests go under `oracles`."""
     scores: Json = {}
     for name in SELECTORS if events["strict"] else ():
         oracles = {oracle: _score(name, each, tau) for oracle, each in events.items() if each}

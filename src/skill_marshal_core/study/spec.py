@@ -20,7 +20,9 @@ from skill_marshal_core.strict_yaml import TextLoader
 
 
 class StudyFile(Document):
-    """See `docs/study.md`. A version, and `shared`, map phases or skills to ECM files.
+    """The contents of a study's YAML file; see `docs/study.md`.
+
+    A version, and `shared`, map phases or skills to ECM files.
 
     Attributes:
         base: Where the ECMs that no file is given for come from, and a composition given by name.
@@ -113,7 +115,7 @@ def _bind(file: StudyFile, composition: Composition, folder: Path, base: Callabl
 
 
 def _load_files(files: Mapping[str, str], composition: Composition, folder: Path) -> dict[str, Ecm]:
-    """By phase. A skill's name stands for every phase that uses it."""
+    """Loads ECM files, and returns them by phase. A skill's name stands for every phase that uses it."""
     ecms = {}
     for key, name in files.items():
         phases = [p.name for p in composition.phases if p.name == key]

@@ -1,4 +1,4 @@
-"""The single-phase swap matrices, and the tests on them. Sections 4, 4.3 and 4.4."""
+"""Tables of success with one phase's ECM swapped, and the tests on them. See the paper's sections 4, 4.3 and 4.4."""
 
 from __future__ import annotations
 
@@ -13,7 +13,10 @@ from skill_marshal_core.study.outcomes import Outcomes, Update
 
 
 def swap_matrices(outcomes: Outcomes) -> Json:
-    """By phase. One whose ECM never changes is left out, so it does not count in Holm's correction."""
+    """For each phase, the success of every version with every version's ECM in that phase, and the tests on it.
+
+    A phase whose ECM never changes is left out, so it does not count in Holm's correction.
+    """
     updates, swaps = outcomes.updates, {}
     for phase in outcomes.swapped:
         if own := [update for update in updates if update.phase == phase]:
@@ -42,7 +45,10 @@ def _matrix(outcomes: Outcomes, phase: str) -> Json:
 
 
 def _tests(outcomes: Outcomes, updates: list[Update]) -> Json:
-    """The t-test pairs, seed by seed, the mean before the updates with the mean after them."""
+    """Tests whether a phase's swaps change mean success, and measures how far they widen its variance.
+
+    The t-test pairs, seed by seed, the mean before the updates with the mean after them.
+    """
     before, after = ([update.composed[side] for update in updates] for side in (0, 1))
     gains = sum(outcomes.success[new] - outcomes.success[old] for old, new in zip(before, after, strict=True))
     found: Json = {"mean_change": float(np.mean(gains)) / len(updates)}

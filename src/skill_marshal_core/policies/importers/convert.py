@@ -24,7 +24,10 @@ _EXPECTED = "expected a Stable-Baselines3 zip, an ONNX file or a PyTorch state d
 
 
 class Imported(NamedTuple):
-    """`difference` is the largest between the ECM's actions and the source's, over `SAMPLES` steps."""
+    """The result of an import: the ECM, the kind of file that it came from, and notes for the user.
+
+    `difference` is the largest between the ECM's actions and the source's, over `SAMPLES` steps.
+    """
 
     ecm: Ecm
     kind: str
@@ -33,7 +36,14 @@ class Imported(NamedTuple):
 
 
 def convert(request: Request, terms: Mapping[str, Any]) -> Imported:
-    """`terms` are the keys of the contract that the caller settles, `task` among them."""
+    """Converts a policy's file into an ECM, and checks that both give the same actions.
+
+    Args:
+        terms: The keys of the contract that the caller settles, `task` among them.
+
+    Raises:
+        MarshalError: The file cannot be imported, or the actions differ by more than `TOLERANCE`.
+    """
     source, path = _read(request), request.options.normalise
     statistics = read_statistics(path, request.width) if path else {}
     provenance = {"imported_from": request.path.name, "sha256": digest(request.content)}

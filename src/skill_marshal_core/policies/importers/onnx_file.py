@@ -17,6 +17,7 @@ _KIND = "an ONNX graph"
 
 
 def read_onnx(request: Request) -> Source:
+    """Reads an ONNX file, and works out how its graph is wired."""
     request.options.allow_only(_KIND, "output_activation", "history", "history_fill", "chunk", "state", "action_output")
     session = open_session(request.content, str(request.path))
     wiring, output = find_wiring(session, request), request.options.output_activation or "linear"

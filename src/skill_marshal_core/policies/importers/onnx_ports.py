@@ -19,6 +19,7 @@ _DIRECTION = re.compile(r"^(in|out|next|new|prev)_|[_.](in|out|next|new|prev|0|n
 
 
 def find_wiring(session: Any, request: Request) -> Wiring:
+    """Decides which of the graph's inputs and outputs are observations, actions and recurrent states."""
     options = request.options
     inputs, outputs = ({port.name: port for port in ports} for ports in (session.get_inputs(), session.get_outputs()))
     if not inputs or not outputs:
@@ -71,7 +72,7 @@ def _pick(names: list[str], word: str) -> str:
 
 
 def _shape(port: Any) -> list[int]:
-    """Open dimensions, such as the batch, become 1."""
+    """A port's shape, with 1 for each open dimension such as the batch."""
     return [size if isinstance(size, int) else 1 for size in port.shape]
 
 
@@ -97,7 +98,7 @@ def _stated_pairs(inputs: dict[str, Any], outputs: dict[str, Any], request: Requ
 
 
 def _guess_pairs(inputs: list[str], outputs: list[str], ports: dict[str, Any], request: Request) -> dict[str, str]:
-    """By name, as with `h_in` and `h_out`; else in order, if what is left over has the same shapes."""
+    """Pairs state inputs with outputs: by name, as `h_in` with `h_out`, and the rest in order if their shapes agree."""
     stems = {_DIRECTION.sub("", name.lower()): name for name in outputs}
     pairs = {name: stems[stem] for name in inputs if (stem := _DIRECTION.sub("", name.lower())) in stems}
     inputs, outputs = [n for n in inputs if n not in pairs], [n for n in outputs if n not in pairs.values()]
@@ -110,7 +111,7 @@ def _guess_pairs(inputs: list[str], outputs: list[str], ports: dict[str, Any], r
 
 
 def _output_shape(session: Any, name: str, shapes: dict[str, list[int]], request: Request) -> list[int]:
-    """From a run, since exporters often leave it open."""
+    """Finds an output's shape by running the graph, since exporters often leave it open."""
     if sum(math.prod(shape) for shape in shapes.values()) > MAX_VALUES:
         raise request.refusal(f"its inputs hold more than the limit of {MAX_VALUES:,} values")
     feed = {port.name: np.ones(shapes[port.name], INPUT_TYPES[port.type]) for port in session.get_inputs()}

@@ -30,10 +30,11 @@ _POLICIES = {
     "stable_baselines3.td3.policies": ("TD3Policy", ("actor.mu.",)),
     "stable_baselines3.common.policies": ("ActorCriticPolicy", ("mlp_extractor.policy_net.", "action_net.")),
 }
-"""By module: the policy's class, and the prefixes of the layers that lead to the action."""
+"""For each supported module, the policy's class and the prefixes of the layers that lead to the action."""
 
 
 def read_sb3(archive: zipfile.ZipFile, request: Request) -> Source:
+    """Reads the network that gives a Stable-Baselines3 model's deterministic actions."""
     options = request.options
     options.allow_only(_KIND, "rescale_actions")
     try:
@@ -71,7 +72,10 @@ def read_sb3(archive: zipfile.ZipFile, request: Request) -> Source:
 
 
 def _order_features(space: dict[str, Any], request: Request) -> list[str]:
-    """A Dict observation is concatenated in the order of its keys, whichever order the user lists them in."""
+    """The names of the features, in the order that the policy reads them.
+
+    A Dict observation is concatenated in the order of its keys, whichever order the user lists them in.
+    """
     boxes = re.findall(r"'([^']+)'[:,] Box\([^()]*\(([\d, ]*)\), (\w+)\)", str(space.get("spaces", "")))
     shapes = {key: [int(size) for size in re.findall(r"\d+", shape)] for key, shape, _ in boxes}
     dtypes = [dtype for *_, dtype in boxes] or [space.get("dtype")]
@@ -88,7 +92,7 @@ def _order_features(space: dict[str, Any], request: Request) -> list[str]:
 
 
 def _rebuild(data: dict[str, Any], weights: dict[str, Any], request: Request) -> Any:
-    """The policy, with the file's weights on the way to the action and no critic to speak of."""
+    """Builds the policy afresh, with the file's weights in the layers that lead to the action and a minimal critic."""
     module, stated, actions = data["policy_class"]["__module__"], data["policy_kwargs"], data["action_space"]
     if module not in _POLICIES:
         raise request.refusal(f"its policy comes from {module}, and not from SAC, TD3 or PPO; {_USE_SAVE_ECM}")

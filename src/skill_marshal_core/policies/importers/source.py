@@ -17,7 +17,10 @@ from skill_marshal_core.errors import BadArgumentError, Code, MarshalError
 
 @dataclass(frozen=True)
 class Options:
-    """What a policy's file does not say. Each is a flag of `skill-marshal import`, described in docs/policies.md."""
+    """The user's import options, which supply what a policy's file does not say.
+
+    Each is a flag of `skill-marshal import`, described in docs/policies.md.
+    """
 
     normalise: Path | None = None
     no_normalise: bool = False
@@ -56,12 +59,15 @@ class Request:
 
     @property
     def width(self) -> int:
+        """The number of values in one observation."""
         return sum(self.features.values())
 
     def refusal(self, cause: str, code: Code = Code.BAD_FILE) -> MarshalError:
+        """The error to raise when this file cannot be imported because of `cause`."""
         return MarshalError(code, f"{self.path} cannot be imported: {cause}")
 
     def check_sizes(self, inputs: int, actions: int, hint: str = "") -> None:
+        """Refuses a network whose inputs do not match the features, or whose actions do not match the task."""
         if inputs != self.width:
             sizes = ", ".join(f"{name} {size}" for name, size in self.features.items())
             cause = f"it takes {inputs} inputs, but the features give {self.width} ({sizes}){hint}"
@@ -73,7 +79,7 @@ class Request:
 
 @dataclass(frozen=True)
 class Source:
-    """A foreign policy in an ECM's terms.
+    """A policy from another library, read into an ECM's header and tensors.
 
     Attributes:
         header: The keys of the contract that the file settles.
@@ -90,7 +96,7 @@ class Source:
 
 
 def require(module: str, package: str) -> Any:
-    """An optional library."""
+    """Imports an optional module, or raises a `MarshalError` that says to install `package`."""
     try:
         return importlib.import_module(module)
     except ImportError as error:

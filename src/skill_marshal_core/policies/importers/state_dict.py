@@ -20,6 +20,7 @@ _AUTHORS_LAYOUT = re.compile(r"ecm_\w+\.state_dict\.net\.\d+")
 
 
 def read_state_dict(request: Request) -> Source:
+    """Reads a checkpoint's linear layers, in the file's order, as one network."""
     options = request.options
     options.allow_only(_KIND, "key", "activation", "output_activation")
     tensors = _select(read_weights(request.content, request), request)

@@ -20,7 +20,7 @@ _SAFE_TORCH = "2.6"
 
 
 def open_zip(content: bytes, request: Request) -> zipfile.ZipFile:
-    """A zip whose members are known not to unpack past the limit."""
+    """Opens a zip, and refuses one that is damaged or would unpack to more than `MAX_SOURCE_BYTES`."""
     try:
         archive = zipfile.ZipFile(io.BytesIO(content))
     except (zipfile.BadZipFile, NotImplementedError, ValueError):
@@ -31,7 +31,7 @@ def open_zip(content: bytes, request: Request) -> zipfile.ZipFile:
 
 
 def read_weights(content: bytes, request: Request) -> dict[str, Any]:
-    """Every tensor, in the file's order, under the keys that lead to it joined by dots."""
+    """Reads every tensor of a PyTorch file in order. Each is named by the keys that lead to it, joined by dots."""
     torch = require("torch", f"torch>={_SAFE_TORCH}")
     if torch.__version__ < _SAFE_TORCH:
         cause = f"torch {torch.__version__} can be made to run code in a file; install torch>={_SAFE_TORCH}"
