@@ -24,7 +24,7 @@ _SWAP_SECONDS = 3.0
 
 
 class _Latencies:
-    """From the robot's stamp on an observation to the moment that DDS sent the command that answers it."""
+    """Measures the time from the robot's stamp on an observation until DDS sent the command that answers it."""
 
     def __init__(self, client: Client) -> None:
         self._observed: dict[tuple[int, int], int] = {}
@@ -46,7 +46,10 @@ class _Latencies:
 
 
 def measure(selector: str) -> None:
-    """The demo's two decisions on a new library, so that no probe is cached, while the robot runs flat out."""
+    """Times the demo's two decisions under `selector`, and the robot's commands meanwhile, and prints the results.
+
+    The library is new, so that no probe is cached, and the robot runs flat out.
+    """
     with tempfile.TemporaryDirectory() as folder, LocalSystem(Path(folder)) as system:
         system.start("governor", selector=selector)
         system.start("sim_robot", loop=COMPOSITION)

@@ -39,7 +39,10 @@ class Client:
     def __init__(
         self, namespace: str = "", timeout: float = 60.0, domain_id: int | None = None, listen: bool = True
     ) -> None:
-        """Without `listen` the attributes stay empty, which spares a caller of services the whole history."""
+        """Starts the client's node and thread.
+
+        Without `listen` the attributes stay empty, which spares a caller of services the whole history.
+        """
         self.timeout = timeout
         self.decisions: dict[str, msg.Decision] = {}
         self.episodes: dict[str, msg.Episode] = {}
@@ -81,7 +84,7 @@ class Client:
         return self.wait_for(find, f"verdict on {proposal_id}", timeout)
 
     def rollback(self, **fields: Any) -> int:
-        """Returns the new generation. `fields` are those of `Rollback`."""
+        """Asks the governor to roll back, and returns the new generation. `fields` are those of `Rollback`."""
         return int(self.call(srv.Rollback, "governor/rollback", **fields).generation)
 
     def wait_for_generation(self, generation: int) -> None:
@@ -103,13 +106,13 @@ class Client:
             raise
 
     def call(self, kind: Any, name: str, **fields: Any) -> Any:
-        """Calls any of the nodes' services."""
+        """Calls the service `name`, of type `kind`, with `fields` as its request, and returns the reply."""
         if name not in self._services:
             self._services[name] = self.node.create_client(kind, name, qos_profile=qos.REQUESTS)
         return call(self._services[name], kind.Request(**fields), self.timeout)
 
     def follow(self, kind: Any, topic: str, profile: Any, receive: Callable[[Any], object]) -> None:
-        """Subscribes, and has `wait_for` look again after each message."""
+        """Passes each message on `topic` to `receive`, and then has `wait_for` look again. `profile` is the QoS."""
 
         def callback(message: Any) -> None:
             with self._changed:
@@ -119,7 +122,7 @@ class Client:
         self.node.create_subscription(kind, topic, callback, profile)
 
     def wait_for(self, find: Callable[[], Found | None], what: str, timeout: float | None = None) -> Found:
-        """Waits until `find` returns something true."""
+        """Waits until `find` returns something true, and returns that. `what` names it in the error at a time-out."""
         timeout = self.timeout if timeout is None else timeout
         with self._changed:
             if found := self._changed.wait_for(find, timeout):

@@ -17,7 +17,10 @@ _LEVELS = {"ok": DiagnosticStatus.OK, "warn": DiagnosticStatus.WARN, "error": Di
 
 
 class Health(NamedTuple):
-    """`message` is one line for a person. Each of `values` is shown as its `str`."""
+    """A node's state of health, for one diagnostic status.
+
+    `message` is one line for a person. Each of `values` is shown as its `str`.
+    """
 
     level: Literal["ok", "warn", "error"]
     message: str
@@ -33,7 +36,7 @@ class Diagnostics:
         every(node, 1.0, self.publish)
 
     def publish(self) -> None:
-        """Call it for news that should not wait for the next second."""
+        """Publishes the node's health now. Call it for news that should not wait for the next second."""
         try:
             health = self._check()
         except Exception as error:

@@ -19,7 +19,10 @@ _RESEND_SECONDS = 3.0
 
 
 class EpisodeReporter:
-    """An episode leaves the outbox once the governor has recorded it, or has refused it for good."""
+    """Publishes each finished episode, and sends it to the governor from an outbox on disk.
+
+    An episode leaves the outbox once the governor has recorded it, or has refused it for good.
+    """
 
     def __init__(self, node: Node, outbox: Outbox) -> None:
         self._outbox = outbox

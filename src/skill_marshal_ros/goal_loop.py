@@ -1,4 +1,4 @@
-"""Stands in for the application that keeps a simulated robot busy."""
+"""Keeps a simulated robot busy with goals, as a user's application would."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class GoalLoop:
         self._status, self._quiet_since = status, time.monotonic()
 
     def _restart_if_idle(self) -> None:
-        """Also recovers when the scheduler restarts, and a goal never gets its answer."""
+        """Sends a goal if the scheduler has been idle for a while, as when it restarted and left one unanswered."""
         if self._status.state == "idle" and time.monotonic() - self._quiet_since > _PAUSE_SECONDS:
             self._ask()
 

@@ -26,7 +26,7 @@ Execute = action.ExecuteComposition
 
 @dataclass(eq=False)
 class _Goal:
-    """`deployment` is set when its episode starts, and kept to its end."""
+    """A goal that waits or runs. `deployment` is set when its episode starts, and kept to its end."""
 
     handle: Any
     done: Future
@@ -36,7 +36,9 @@ class _Goal:
 
 
 class GoalQueue:
-    """A goal that cannot start waits for `patience` seconds. `ticked` is called whenever `state` may have changed.
+    """Serves the `execute` action, and runs its goals one at a time in the order that they came.
+
+    A goal that cannot start waits for `patience` seconds. `ticked` is called whenever `state` may have changed.
 
     Attributes:
         active: Whether goals may start.

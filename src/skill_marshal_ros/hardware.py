@@ -23,7 +23,7 @@ _HOLD_REPEATS = 4
 
 
 def _standard_types(module: str, use: str) -> Any:
-    """These two packages come with a ROS install, and have no wheels."""
+    """Imports from `tf2_msgs` or `control_msgs`, which have no wheels, or says which ROS package to install."""
     try:
         return importlib.import_module(module)
     except ImportError:
@@ -75,7 +75,7 @@ class Sources:
 
 
 class ArmLink:
-    """One arm's command topic and its gripper's action."""
+    """Sends one arm's commands to its topic, and its gripper's goals to its action."""
 
     def __init__(self, node: Node, arm: Arm, on_fault: Callable[[str], None]) -> None:
         self._node, self._arm, self._on_fault = node, arm, on_fault
@@ -87,12 +87,14 @@ class ArmLink:
             self._gripper = ActionClient(node, self._grip, arm.gripper.action)
 
     def check_connected(self) -> None:
+        """Raises `Fault` unless the arm's controller, and its gripper's if it has one, are listening."""
         if not self._publisher.get_subscription_count():
             raise Fault(f"no controller subscribes to {self._publisher.topic_name} as a {self._arm.type}")
         if self._arm.gripper and not self._gripper.server_is_ready():
             raise Fault(f"nobody offers the action {self._arm.gripper.action}")
 
     def move(self, motion: Motion, repeats: int = 0) -> None:
+        """Publishes `motion` as a pose or a twist, and leaves `repeats` copies for `repeat` to send."""
         if self._arm.type == "pose":
             message = PoseStamped()
             message.pose.position = _xyz(Point, motion.target.position)
@@ -105,15 +107,22 @@ class ArmLink:
         self._repeats = [message] * repeats
 
     def hold(self, motion: Motion) -> None:
-        """A controller may listen at best effort, so `repeat` says it again. Then the topic is left to others."""
+        """Publishes a command that keeps the arm still.
+
+        A controller may listen at best effort, so `repeat` sends it a few more times. Then the topic is left to others.
+        """
         self.move(motion, _HOLD_REPEATS)
 
     def repeat(self) -> None:
+        """Publishes the latest hold again, if any of its repeats are left."""
         if self._repeats:
             self._publisher.publish(self._repeats.pop())
 
     def grip(self, position: float) -> None:
-        """A goal's result is not read: a gripper that stalls on an object aborts, and still holds it."""
+        """Sends the gripper a goal, and calls `on_fault` if it is rejected.
+
+        A goal's result is not read: a gripper that stalls on an object aborts, and still holds it.
+        """
         if (gripper := self._arm.gripper) is None:
             return
 

@@ -16,7 +16,9 @@ _GRACE_SECONDS = 20
 
 
 class LocalSystem:
-    """Keeps the library, the robot's cache and the logs in `folder`, on a DDS domain and namespace of its own.
+    """Starts and stops the nodes as child processes, on a DDS domain and namespace of their own.
+
+    It keeps the library, the robot's cache and the logs in `folder`.
 
     Attributes:
         python: The interpreter that runs the nodes.
@@ -33,6 +35,7 @@ class LocalSystem:
         self._clients: list[Client] = []
 
     def start(self, node: str, **parameters: object) -> None:
+        """Starts a node, such as `governor`, with these ROS parameters. It does not wait for the node to be ready."""
         if node == "scheduler":
             parameters = {"cache": str(self.folder / "robot"), **parameters}
         settings = [part for name, value in parameters.items() for part in ("-p", f"{name}:={json.dumps(value)}")]
@@ -48,7 +51,7 @@ class LocalSystem:
             self.processes[node] = subprocess.Popen([*command, *settings], stdout=log, stderr=log, env=environment)
 
     def stop(self, node: str, how: signal.Signals = signal.SIGINT) -> int:
-        """Returns its exit status."""
+        """Signals a node, kills it if it does not exit in time, and returns its exit status."""
         process = self.processes.pop(node)
         process.send_signal(how)
         try:
@@ -58,10 +61,11 @@ class LocalSystem:
             return process.wait()
 
     def log(self, node: str) -> str:
+        """Everything that a node has printed so far."""
         return (self.folder / f"{node}.log").read_text(errors="replace")
 
     def client(self, timeout: float = 180.0) -> Client:
-        """It is closed with the system."""
+        """Makes a client for these nodes. It is closed with the system."""
         self._clients.append(Client(self.namespace, timeout, self.domain_id))
         return self._clients[-1]
 

@@ -16,10 +16,14 @@ from skill_marshal_core.schema import Document, Model, validate
 
 
 class LibraryParameters(Document):
+    """The parameter that names the skill library."""
+
     library: str = Field("", description="The library's folder; by default $SKILL_MARSHAL_LIBRARY.")
 
 
 class SchedulerParameters(Document):
+    """The parameters of the `scheduler` node."""
+
     cache: str = Field("", description="The robot's own folder; by default one for each namespace and library.")
     autostart: bool = Field(True, description="Configure and activate with no lifecycle manager.")
     observation_timeout: float = Field(5.0, ge=0.01, le=3600, description="Seconds of silence that abort an episode.")
@@ -28,6 +32,8 @@ class SchedulerParameters(Document):
 
 
 class SimRobotParameters(Document):
+    """The parameters of the `sim_robot` node."""
+
     loop: str = Field("", description="A composition to ask the scheduler for, again and again.")
     real_time: bool = Field(False, description="Step at the task's rate. Otherwise each command makes one step.")
     first_seed: int = Field(-1, ge=-1, le=2**62, description="Seeds count up from this; -1 draws them at random.")
@@ -36,6 +42,8 @@ class SimRobotParameters(Document):
 
 
 class BridgeParameters(Document):
+    """The parameters of the `robot_bridge` node."""
+
     profile: str = Field(description="The robot's profile: a YAML file, or a shipped one's name.")
 
 

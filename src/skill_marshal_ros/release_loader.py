@@ -19,7 +19,9 @@ _RETRY_SECONDS = 2.0
 
 
 class ReleaseLoader:
-    """A failed load leaves the old release in place, says so, and is tried again.
+    """Fetches and loads each release that the version server publishes, on a thread of its own.
+
+    A failed load leaves the old release in place, says so, and is tried again.
 
     Attributes:
         deployment: What the next episode will run. It is replaced whole, never changed.
@@ -70,7 +72,7 @@ class ReleaseLoader:
             LOG.info("booted generation %d from the cache", self.deployment.release.generation)
 
     def _load_wanted(self) -> bool:
-        """False if it has to be tried again."""
+        """Loads the newest published release, if need be. Returns False if that has to be tried again."""
         wanted = self.wanted
         if wanted is None or self._closed:
             return True

@@ -1,4 +1,4 @@
-"""The `robot_bridge` node."""
+"""The `robot_bridge` node, which connects the scheduler to a real robot's standard topics."""
 
 from __future__ import annotations
 

@@ -36,13 +36,13 @@ def _detail(message: Any, key: str) -> object:
 
 
 def is_fault(hold: Any) -> bool:
-    """Whether a real robot should keep this hold until a person clears it."""
+    """Whether a hold command is for a fault, so that a real robot should stay still until a person clears it."""
     return _detail(hold, "fault") is True
 
 
 @dataclass
 class _Run:
-    """`timeout` is the seconds of silence that the robot is allowed between two steps."""
+    """The episode in progress. `timeout` is the seconds of silence that the robot is allowed between two steps."""
 
     number: int
     episode: Episode
@@ -55,7 +55,10 @@ class _Run:
 
 
 class RobotLink:
-    """However an episode ends, the robot is told to hold."""
+    """Runs episodes on the robot: resets it, and answers each observation with a command.
+
+    However an episode ends, the robot is told to hold still.
+    """
 
     def __init__(self, node: Node, parameters: SchedulerParameters) -> None:
         self._node, self._parameters = node, parameters
@@ -69,12 +72,16 @@ class RobotLink:
         ).topic_name
 
     def obstacle(self) -> str | None:
-        """Why no episode can start."""
+        """Why no episode can start, or None if one can."""
         return self._rivals() if self._reset.service_is_ready() else "no robot offers the reset service"
 
     def start(
         self, program: Program, seed: int, on_step: Callable[[Episode], None], on_end: Callable[[Episode, Ending], None]
     ) -> None:
+        """Asks the robot to reset for an episode of `program`, and returns at once.
+
+        `on_step` is called after each action is sent, and `on_end` once, however the episode ends.
+        """
         # Taken from the clock, so that a restarted scheduler never answers its predecessor's episode.
         self._number = max(self._number + 1, time.time_ns() // 1_000_000)
         timeout = self._parameters.observation_timeout
@@ -87,6 +94,7 @@ class RobotLink:
         run.reset.add_done_callback(lambda _: self._on_reset(run))
 
     def abort(self, cause: str, fault: bool = True) -> None:
+        """Ends the running episode, if any. With `fault`, a real robot holds until a person clears it."""
         self._end(Ending("aborted", cause), fault=fault)
 
     def watch(self) -> None:

@@ -1,4 +1,4 @@
-"""The `scheduler` node."""
+"""The `scheduler` node, which runs the active release's skills on the robot."""
 
 from __future__ import annotations
 

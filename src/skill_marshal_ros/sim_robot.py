@@ -1,4 +1,4 @@
-"""The `sim_robot` node."""
+"""The `sim_robot` node, which takes a real robot's place with a simulated one."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _REPEAT_SECONDS = 0.25
 
 @dataclass
 class _Run:
-    """`action` is the command that real time will apply next."""
+    """The episode in progress. With `real_time`, `action` is the command that the next step will apply."""
 
     number: int
     task: Task
@@ -40,7 +40,9 @@ class _Run:
 
 
 class SimRobot(Node):
-    """A robot in stock robosuite, with its task's noise and delay. In lockstep an episode equals the `stock` probe's.
+    """Simulates a robot in stock robosuite, with its task's noise and delay.
+
+    Without `real_time` it takes one step for each command, and an episode then equals the `stock` probe's.
 
     Publishes:
         observation (Observation), /diagnostics
