@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from skill_marshal_core.arrays import Array, namespace, place, to_host
 from skill_marshal_core.sim.episodes import Episodes
+from skill_marshal_core.sim.hands import hand_positions
 from skill_marshal_core.tasks.driver import Driver, Turn
 from skill_marshal_core.tasks.geometry import norm
 from skill_marshal_core.tasks.noise import EpisodeNoise
@@ -33,6 +33,9 @@ class Frame(NamedTuple):
 
 class World(Protocol):
     """A batch of simulations of one task. A simulator fault raises; it is never returned as a frame.
+
+    A world should also keep `hands`: a list with each hand's position (n, 3), made anew by each reset and step.
+    Without it, speed is measured only for the hands whose position the task lists as a feature.
 
     Attributes:
         poll: Control steps between looks at whether any episode still runs. A look waits for a GPU.
@@ -73,7 +76,8 @@ def rollout(
     frame = world.reset(seeds)
     like = frame.features
     xp, run, noise = namespace(like), driver.start(seeds, like), EpisodeNoise(task, seeds, like)
-    hands = [where for name, where in task.layout.slices.items() if re.fullmatch(r"robot\d+_\w*eef_pos", name)]
+    layout = task.layout
+    hands = hand_positions(world, layout, like)
     active = place(np.ones(len(seeds), bool), like)
     success, broken = ~active, ~active
     reward, force, speed = (place(np.zeros(len(seeds)), like) for _ in range(3))
@@ -94,13 +98,13 @@ def rollout(
         active = active & ~turn.finished & ~invalid
         if step % world.poll == 0 and not active.any():
             break
-        before = frame.features
         frame = world.step(noise.deliver(xp.where(active[:, None], turn.actions, 0.0), step), active)
         steps, phase = steps + active, xp.where(active, turn.phase, phase)
         reward = reward + xp.where(active, frame.reward, 0.0)
         force = xp.maximum(force, xp.where(active, frame.force, 0.0))
-        for hand in hands:
-            speed = xp.maximum(speed, xp.where(active, norm(frame.features[:, hand] - before[:, hand]), 0.0))
+        before, hands = hands, hand_positions(world, layout, frame.features)
+        for was, hand in zip(before, hands, strict=True):
+            speed = xp.maximum(speed, xp.where(active, norm(hand - was), 0.0))
         if watch:
             watch(Moment(step, active, observed, turn, frame))
         if task.success == "final":

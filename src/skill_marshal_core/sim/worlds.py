@@ -44,6 +44,11 @@ class Rows:
         self._worlds: list[SingleWorld] = []
         self._frames: list[Frame] = []
 
+    @property
+    def hands(self) -> list[np.ndarray]:
+        rows = (world.hands for world in self._worlds[: len(self._frames)])
+        return [np.concatenate(hand) for hand in zip(*rows, strict=True)]
+
     def reset(self, seeds: np.ndarray) -> Frame:
         self._worlds += [self._kind(self._task) for _ in range(len(seeds) - len(self._worlds))]
         self._frames = [self._worlds[row].reset(seeds[row : row + 1]) for row in range(len(seeds))]

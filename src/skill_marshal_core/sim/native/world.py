@@ -63,6 +63,10 @@ class NativeWorld:
         self._shapes = [getattr(self.datas[0], name).shape for name in State._fields]
         self._ends = np.cumsum([np.prod(shape) for shape in self._shapes])
 
+    @property
+    def hands(self) -> list[np.ndarray]:
+        return self.reader.hands
+
     def reset(self, seeds: np.ndarray) -> Frame:
         count = len(seeds)
         self.datas += [mujoco.MjData(self._model) for _ in range(count - len(self.datas))]

@@ -6,7 +6,7 @@ import functools
 
 import mujoco
 
-from skill_marshal_core.arrays import namespace
+from skill_marshal_core.arrays import Array, namespace
 from skill_marshal_core.sim.rollout import Frame
 from skill_marshal_core.sim.scene.scene import Scene
 from skill_marshal_core.sim.scene.xml import touch_sensor
@@ -17,7 +17,11 @@ from skill_marshal_core.tasks.spec import Task
 
 
 class FrameReader:
-    """Reads one batch. Call `first` after a reset, and `next` after each control step."""
+    """Reads one batch. Call `first` after a reset, and `next` after each control step.
+
+    Attributes:
+        hands: Each hand's position (n, 3) in the state that was read last.
+    """
 
     def __init__(self, task: Task, scene: Scene) -> None:
         rules, model = RULES[task.environment], scene.model
@@ -33,6 +37,8 @@ class FrameReader:
         )
         self.rules = rules(index, task.layout)
         self._force_sensors = [slice(arm.force_sensor, arm.force_sensor + 3) for arm in scene.tables.arms]
+        self._hand_sites = [arm.site for arm in scene.tables.arms]
+        self.hands: list[Array] = []
 
     def first(self, state: State) -> Frame:
         self.rules.start()
@@ -40,5 +46,7 @@ class FrameReader:
         return frame._replace(reward=namespace(frame.reward).zeros_like(frame.reward))
 
     def next(self, state: State) -> Frame:
+        # Adding zero copies, which matters because an engine writes each state over the last.
+        self.hands = [state.site_xpos[:, site] + 0.0 for site in self._hand_sites]
         forces = (norm(state.sensordata[:, sensor]) for sensor in self._force_sensors)
         return Frame(*self.rules.read(state), functools.reduce(namespace(state.qpos).maximum, forces))

@@ -9,6 +9,7 @@ import mujoco
 import numpy as np
 
 from skill_marshal_core.sim.engine import simulator_fault
+from skill_marshal_core.sim.hands import is_hand_position
 from skill_marshal_core.sim.rollout import Frame
 from skill_marshal_core.sim.stock.environment import make_environment, reset_environment
 from skill_marshal_core.sim.warnings import describe_warnings
@@ -16,13 +17,19 @@ from skill_marshal_core.tasks.spec import Task
 
 
 class SingleWorld(ABC):
-    """Features, reward and success are robosuite's own."""
+    """A world of one episode, whose features, reward and success are those of a robosuite environment.
+
+    Attributes:
+        hands: Each hand's position (1, 3) after the last reset or step.
+    """
 
     poll = 1
 
     def __init__(self, task: Task, env: Any) -> None:
         self.env = env
         self._names = list(task.features)
+        self._listed_hands = list(filter(is_hand_position, task.features))
+        self.hands: list[np.ndarray] = []
         self._seed = 0
         self._on_robot = np.zeros(0, bool)
 
@@ -51,8 +58,18 @@ class SingleWorld(ABC):
                 self._seed, f"it has no feature '{absent[0]}'; list only those that all episodes have"
             )
         features = np.concatenate([np.ravel(observation[name]) for name in self._names], dtype=float)
+        self.hands = self._find_hands(observation)
         success = bool(self.env._check_success())
         return Frame(features[None], np.array([reward], float), np.array([success]), np.array([self._force()]))
+
+    def _find_hands(self, observation: dict[str, Any]) -> list[np.ndarray]:
+        """Each hand's position as the environment observes it, or from MuJoCo if the environment does not."""
+        found = {name: observation[name] for name in self._listed_hands}
+        for robot in self.env.robots:
+            for arm in robot.arms:
+                name = robot.robot_model.naming_prefix + (f"{arm}_eef_pos" if len(robot.arms) > 1 else "eef_pos")
+                found[name] = observation.get(name, self.env.sim.data.site_xpos[robot.eef_site_id[arm]])
+        return [np.array(position, float).reshape(1, -1) for position in found.values()]
 
     def _force(self) -> float:
         model, data = self.env.sim.model._model, self.env.sim.data._data

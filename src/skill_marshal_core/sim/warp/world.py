@@ -50,6 +50,10 @@ class WarpWorld:
         self._world_actions, self._world_starts = wp.to_torch(controller.actions), wp.to_torch(controller.starts)
         self._world_flags = wp.to_torch(data.overflow)
 
+    @property
+    def hands(self) -> list[torch.Tensor]:
+        return self.reader.hands
+
     def reset(self, seeds: np.ndarray) -> Frame:
         """Spare rows, which repeat the last seed and are never live, round the batch up to a size with a graph."""
         like, count = self._world_starts, len(seeds)
