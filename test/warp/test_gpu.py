@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import pytest
 
+from sim.impact import assert_warp_feels_the_impact
 from skill_marshal_core.bench.workload import untrained, workload
 from skill_marshal_core.composition.machine import Program
 from skill_marshal_core.composition.spec import atomic
@@ -48,6 +49,8 @@ def assert_follows_native(warp, driver):
     alike = (actual.success == expected.success) & (actual.steps == expected.steps) & (actual.phase == expected.phase)
     assert alike.mean() > 0.9
     assert np.median(abs(actual.reward / expected.reward - 1)) < 1e-3
+    assert np.isclose(actual.peak_speed, expected.peak_speed, rtol=0.02).mean() > 0.9
+    assert np.isclose(actual.peak_force, expected.peak_force, rtol=0.05).mean() > 0.8
 
 
 def test_networks_follow_native_under_noise_and_delay(open_warp):
@@ -77,6 +80,11 @@ def test_an_overflow_under_a_graph_is_grown_and_rerun(open_warp, caplog):
     with caplog.at_level(logging.INFO, "skill_marshal.sim"):
         assert_follows_native(open_warp(buffers=Buffers(contacts=2, constraints=320)), workload("pick"))
     assert "overflowed" in caplog.text
+
+
+def test_an_impact_between_two_control_steps_matches_native_under_a_graph(open_warp):
+    with open_warp().lend(PICK) as world:
+        assert_warp_feels_the_impact(world, PICK, SEEDS)
 
 
 def test_a_blow_up_under_a_graph_names_its_seed(open_warp):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from sim.impact import assert_warp_feels_the_impact
 from skill_marshal_core.bench.workload import untrained, workload
 from skill_marshal_core.composition.machine import Program
 from skill_marshal_core.composition.spec import atomic
@@ -101,6 +102,17 @@ def test_one_control_step_matches_native(name):
     assert np.median(abs(frame.force.numpy()[24:] / force[24:] - 1)) < 0.02
     np.testing.assert_allclose(frame.reward, reward, atol=2e-3)
     np.testing.assert_array_equal(frame.success, success)
+
+
+def test_an_impact_between_two_control_steps_matches_native(world):
+    assert_warp_feels_the_impact(world, PICK, SEEDS)
+
+
+def test_a_hand_that_the_task_does_not_list_has_natives_speed(compiler):
+    driver = untrained(BRIEF.task.changed(features={"cube_pos": 3}))
+    expected = rollout(NativeWorld(driver.task), driver, SEEDS).peak_speed
+    assert expected.min() > 0
+    np.testing.assert_allclose(WarpEngine(compiler).run(driver, SEEDS).peak_speed, expected, rtol=0.01)
 
 
 def test_a_device_that_moves_the_arm_wrongly_fails_its_trial(monkeypatch):

@@ -17,7 +17,7 @@ class Episodes:
         reward: The sum of robosuite's shaped reward over the steps that ran.
         steps: Control steps simulated.
         phase: The last phase reached, counted on through every round.
-        peak_force: The largest force of one contact on a robot or its tool, in newtons.
+        peak_force: The largest force of one contact on a robot or its tool in any substep, in newtons.
         peak_speed: The highest speed of a hand over one control step, in metres a second.
         broken: The policy gave NaN, which ended the episode.
     """

@@ -22,7 +22,7 @@ class Frame(NamedTuple):
         features: (n, width), laid out as the task lists them.
         reward: (n,)
         success: (n,) robosuite's flag at this step.
-        force: (n,) The largest force of one contact on a robot or its tool, in newtons.
+        force: (n,) The largest force of one contact on a robot or its tool in any substep of the step, in newtons.
     """
 
     features: Array

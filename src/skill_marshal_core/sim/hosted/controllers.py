@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+import mujoco
 import numpy as np
 
 from skill_marshal_core.sim.native import kernel
 from skill_marshal_core.sim.native.parts import Parts
 from skill_marshal_core.sim.scene.control import inertia_entries
+from skill_marshal_core.sim.scene.xml import force_sensor
 from skill_marshal_core.sim.stock.compat import load_robosuite
 
 _ARM, _JOINTS = "OperationalSpaceController", "JointPositionController"
@@ -21,6 +23,8 @@ def obstacle_in(env: Any) -> str | None:
     """What the kernel would leave out of one of `env`'s substeps, or None."""
     if not env.lite_physics:
         return "the kernel steps as lite_physics does, which the task turns off"
+    if env.sim.model.opt.disableflags & int(mujoco.mjtDisableBit.mjDSBL_SENSOR):
+        return "the kernel reads contact forces from sensors, which the model turns off"
     hooks = [(env, "_pre_action"), (env, "_update_observables")]
     for robot in env.robots:
         composite = robot.composite_controller
@@ -51,7 +55,8 @@ class Controllers:
         ]
         self._robots = env.robots
         self._controllers = [controller for _, _, controller in steered]
-        self._parts = _blank(len(steered), max(12, *(each.joint_dim for each in self._controllers)), model)
+        width = max(12, *(each.joint_dim for each in self._controllers))
+        self._parts = _blank(len(steered), width, model)._replace(force_sensors=_force_sensors(env))
         self._addresses = (model._address, data._address, kernel.field_addresses(data))
         parts, entries, legged = self._parts, inertia_entries(model), load_robosuite().robots.LeggedRobot
         for row, (robot, name, controller) in enumerate(steered):
@@ -81,11 +86,19 @@ class Controllers:
                 parts.goal[row, :count] = controller.goal_qpos
                 parts.kp[row, :count], parts.kd[row, :count] = controller.kp, controller.kd
 
-    def advance(self, substeps: int) -> None:
-        kernel.step_parts(self._parts, *self._addresses, substeps)
+    def advance(self, substeps: int) -> float:
+        """Runs `substeps`, and returns the largest contact force on a robot in any of them, in newtons."""
+        peak: float = kernel.step_parts(self._parts, *self._addresses, substeps)
         # A wheeled robot measures its next goal from where its base was in the last substep.
         for robot in self._robots:
             robot.composite_controller.update_state()
+        return peak
+
+
+def _force_sensors(env: Any) -> np.ndarray:
+    """Where the sensors that a `Stage` adds start in `sensordata`."""
+    model, names = env.sim.model, map(force_sensor, range(len(env.robots)))
+    return np.array([model._model.sensor(name).adr[0] for name in names if name in model.sensor_names], np.int64)
 
 
 def _blank(count: int, width: int, model: Any) -> Parts:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from skill_marshal_core.sim.hosted.stepping import host_kernel
+from skill_marshal_core.sim.scene.xml import add_force_sensors
 from skill_marshal_core.sim.seeding import episode_rng, model_rng
 from skill_marshal_core.sim.stock.environment import load_variant, make_environment, reseed
 from skill_marshal_core.tasks.spec import Task
@@ -37,7 +38,9 @@ class Stage:
 
         def process(xml: str) -> str:
             self.varies = _generators(env) != untouched
-            return lighten(xml)
+            root = ET.fromstring(lighten(xml))
+            add_force_sensors(root, [robot.robot_model.root_body for robot in env.robots])
+            return ET.tostring(root, encoding="unicode")
 
         env.set_xml_processor(process)
         host_kernel(env)

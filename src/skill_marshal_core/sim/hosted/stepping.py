@@ -27,8 +27,15 @@ def host_kernel(env: Any) -> None:
     env.__class__ = type.__new__(type(kind), kind.__name__, (kind, compiled), {"__module__": kind.__module__})
 
 
+def take_peak_force(env: Any) -> float:
+    """The largest contact force on a robot, in newtons, in the kernel's substeps since this was last called."""
+    peak: float = env._compiled_peak_force
+    env._compiled_peak_force = 0.0
+    return peak
+
+
 def _reset_internal(env: Any) -> None:
-    env._compiled_controllers = None
+    env._compiled_controllers, env._compiled_peak_force = None, 0.0
     load_robosuite().environments.base.MujocoEnv._reset_internal(env)
 
 
@@ -45,7 +52,7 @@ def _step(env: Any, action: np.ndarray) -> tuple[Any, float, bool, dict[str, Any
     left, made = int(env.control_timestep / env.model_timestep), 1
     while left:
         quiet = _skip_quiet_substeps(env, left - 1)
-        controllers.advance(quiet + 1 - made)
+        env._compiled_peak_force = max(env._compiled_peak_force, controllers.advance(quiet + 1 - made))
         env._update_observables()
         left, made = left - quiet - 1, 0
 

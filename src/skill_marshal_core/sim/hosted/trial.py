@@ -50,6 +50,8 @@ def _try(stored: bytes) -> str | None:
 
 
 def _first_difference(task: Task, *frames: Frame) -> str | None:
+    if frames[0].features.shape != frames[1].features.shape:
+        return "the number of features"
     expected, found = (
         {**task.layout.split(frame.features), "reward": frame.reward, "success": frame.success} for frame in frames
     )

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from skill_marshal_core.sim.hosted.stage import Stage
+from skill_marshal_core.sim.hosted.stepping import take_peak_force
 from skill_marshal_core.sim.seeding import variant_of
 from skill_marshal_core.sim.stock.world import SingleWorld
 from skill_marshal_core.tasks.spec import Task
@@ -28,6 +29,9 @@ class HostedWorld(SingleWorld):
                 robot.robot_model.set_mujoco_model(twin.robot_model.mujoco_model)
         self.env = self._stages[variant].env
         return self._stages[variant].reset(seed)
+
+    def _force(self) -> float:
+        return max(super()._force(), take_peak_force(self.env))
 
     def take_state(self, other: SingleWorld) -> None:
         """Goes on from where `other` is, so that a comparison sees one step's error and not its growth."""

@@ -22,6 +22,7 @@ class Parts(NamedTuple):
         rest: The joint positions that an arm is pulled toward.
         limits: (motors, 2)
         freedoms: The model's `nv`.
+        force_sensors: Where the largest contact force on each robot starts in `sensordata`.
     """
 
     joints: np.ndarray
@@ -41,3 +42,4 @@ class Parts(NamedTuple):
     rest: np.ndarray
     limits: np.ndarray
     freedoms: int
+    force_sensors: np.ndarray = np.zeros(0, np.int64)

@@ -98,10 +98,10 @@ class NativeWorld:
     def step(self, actions: np.ndarray, active: np.ndarray) -> Frame:
         inputs = (self._starts, self.grips, np.clip(actions, -1.0, 1.0), active)
         buffers = (self._ends, self._raw, self._stale, self.trace)
-        kernel.step_batch(self._control, self._trees, *self._addresses, *inputs, *buffers)
+        peaks = kernel.step_batch(self._control, self._trees, *self._addresses, *inputs, *buffers)
         self._stale = self._stale[:0]
         self._check()
-        return self.reader.next(self._state)
+        return self.reader.next(self._state)._replace(force=peaks)
 
     def _first_mass(self, model: mujoco.MjModel, data: mujoco.MjData, start: np.ndarray) -> np.ndarray:
         """robosuite reads the mass matrix before its reset opens the fingers, and uses that for one substep."""

@@ -29,6 +29,7 @@ class Control(NamedTuple):
         frame: (arms, 3, 3) The rotation from the actions' frame to the world.
         inertia: (arms, 7, 7) Where each entry of the arm's mass matrix lies in `MjData.M`.
         limits: (motors, 2)
+        force_sensors: Where the largest contact force on each robot starts in `sensordata`.
     """
 
     first_joint: np.ndarray
@@ -45,6 +46,7 @@ class Control(NamedTuple):
     kp: float
     kd: float
     substeps: int
+    force_sensors: np.ndarray = np.zeros(0, np.int64)
 
 
 def inertia_entries(model: mujoco.MjModel) -> np.ndarray:
@@ -76,4 +78,5 @@ def control_tables(task: Task, scene: Scene) -> Control:
         kp=settings.kp,
         kd=2 * math.sqrt(settings.kp) * settings.damping_ratio,
         substeps=round(1 / (task.rate * model.opt.timestep)),
+        force_sensors=np.array([arm.force_sensor for arm in arms]),
     )

@@ -46,6 +46,7 @@ class FrameReader:
         return frame._replace(reward=namespace(frame.reward).zeros_like(frame.reward))
 
     def next(self, state: State) -> Frame:
+        """The frame of `state`. Its force is that of the last substep alone, which an engine replaces by the peak."""
         # Adding zero copies, which matters because an engine writes each state over the last.
         self.hands = [state.site_xpos[:, site] + 0.0 for site in self._hand_sites]
         forces = (norm(state.sensordata[:, sensor]) for sensor in self._force_sensors)

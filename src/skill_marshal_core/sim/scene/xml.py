@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import xml.etree.ElementTree as ET
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from skill_marshal_core.tasks.rules.base import Rules
 
@@ -37,10 +37,15 @@ def trim(xml: str, rules: type[Rules]) -> str:
     sensors = ET.SubElement(root, "sensor")
     for geom, body in rules.touches():
         ET.SubElement(sensors, "contact", name=touch_sensor(geom, body), geom1=geom, body2=body, data="found")
-    for robot in range(len(rules.robots)):
-        tree = f"robot{robot}_base"
-        ET.SubElement(sensors, "contact", name=force_sensor(robot), subtree1=tree, data="force", reduce="maxforce")
+    add_force_sensors(root, [f"robot{robot}_base" for robot in range(len(rules.robots))])
     return ET.tostring(root, encoding="unicode")
+
+
+def add_force_sensors(root: ET.Element, robots: Sequence[str]) -> None:
+    """Adds a sensor of the largest contact force on each robot, after all others. `robots` are their topmost bodies."""
+    sensors = ET.SubElement(root, "sensor")
+    for robot, body in enumerate(robots):
+        ET.SubElement(sensors, "contact", name=force_sensor(robot), subtree1=body, data="force", reduce="maxforce")
 
 
 def _remove(root: ET.Element, unwanted: Callable[[ET.Element], bool]) -> None:

@@ -5,13 +5,13 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from typing import Any
 
-import mujoco
 import numpy as np
 
 from skill_marshal_core.sim.engine import simulator_fault
 from skill_marshal_core.sim.hands import is_hand_position
 from skill_marshal_core.sim.rollout import Frame
 from skill_marshal_core.sim.stock.environment import make_environment, reset_environment
+from skill_marshal_core.sim.stock.force import ForceMeter
 from skill_marshal_core.sim.warnings import describe_warnings
 from skill_marshal_core.tasks.spec import Task
 
@@ -31,7 +31,6 @@ class SingleWorld(ABC):
         self._listed_hands = list(filter(is_hand_position, task.features))
         self.hands: list[np.ndarray] = []
         self._seed = 0
-        self._on_robot = np.zeros(0, bool)
 
     @abstractmethod
     def _start(self, seed: int) -> dict[str, Any]:
@@ -40,13 +39,12 @@ class SingleWorld(ABC):
     def reset(self, seeds: np.ndarray) -> Frame:
         (self._seed,) = seeds
         observation = self._start(self._seed)
-        model = self.env.sim.model._model
-        roots = [model.body(robot.robot_model.root_body).id for robot in self.env.robots]
-        self._on_robot = np.isin(model.body_rootid[model.geom_bodyid], roots)
+        self._meter = ForceMeter(self.env)
         return self._frame(observation, 0.0)
 
     def step(self, actions: np.ndarray, active: np.ndarray) -> Frame:
-        observation, reward, _, _ = self.env.step(np.clip(actions[0], -1, 1))
+        with self._meter.watching():
+            observation, reward, _, _ = self.env.step(np.clip(actions[0], -1, 1))
         return self._frame(observation, reward)
 
     def _frame(self, observation: dict[str, Any], reward: float) -> Frame:
@@ -72,12 +70,9 @@ class SingleWorld(ABC):
         return [np.array(position, float).reshape(1, -1) for position in found.values()]
 
     def _force(self) -> float:
-        model, data = self.env.sim.model._model, self.env.sim.data._data
-        wrench, peak = np.zeros(6), 0.0
-        for contact in np.flatnonzero(self._on_robot[data.contact.geom].any(axis=1)):
-            mujoco.mj_contactForce(model, data, contact, wrench)
-            peak = max(peak, float(np.linalg.norm(wrench[:3])))
-        return peak
+        """The peak of the step just taken. After a reset, that is the force that acts now."""
+        self._meter.read()
+        return self._meter.peak
 
 
 class StockWorld(SingleWorld):

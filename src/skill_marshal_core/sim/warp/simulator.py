@@ -17,6 +17,7 @@ from skill_marshal_core.sim.warp.collider import Collider
 from skill_marshal_core.sim.warp.controller import Controller
 from skill_marshal_core.sim.warp.device import Branch
 from skill_marshal_core.sim.warp.faults import flag_blow_ups, flag_full_buffers
+from skill_marshal_core.sim.warp.force import PeakForce
 from skill_marshal_core.sim.warp.model import DeviceModel
 from skill_marshal_core.sim.warp.storage import Storage
 from skill_marshal_core.tasks.spec import Task
@@ -35,6 +36,7 @@ class Simulator:
     Attributes:
         capacity: The most worlds that it steps at once.
         data: The state of all of them.
+        force: Their peak contact forces in the last control step.
     """
 
     def __init__(self, task: Task, buffers: Buffers, limit: int = MOST_WORLDS) -> None:
@@ -44,6 +46,7 @@ class Simulator:
         self.capacity = _worlds_that_fit(scene, buffers, limit)
         self.variants = DeviceModel(scene, self.capacity)
         self.controller = Controller(control, self.capacity, scene.model.nq, task.action_size)
+        self.force = PeakForce(scene.model, control.root, self.capacity)
         self._model = self.variants.model
         self._model.opt.contact_sensor_maxmatch = buffers.matches
         self._storage = Storage(self.variants, buffers, self.capacity)
@@ -81,10 +84,14 @@ class Simulator:
     def _aim(self, data: mw.Data) -> None:
         mw.kinematics(self._model, data)
         self.controller.set_goals(data)
+        self.force.peaks.zero_()
 
     def _substep(self, data: mw.Data) -> None:
         self._accelerate(data, self.controller.set_torques)
+        with self._branch.fork():
+            self.force.read(data)
         mw.euler(self._model, data)
+        self._branch.join()
 
     def _sense(self, data: mw.Data) -> None:
         for stage in (mw.sensor_pos, mw.sensor_vel, mw.sensor_acc):

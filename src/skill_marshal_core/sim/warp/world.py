@@ -47,6 +47,7 @@ class WarpWorld:
         data, controller = simulator.data, simulator.controller
         self._worlds = {name: wp.to_torch(getattr(data, name)) for name in (*State._fields, "qacc_warmstart")}
         self._worlds["grips"] = wp.to_torch(controller.grips)
+        self._worlds["peak_force"] = wp.to_torch(simulator.force.peaks)
         self._world_actions, self._world_starts = wp.to_torch(controller.actions), wp.to_torch(controller.starts)
         self._world_flags = wp.to_torch(data.overflow)
 
@@ -85,7 +86,7 @@ class WarpWorld:
         if live:
             self._simulator.step(self.stepped)
             self._unpack(order[: self.stepped])
-        return self.reader.next(self._state)
+        return self.reader.next(self._state)._replace(force=self.rows["peak_force"][: len(self._seeds)].clone())
 
     def check(self) -> None:
         """Raises if a live episode has overflowed a buffer or blown up."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from skill_marshal_core.sim.native.kernel.force import largest_force
 from skill_marshal_core.sim.native.kernel.jit import compiled
 from skill_marshal_core.sim.native.kernel.law import operational_space, pose_error
 from skill_marshal_core.sim.native.kernel.memory import (
@@ -67,11 +68,15 @@ def _steer_joints(parts: Parts, part: int, fields: np.ndarray, work: np.ndarray)
 
 
 @compiled
-def step_parts(parts: Parts, model: int, data: int, fields: np.ndarray, substeps: int) -> None:
-    """Advances one simulation by `substeps`, toward the goals in `parts`. Other motors keep their commands."""
+def step_parts(parts: Parts, model: int, data: int, fields: np.ndarray, substeps: int) -> float:
+    """Advances one simulation by `substeps`, toward the goals in `parts`. Other motors keep their commands.
+
+    Returns:
+        The largest contact force on a robot in any of them, in newtons.
+    """
     packed, bias, ctrl = view(fields[MASS]), view(fields[BIAS]), view(fields[CTRL])
     work = np.empty((6, parts.kp.shape[1], parts.kp.shape[1]))
-    mass, torques = work[0], work[5, 3]
+    mass, torques, peak = work[0], work[5, 3], 0.0
     for _ in range(substeps):
         mj_step1(model, data)
         for part, joints in enumerate(parts.joints):
@@ -89,3 +94,5 @@ def step_parts(parts: Parts, model: int, data: int, fields: np.ndarray, substeps
                 command = torques[j] / parts.gear[part, j]
                 ctrl[motor] = min(max(command, parts.limits[motor, 0]), parts.limits[motor, 1])
         mj_step2(model, data)
+        peak = max(peak, largest_force(fields, parts.force_sensors))
+    return peak

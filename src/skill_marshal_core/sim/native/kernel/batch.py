@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from skill_marshal_core.sim.native.kernel.algebra import rotation_matrix
+from skill_marshal_core.sim.native.kernel.force import largest_force
 from skill_marshal_core.sim.native.kernel.jit import compiled, inlined
 from skill_marshal_core.sim.native.kernel.law import operational_space, pose_error
 from skill_marshal_core.sim.native.kernel.memory import (
@@ -106,7 +107,7 @@ def step_batch(
     out: np.ndarray,
     stale: np.ndarray,
     trace: np.ndarray,
-) -> None:
+) -> np.ndarray:
     """Advances the active rows by one control step, and gathers their state into `out`.
 
     Args:
@@ -120,10 +121,14 @@ def step_batch(
         actions: (n, size), in [-1, 1].
         stale: (n, nM) The mass matrices for the controller to use in the first substep, or no rows.
         trace: (n, substeps, motors) Receives the motors' commands, unless it has no rows.
+
+    Returns:
+        (n,) The largest contact force on a robot in any substep, in newtons.
     """
     arms = len(control.site)
     goals, work = np.empty((arms, 4, 3)), np.empty((6, JOINTS, JOINTS))
     free = np.empty(trees[-1, 1] if len(trees) else 0)
+    peaks = np.zeros(len(actions))
     for row in range(len(actions)):
         if not active[row]:
             continue
@@ -143,4 +148,6 @@ def step_batch(
                 step2_apart(models[row], datas[row], own, trees, free)
             else:
                 mj_step2(models[row], datas[row])
+            peaks[row] = max(peaks[row], largest_force(own, control.force_sensors))
         gather(own, ends, out[row])
+    return peaks

@@ -15,7 +15,7 @@ from skill_marshal_core.tasks.rules.base import State
 _CONTROLLER_FIELDS = ("site_xmat", "cdof", "subtree_com", "M", "qfrc_bias", "ctrl")
 FIELDS = (*State._fields, *_CONTROLLER_FIELDS, "qacc_smooth", "qacc_warmstart", "qfrc_constraint")
 """The arrays whose addresses the kernel takes, in this order."""
-QPOS, QVEL, QACC, SITE_XPOS = map(FIELDS.index, ("qpos", "qvel", "qacc", "site_xpos"))
+QPOS, QVEL, QACC, SITE_XPOS, SENSORS = map(FIELDS.index, ("qpos", "qvel", "qacc", "site_xpos", "sensordata"))
 SITE_XMAT, CDOF, COM, MASS, BIAS, CTRL, SMOOTH, WARM, CONSTRAINT = range(len(State._fields), len(FIELDS))
 _UNBOUNDED = 1 << 20
 
