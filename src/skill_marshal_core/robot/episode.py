@@ -8,8 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from skill_marshal_core.composition.machine import Program
+from skill_marshal_core.composition.outcome import Outcomes
 from skill_marshal_core.composition.spec import Phase
 from skill_marshal_core.library.records import Outcome
+from skill_marshal_core.tasks.driver import Turn
 
 
 class Ending(NamedTuple):
@@ -32,6 +34,7 @@ class Episode:
         self._needed = sorted(program.features_read)
         self._features = np.zeros((1, self._layout.width))
         self._machine = program.start(np.zeros(1, np.int64), self._features)
+        self._outcomes = Outcomes(program.task, 1, self._features)
         self.steps = 0
         self.phase: Phase = program.composition.phases[0]
 
@@ -41,25 +44,27 @@ class Episode:
         Args:
             achieved: Whether the task's goal holds now; None if the robot cannot tell.
         """
-        task = self._program.task
         if fault := self._read(features):
             return Ending("aborted", fault)
-        turn = self._machine.act(self._features, np.ones(1, bool))
-        if turn.violation[0]:
-            return Ending("failure", self._program.cause(turn.violation[0]))
-        if achieved and self.steps and task.success == "any":
-            return Ending("success")
-        if turn.gave_up[0]:
-            return Ending("failure")
-        if turn.finished[0] or self.steps == task.horizon:
-            return Ending("unknown" if achieved is None else "success" if achieved else "failure")
+        turn, outcomes = self._machine.act(self._features, np.ones(1, bool)), self._outcomes
+        outcomes.update(self.steps, np.array([bool(achieved)]), turn)
+        if not outcomes.active[0] and not outcomes.broken[0]:
+            return self._ending(turn, achieved)
         phases = self._program.composition.phases
         self.phase = phases[turn.phase[0] % len(phases)]
-        if np.isnan(turn.actions).any():
+        if outcomes.broken[0]:
             return Ending("aborted", f"the policy of '{self.phase.skill}' gave NaN")
         self.steps += 1
         action: np.ndarray = turn.actions[0]
         return action
+
+    def _ending(self, turn: Turn, achieved: bool | None) -> Ending:
+        """Puts a finished episode's outcome in words. Only a robot can fail to know whether the goal holds."""
+        if self._outcomes.success[0]:
+            return Ending("success")
+        if turn.violation[0]:
+            return Ending("failure", self._program.cause(turn.violation[0]))
+        return Ending("unknown" if achieved is None and not turn.gave_up[0] else "failure")
 
     def _read(self, features: Mapping[str, np.ndarray]) -> str | None:
         for name in self._needed:

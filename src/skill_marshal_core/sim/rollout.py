@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from skill_marshal_core.arrays import Array, namespace, place, to_host
+from skill_marshal_core.composition.outcome import Outcomes
 from skill_marshal_core.sim.episodes import Episodes
 from skill_marshal_core.sim.hands import hand_positions
 from skill_marshal_core.tasks.driver import Driver, Turn
@@ -78,25 +79,16 @@ def rollout(
     xp, run, noise = namespace(like), driver.start(seeds, like), EpisodeNoise(task, seeds, like)
     layout = task.layout
     hands = hand_positions(world, layout, like)
-    active = place(np.ones(len(seeds), bool), like)
-    success, broken = ~active, ~active
+    outcomes = Outcomes(task, len(seeds), like, stop_early)
     reward, force, speed = (place(np.zeros(len(seeds)), like) for _ in range(3))
     steps, phase = (place(np.zeros(len(seeds), np.int64), like) for _ in range(2))
 
     for step in range(task.horizon + 1):
         observed = noise.observe(frame.features, step)
-        turn = run.act(observed, active)
-        if task.success == "final":
-            success = success & ~turn.gave_up
-        elif step:
-            success = success | (active & frame.success & (turn.violation == 0))
-            active = active & ~success if stop_early else active
-        if step == task.horizon:
-            break
-        invalid = active & xp.isnan(turn.actions).any(axis=1)
-        broken, success = broken | invalid, success & ~invalid
-        active = active & ~turn.finished & ~invalid
-        if step % world.poll == 0 and not active.any():
+        turn = run.act(observed, outcomes.active)
+        outcomes.update(step, frame.success, turn)
+        active = outcomes.active
+        if step == task.horizon or (step % world.poll == 0 and not active.any()):
             break
         frame = world.step(noise.deliver(xp.where(active[:, None], turn.actions, 0.0), step), active)
         steps, phase = steps + active, xp.where(active, turn.phase, phase)
@@ -107,8 +99,6 @@ def rollout(
             speed = xp.maximum(speed, xp.where(active, norm(hand - was), 0.0))
         if watch:
             watch(Moment(step, active, observed, turn, frame))
-        if task.success == "final":
-            success = xp.where(active, frame.success, success)
 
-    columns = (success, reward, steps, phase, force, speed * task.rate, broken)
+    columns = (outcomes.success, reward, steps, phase, force, speed * task.rate, outcomes.broken)
     return Episodes(np.asarray(seeds, np.int64), *(to_host(column) for column in columns))

@@ -1,0 +1,48 @@
+"""Decides when an episode ends and whether it succeeded, for probes and for the robot alike."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from skill_marshal_core.arrays import Array, namespace, place
+from skill_marshal_core.tasks.driver import Turn
+from skill_marshal_core.tasks.spec import Task
+
+
+class Outcomes:
+    """The outcomes so far of a batch of episodes. Call `update` once for each observation, the first included.
+
+    Attributes:
+        active: (n,) The episode goes on, and its action is to be applied.
+        success: (n,) It counts as a success if it ends now.
+        broken: (n,) It ended because its policy gave NaN.
+    """
+
+    def __init__(self, task: Task, count: int, like: Array, stop_early: bool = True) -> None:
+        """The arrays are kept beside `like`. With `stop_early`, the `any` rule ends an episode at its first success."""
+        self._task, self._stop_early = task, stop_early
+        self.active = place(np.ones(count, bool), like)
+        self.success, self.broken = ~self.active, ~self.active
+
+    def update(self, step: int, achieved: Array, turn: Turn) -> None:
+        """Takes in the observation after `step` control steps.
+
+        Args:
+            achieved: (n,) Whether the task's goal holds. Before the first step it does not count.
+            turn: The driver's answer to that observation.
+        """
+        xp = namespace(self.active)
+        if self._task.success == "final":
+            if step:
+                self.success = xp.where(self.active, achieved, self.success)
+            self.success = self.success & ~turn.gave_up
+        elif step:
+            self.success = self.success | (self.active & achieved & (turn.violation == 0))
+            if self._stop_early:
+                self.active = self.active & ~self.success
+        if step == self._task.horizon:
+            self.active = xp.zeros_like(self.active)
+            return
+        invalid = self.active & xp.isnan(turn.actions).any(axis=1)
+        self.broken, self.success = self.broken | invalid, self.success & ~invalid
+        self.active = self.active & ~turn.finished & ~invalid
