@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-import logging
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from skill_marshal_core.errors import Code, MarshalError
+from skill_marshal_core.sim.choice import GpuOffer
 from skill_marshal_core.sim.engine import Engine, share_out
 from skill_marshal_core.sim.engines import Choice, Engines
 from skill_marshal_core.sim.episodes import Episodes
@@ -21,8 +21,7 @@ from skill_marshal_core.tasks.spec import Task
 RETRIES = 3
 """How often a batch is run again after its worker, or its machine, is lost."""
 _BATCH = {"stock": 2, "native": 64, "warp": 8192}
-
-_LOG = logging.getLogger("skill_marshal.sim")
+_NO_GPU = "the cluster has no GPU"
 
 
 def open_engines(workers: int = 0, cluster: str = "") -> Engines:
@@ -38,8 +37,14 @@ def _ray() -> Any:
     return ray
 
 
+def _count(resource: str) -> int:
+    return int(_ray().cluster_resources().get(resource, 0))
+
+
 class ClusterEngines(Engines):
     """A comparison runs on all of the cluster's GPUs or on all of its CPUs, never on a mix."""
+
+    _whose = "the cluster's "
 
     def __init__(self, address: str) -> None:
         super().__init__(workers=1)
@@ -47,8 +52,6 @@ class ClusterEngines(Engines):
         self._connected = False
 
     def choose(self, name: str, task: Task, episodes: int) -> Choice:
-        from skill_marshal_core.sim.scene.store import unsupported
-
         ray = _ray()
         if not ray.is_initialized():
             try:
@@ -56,22 +59,20 @@ class ClusterEngines(Engines):
             except (ConnectionError, ValueError) as error:
                 raise MarshalError(Code.UNAVAILABLE, f"no Ray cluster answers at '{self._address}': {error}") from error
             self._connected = True
-        if name not in ("auto", "warp") or unsupported(task):
-            engine, reason = super().choose(name, task, episodes)
-            return Choice(ClusterEngine(engine.name), reason)
-        gpus, cpus = (int(ray.cluster_resources().get(kind, 0)) for kind in ("GPU", "CPU"))
-        if name == "warp" and not gpus:
-            raise MarshalError(Code.UNAVAILABLE, "the cluster has no GPU; valid choices: auto, stock, native")
-        chosen, reason = "native", "the cluster has no GPU"
-        if name == "warp":
-            chosen, reason = "warp", "it was asked for"
-        elif gpus:
-            # A GPU's own worker knows whether it is usable, compiled, and beats one core at that core's share.
-            ask = _remote(_choose_beside_gpu, on_gpu=True)
-            answers = _get([ask.remote(task, episodes // max(cpus, 1)) for _ in range(gpus)])
-            chosen, reason = min(answers, key=lambda answer: answer[0] == "warp")
-        _LOG.info("running %s on the cluster's %s: %s", task.name, chosen, reason)
-        return Choice(ClusterEngine(chosen), reason)
+        return super().choose(name, task, episodes)
+
+    def gpu_offer(self, task: Task, episodes: int) -> GpuOffer:
+        """Asks each GPU's own worker, which knows whether it is usable, compiled, and beats one core at its share."""
+        if not (gpus := _count("GPU")):
+            return GpuOffer(False, _NO_GPU)
+        ask, share = _remote(_offer_beside_gpu, on_gpu=True), episodes // max(_count("CPU"), 1)
+        offers: list[GpuOffer] = _get([ask.remote(task, share) for _ in range(gpus)])
+        return min(offers, key=lambda offer: offer.worthwhile)
+
+    def _engine(self, name: str) -> Engine:
+        if name == "warp" and not _count("GPU"):
+            raise MarshalError(Code.UNAVAILABLE, f"{_NO_GPU}; valid choices: auto, stock, native")
+        return ClusterEngine(name)
 
     def close(self) -> None:
         super().close()
@@ -88,7 +89,7 @@ class ClusterEngine(Engine):
 
     def _run(self, driver: Driver, seeds: np.ndarray, progress: Progress, stop_early: bool) -> Episodes:
         ray, on_gpu = _ray(), self.name == "warp"
-        slots = max(int(ray.cluster_resources().get("GPU" if on_gpu else "CPU", 0)), 1)
+        slots = max(_count("GPU" if on_gpu else "CPU"), 1)
         work = _remote(_run_batch, on_gpu)
         shared = (self.name, software(self.name), ray.put(driver), stop_early)
         results = [work.remote(*shared, batch) for batch in share_out(seeds, slots, _BATCH[self.name])]
@@ -128,9 +129,8 @@ def _worker_engines() -> Engines:
     return Engines(workers=1)
 
 
-def _choose_beside_gpu(task: Task, episodes: int) -> tuple[str, str]:
-    engine, reason = _worker_engines().choose("auto", task, episodes)
-    return engine.name, reason
+def _offer_beside_gpu(task: Task, episodes: int) -> GpuOffer:
+    return _worker_engines().gpu_offer(task, episodes)
 
 
 def _run_batch(

@@ -7,6 +7,7 @@ import logging
 from typing import Literal, NamedTuple, get_args
 
 from skill_marshal_core.errors import Code, MarshalError, unknown
+from skill_marshal_core.sim.choice import GpuOffer, decide
 from skill_marshal_core.sim.engine import Engine, usable_cores
 from skill_marshal_core.sim.warp import gpu
 from skill_marshal_core.sim.warp.compilation import Compiler
@@ -37,6 +38,9 @@ class Choice(NamedTuple):
 class Engines:
     """The engines of one process. Simulators are imported only when one is chosen."""
 
+    _whose = ""
+    """What the log puts before an engine's name."""
+
     def __init__(self, workers: int = 0) -> None:
         """`workers` is the number of cores to use, or 0 for all."""
         self.workers = workers or usable_cores()
@@ -48,26 +52,22 @@ class Engines:
         if name not in get_args(EngineName):
             raise MarshalError(Code.BAD_PARAMETER, unknown("engine", name, get_args(EngineName)))
         require_simulator()
-        from skill_marshal_core.sim.scene.store import unsupported
-        from skill_marshal_core.sim.worlds import why_not_native
-
-        if name == "stock":
-            chosen, reason = "stock", "it was asked for"
-        elif (obstacle := why_not_native(task)) is not None:
-            chosen, reason = "stock", obstacle
-        elif name != "native" and (obstacle := unsupported(task)) is not None:
-            chosen, reason = "native", f"robosuite hosts the kernel, as {obstacle}"
-        elif name != "auto":
-            chosen, reason = name, "it was asked for"
-        elif (obstacle := self._why_not_warp(task, episodes)) is not None:
-            chosen, reason = "native", obstacle
-        else:
-            chosen, reason = "warp", f"the {gpu.gpu_name()} is the fastest for {episodes:,} episodes"
-        if chosen not in self._open:
-            self._open[chosen] = self._start(chosen)
+        chosen, _, reason = decide(name, task, lambda: self.gpu_offer(task, episodes))
+        engine = self._engine(chosen)
         level = logging.INFO if name in ("auto", chosen) else logging.WARNING
-        _LOG.log(level, "running %s on %s: %s", task.name, chosen, reason)
-        return Choice(self._open[chosen], reason)
+        _LOG.log(level, "running %s on %s%s: %s", task.name, self._whose, chosen, reason)
+        return Choice(engine, reason)
+
+    def gpu_offer(self, task: Task, episodes: int) -> GpuOffer:
+        """Whether this machine's GPU should run `episodes` of a task that `warp` supports."""
+        if (obstacle := self._why_not_warp(task, episodes)) is not None:
+            return GpuOffer(False, obstacle)
+        return GpuOffer(True, f"the {gpu.gpu_name()} is the fastest for {episodes:,} episodes")
+
+    def _engine(self, name: str) -> Engine:
+        if name not in self._open:
+            self._open[name] = self._start(name)
+        return self._open[name]
 
     def _why_not_warp(self, task: Task, episodes: int) -> str | None:
         """The cheap questions come first. The last one starts the compile, which then runs in the background."""

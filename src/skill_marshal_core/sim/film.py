@@ -8,11 +8,12 @@ import mujoco
 import numpy as np
 
 from skill_marshal_core.errors import Code, MarshalError
+from skill_marshal_core.sim.choice import decide
 from skill_marshal_core.sim.hosted.world import HostedWorld
 from skill_marshal_core.sim.joints import shared_joints
 from skill_marshal_core.sim.native.world import NativeWorld
 from skill_marshal_core.sim.rollout import Moment, rollout
-from skill_marshal_core.sim.scene.store import load_scene, unsupported
+from skill_marshal_core.sim.scene.store import load_scene
 from skill_marshal_core.sim.stock.world import StockWorld
 from skill_marshal_core.tasks.driver import Driver
 
@@ -28,8 +29,9 @@ class Shot(NamedTuple):
 def film(driver: Driver, seed: int, engine: str, height: int, stride: int) -> tuple[list[Shot], bool]:
     """Every `stride`-th step and the last, and whether the episode succeeded. `native` stands in for `warp`."""
     stage, seeds = StockWorld(driver.task), np.array([seed])
-    batched = NativeWorld(driver.task) if engine != "stock" and not unsupported(driver.task) else None
-    single = stage if engine == "stock" or batched else HostedWorld(driver.task)
+    kind = decide(engine, driver.task).world
+    batched = NativeWorld(driver.task) if kind == "batched" else None
+    single = HostedWorld(driver.task) if kind == "hosted" else stage
     poses: list[tuple[int, np.ndarray]] = []
 
     def keep(moment: Moment) -> None:

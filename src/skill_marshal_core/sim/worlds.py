@@ -6,31 +6,32 @@ from collections.abc import Callable
 
 import numpy as np
 
-from skill_marshal_core.sim.engine import physical
-from skill_marshal_core.sim.hosted.trial import why_not_hosted
+from skill_marshal_core.sim.choice import decide
 from skill_marshal_core.sim.hosted.world import HostedWorld
 from skill_marshal_core.sim.native.world import NativeWorld
 from skill_marshal_core.sim.rollout import Frame
-from skill_marshal_core.sim.scene.store import unsupported
 from skill_marshal_core.sim.stock.world import SingleWorld, StockWorld
 from skill_marshal_core.sim.warnings import route_warnings_to_log
 from skill_marshal_core.tasks.spec import Task
 
+SINGLE_WORLDS: dict[str, Callable[[Task], SingleWorld]] = {"stock": StockWorld, "hosted": HostedWorld}
+"""The class for each `Decision.world` that runs one episode at a time."""
+
 
 def why_not_native(task: Task) -> str | None:
     """Why only `stock` runs `task` exactly, or None. Without batched rules, the answer takes a short trial."""
-    return why_not_hosted(physical(task)) if unsupported(task) else None
+    engine, _, reason = decide("native", task)
+    return reason if engine == "stock" else None
 
 
-def open_world(task: Task) -> NativeWorld | Rows:
-    """A world that takes any number of seeds, and gives the outcomes of `native` where that can run `task`.
+def open_world(task: Task, engine: str = "native") -> NativeWorld | Rows:
+    """A world on the CPU that takes any number of seeds, and gives the outcomes of `engine` where that can run `task`.
 
-    Its `batch` is the number of seeds at a time that runs fastest.
+    Its `batch` is the number of seeds at a time that runs fastest. `native` takes the place of `warp`.
     """
     route_warnings_to_log()
-    if unsupported(task) is None:
-        return NativeWorld(task)
-    return Rows(task, StockWorld if why_not_native(task) else HostedWorld)
+    kind = decide(engine, task).world
+    return NativeWorld(task) if kind == "batched" else Rows(task, SINGLE_WORLDS[kind])
 
 
 class Rows:

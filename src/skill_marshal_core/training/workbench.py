@@ -13,8 +13,7 @@ import torch
 
 from skill_marshal_core.sim.engines import Engines
 from skill_marshal_core.sim.rollout import World
-from skill_marshal_core.sim.stock.world import StockWorld
-from skill_marshal_core.sim.worlds import Rows, open_world
+from skill_marshal_core.sim.worlds import open_world
 from skill_marshal_core.tasks.spec import Task
 
 if TYPE_CHECKING:
@@ -60,7 +59,7 @@ def open_workbench(task: Task, engine: str = "auto") -> Iterator[Workbench]:
             with cast("WarpEngine", chosen).lend(task) as world:
                 yield Workbench(world, chosen.name)
         else:
-            local = Rows(task, StockWorld) if chosen.name == "stock" else open_world(task)
+            local = open_world(task, chosen.name)
             yield Workbench(local, chosen.name, serial=local.batch == 1)
 
 

@@ -7,15 +7,15 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 
 import numpy as np
 
+from skill_marshal_core.sim.choice import decide
 from skill_marshal_core.sim.engine import Engine, collect, physical, share_out
 from skill_marshal_core.sim.episodes import Episodes
-from skill_marshal_core.sim.hosted.world import HostedWorld
 from skill_marshal_core.sim.native.world import DEFAULT_BATCH, NativeWorld
 from skill_marshal_core.sim.pool import EpisodePool
 from skill_marshal_core.sim.progress import Progress
 from skill_marshal_core.sim.rollout import Moment, rollout
-from skill_marshal_core.sim.scene.store import unsupported
 from skill_marshal_core.sim.warnings import route_warnings_to_log
+from skill_marshal_core.sim.worlds import SINGLE_WORLDS
 from skill_marshal_core.tasks.driver import Driver
 from skill_marshal_core.tasks.spec import Task
 
@@ -30,11 +30,11 @@ class NativeEngine(Engine):
         self._workers, self._batch = workers, batch
         self._pool = ThreadPoolExecutor(workers, "native")
         self._own = threading.local()
-        self._hosted = EpisodePool(HostedWorld, workers)
+        self._processes = {name: EpisodePool(kind, workers) for name, kind in SINGLE_WORLDS.items()}
 
     def _run(self, driver: Driver, seeds: np.ndarray, progress: Progress, stop_early: bool) -> Episodes:
-        if unsupported(driver.task):
-            return self._hosted.run(driver, seeds, progress, stop_early)
+        if (kind := decide(self.name, driver.task).world) != "batched":
+            return self._processes[kind].run(driver, seeds, progress, stop_early)
         abandoned = threading.Event()
 
         def watch(_: Moment) -> None:
@@ -58,4 +58,5 @@ class NativeEngine(Engine):
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
-        self._hosted.close()
+        for pool in self._processes.values():
+            pool.close()
