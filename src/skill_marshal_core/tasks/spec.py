@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import pkgutil
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -146,6 +147,9 @@ class Task(ExtendedDocument):
 FindSizes = Callable[[Task], tuple[int, dict[str, int]]]
 """Gives a task's action size and the size of each feature that it offers, whatever sizes it lists."""
 
+DEFAULT_FIND_SIZES = "skill_marshal_core.sim.stock.survey:survey"
+"""The entry point of the `FindSizes` that serves when a caller gives none. It is loaded only then."""
+
 
 def load_task(reference: object, folder: Path = Path(), find_sizes: FindSizes | None = None) -> Task:
     """A task from a shipped name, a YAML path under `folder`, or a mapping.
@@ -184,9 +188,8 @@ def _with_sizes(data: dict[str, Any], source: str, find_sizes: FindSizes | None)
 def _survey(outline: Task, source: str) -> tuple[int, dict[str, int]]:
     if importlib.util.find_spec("robosuite") is None:
         raise MarshalError(Code.UNAVAILABLE, f"{source} leaves out sizes, and no simulator is installed to find them")
-    from skill_marshal_core.sim.stock.survey import survey
-
-    return survey(outline)
+    find_sizes: FindSizes = pkgutil.resolve_name(DEFAULT_FIND_SIZES)
+    return find_sizes(outline)
 
 
 def _shipped_task(name: str) -> Path:
