@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from importlib import metadata
 from pathlib import Path
 
@@ -13,6 +14,10 @@ from skill_marshal_core.sim.modules import allowed_modules, module_source
 PINS = {"mujoco": "4.2.0", "robosuite": "1.5.2"}
 """The versions that `sim/stock/compat.py` patches and the kernel follows."""
 _PACKAGE = Path(skill_marshal_core.__file__).parent
+_MENTION = re.compile(
+    rf"(?:\b{_PACKAGE.name}\.|\bfrom \.+)(\w+)|\bfrom (?:{_PACKAGE.name}|\.+) import (\([^)]*|.*)",
+)
+"""Matches an import of any form, or a module's dotted name in a string, and captures the names that follow."""
 
 
 def installed_version(*distributions: str) -> str:
@@ -31,9 +36,27 @@ def source_digest(*parts: str) -> str:
     return _digest_code([_PACKAGE / part for part in parts])
 
 
+def rollout_sources() -> list[str]:
+    """The top-level files and folders of this package that the engines' folder imports, directly or not.
+
+    A folder counts whole, so a module that is loaded by name counts too. The source is searched and not run,
+    so the answer does not depend on which simulators are installed or loaded.
+    """
+    parts = {path.stem: path for path in _PACKAGE.iterdir() if path.is_dir() or path.suffix == ".py"}
+    found = [__name__.split(".")[1]]
+    for name in found:
+        text = "\n".join(file.read_text(encoding="utf-8") for file in _python_files(parts[name]))
+        words = {word for groups in _MENTION.findall(text) for word in re.findall(r"\w+", " ".join(groups))}
+        found += sorted((words & parts.keys()) - set(found))
+    return sorted(parts[name].name for name in found)
+
+
+def _python_files(path: Path) -> list[Path]:
+    return sorted(path.rglob("*.py")) if path.is_dir() else [path]
+
+
 def _digest_code(paths: list[Path]) -> str:
-    files = [file for path in paths for file in (sorted(path.rglob("*.py")) if path.is_dir() else [path])]
-    return digest(b"".join(file.read_bytes() for file in files))[:16]
+    return digest(b"".join(file.read_bytes() for path in paths for file in _python_files(path)))[:16]
 
 
 @functools.cache
@@ -48,7 +71,7 @@ def software(engine: str) -> dict[str, str]:
     ]
     return {
         "skill_marshal": skill_marshal_core.__version__,
-        "rollout_code": source_digest("arrays.py", "ecm", "tasks", "composition", "sim"),
+        "rollout_code": source_digest(*rollout_sources()),
         "mujoco": installed_version("mujoco", "mujoco-core"),
         **{name: installed_version(name) for name in names},
         **{f"module {name}": _module_digest(entry) for name, entry in allowed_modules().items()},
