@@ -44,7 +44,7 @@ def timed(engine: Engine, driver: Driver, count: int, first_seed: int = 0) -> tu
 
 
 def agreement(native: Engine, warp: Engine, tasks: Sequence[Task]) -> Iterator[Finding]:
-    """Noisy experts on the same seeds. Nothing is timed, so the cores and the GPU work at once."""
+    """Compares the engines' success under noisy experts. Nothing is timed, so the cores and the GPU work at once."""
     seeds, experts = np.arange(SEEDS), [Expert(task, noisy=True) for task in tasks]
     pool = ThreadPoolExecutor(1)
     try:
@@ -65,7 +65,10 @@ def agreement(native: Engine, warp: Engine, tasks: Sequence[Task]) -> Iterator[F
 
 
 def speed(_: Engine, warp: Engine, tasks: Sequence[Task]) -> Iterator[Finding]:
-    """Whole probes. A task's first also loads its model and records graphs; those with a target run three more."""
+    """Times whole probes.
+
+    A task's first also loads its model and records graphs; those with a target run three more.
+    """
     for task in tasks:
         warp.close()
         driver, target = workload(task.name), TARGETS.get(task.name)
@@ -83,7 +86,7 @@ def speed(_: Engine, warp: Engine, tasks: Sequence[Task]) -> Iterator[Finding]:
 
 
 def scaling(_: Engine, warp: Engine, tasks: Sequence[Task]) -> Iterator[Finding]:
-    """Ten times the episodes, with the peak memory of the whole card and of this process."""
+    """Measures time, and the peak memory of the whole card and of this process, at ten times the episodes."""
     import torch
 
     def measure(driver: Driver, count: int) -> tuple[float, int, int]:
@@ -110,7 +113,7 @@ def scaling(_: Engine, warp: Engine, tasks: Sequence[Task]) -> Iterator[Finding]
 
 
 def crossover(native: Engine, warp: Engine, tasks: Sequence[Task]) -> Iterator[Finding]:
-    """Seconds for small probes on warm engines."""
+    """Times small probes on both engines, once they are warm."""
     for task in tasks:
         if task.name in TARGETS:
             driver = workload(task.name)

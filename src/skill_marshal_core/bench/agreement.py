@@ -1,4 +1,4 @@
-"""Whether two engines give the same outcomes, and whether a fast one follows stock step by step."""
+"""Checks whether two engines give the same outcomes, and whether a fast one follows stock step by step."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ CONFIDENCE = 0.99
 
 
 class Tolerance(NamedTuple):
-    """What one control step from stock's state may differ by.
+    """The error that a fast engine is allowed after one control step from stock's state.
 
     Attributes:
         error: In poses and reward.
@@ -49,7 +49,7 @@ class Agreement:
 
     @property
     def interval(self) -> tuple[float, float]:
-        """For the engine's success rate minus the reference's."""
+        """The confidence interval of the engine's success rate minus the reference's."""
         return paired_interval(self.gained, self.lost, len(self.outcomes), CONFIDENCE)
 
 
@@ -59,7 +59,7 @@ def close_share(errors: StepErrors, engine: str) -> float:
 
 
 def disagreements(agreement: Agreement, errors: StepErrors, engine: str) -> list[str]:
-    """One clause for each way in which `engine` fails. No clause means that it agrees."""
+    """Lists the ways in which `engine` fails the comparison, one clause each. No clause means that it agrees."""
     (low, high), tolerance, found = agreement.interval, TOLERANCES[engine], []
     if not low <= 0 <= high:
         found.append(f"the {CONFIDENCE:.0%} interval of the difference in success excludes zero")

@@ -54,7 +54,7 @@ class StepErrors:
 
     @property
     def poses(self) -> np.ndarray:
-        """(steps,) The largest in any feature that is not a velocity or an acceleration."""
+        """The largest error (steps,) in any feature that is not a velocity or an acceleration."""
         names = [name for name in self.task.features if not name.endswith(_RATES)]
         return self.features[:, self.task.layout.columns(names)].max(axis=1, initial=0.0)
 
@@ -107,7 +107,7 @@ def _fast_world(task: Task, engine: str) -> Iterator[Any]:
 
 
 class _Shadowed:
-    """A stock world that a fast one follows."""
+    """A stock world that steps a fast one from the same state, and records their differences."""
 
     poll = 1
 

@@ -1,4 +1,4 @@
-"""How the native engine scales: with a second worker, and with ten times the episodes."""
+"""Measures how the native engine scales: with a second worker, and with ten times the episodes."""
 
 from __future__ import annotations
 
@@ -44,7 +44,10 @@ class Footprint(NamedTuple):
 
 
 def two_workers(driver: Driver, episodes: int, report: Report, rounds: int = 3) -> Scaling:
-    """Each worker gets `episodes`. Every figure is the best of `rounds`, taken in turn to even out other load."""
+    """Times two workers against one.
+
+    Each worker gets `episodes`. Every figure is the best of `rounds`, taken in turn to even out other load.
+    """
     progress = counting(report, f"{driver.task.name}: two workers", 4 * episodes * rounds)
     seeds, native, control = first_seeds(2 * episodes), [math.inf] * 2, [math.inf] * 2
     with NativeEngine(1) as one, NativeEngine(2) as two:
@@ -74,7 +77,7 @@ def _arithmetic(task: Task, workers: int) -> float:
 
 
 def tenfold(driver: Driver, episodes: int, report: Report) -> list[Footprint]:
-    """The footprints of `episodes` and of ten times as many, on one worker."""
+    """Measures the time and memory of `episodes` and of ten times as many, on one worker."""
     progress, footprints = counting(report, f"{driver.task.name}: tenfold", 11 * episodes), []
     for count in (episodes, 10 * episodes):
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), exit_with_parent) as process:

@@ -1,4 +1,4 @@
-"""Control steps a second: stock, bare `mj_step`, native and warp, on one driver."""
+"""Measures control steps a second on stock, bare `mj_step`, native and warp, with one driver."""
 
 from __future__ import annotations
 
@@ -37,7 +37,9 @@ class Rate(NamedTuple):
 
 @dataclass(frozen=True)
 class Speeds:
-    """The CPU's rates are for one core, in CPU time. The GPU's is by the wall clock.
+    """The rates of one driver on each engine.
+
+    The CPU's rates are for one core, in CPU time. The GPU's is by the wall clock.
 
     Attributes:
         rates: By `stock`, `bare`, `native` and `warp`.
@@ -70,7 +72,7 @@ def require_steps(steps: int) -> int:
 def timed(
     engine: Engine, driver: Driver, seeds: np.ndarray, clock: Callable[[], float], progress: Progress | None = None
 ) -> Rate:
-    """A whole probe on a warm engine: resets, policy, physics and scoring."""
+    """Times a whole probe on a warm engine: resets, policy, physics and scoring."""
     engine.warm_up(driver, 1 if engine.name == "stock" else min(len(seeds), DEFAULT_BATCH))
     started = clock()
     episodes = engine.run(driver, seeds, progress)
@@ -78,7 +80,7 @@ def timed(
 
 
 def _native_and_bare(driver: Driver, seeds: np.ndarray, progress: Progress) -> tuple[Rate, Rate, float]:
-    """One native worker's whole probe, and its replay under bare `mj_step`, with how far that strayed.
+    """Times one native worker's probe and its replay under bare `mj_step`, and says how far that strayed.
 
     A shared core's speed can halve from one second to the next, so the two take turns: whenever the
     probe gets ahead, its clock stops while an episode is replayed.
@@ -105,7 +107,10 @@ def _native_and_bare(driver: Driver, seeds: np.ndarray, progress: Progress) -> t
 
 
 def measure_speeds(driver: Driver, episodes: int, stock_episodes: int, gpu_episodes: int, report: Report) -> Speeds:
-    """Bare `mj_step` replays the very episodes that native runs; stock runs the first few of them."""
+    """Times `driver` on every engine that can run it here.
+
+    Bare `mj_step` replays the very episodes that native runs; stock runs the first few of them.
+    """
     task, rates, missing, strayed = driver.task, {}, {}, None
 
     def stage(name: str, total: int) -> Progress:

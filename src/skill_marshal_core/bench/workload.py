@@ -1,4 +1,4 @@
-"""What drives a benchmark's episodes."""
+"""Builds the programs that drive a benchmark's episodes."""
 
 from __future__ import annotations
 
@@ -37,5 +37,5 @@ def random_network(task: Task, seed: int = 0) -> Ecm:
 
 
 def untrained(task: Task) -> Program:
-    """`random_network` driving alone."""
+    """A program in which `random_network` drives the whole episode."""
     return Program(atomic(task, UNTRAINED), {UNTRAINED: random_network(task)})

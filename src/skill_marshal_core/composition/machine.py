@@ -1,4 +1,4 @@
-"""The phase machine. Probes run it on a batch, and the scheduler on a batch of one."""
+"""Runs a composition's phases in turn: on a batch of episodes in a probe, and on a batch of one on the robot."""
 
 from __future__ import annotations
 
@@ -72,7 +72,7 @@ class Program:
 
 
 class PhaseMachine:
-    """Where each episode of a batch stands in its composition."""
+    """Tracks which phase each episode of a batch is in, and asks that phase's skill for its action."""
 
     def __init__(self, program: Program, count: int, like: Array) -> None:
         self._program = program

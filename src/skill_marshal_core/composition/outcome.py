@@ -19,7 +19,7 @@ class Outcomes:
     """
 
     def __init__(self, task: Task, count: int, like: Array, stop_early: bool = True) -> None:
-        """The arrays are kept beside `like`. With `stop_early`, the `any` rule ends an episode at its first success."""
+        """Starts `count` episodes, with their arrays beside `like`. `stop_early` ends each at an `any` success."""
         self._task, self._stop_early = task, stop_early
         self.active = place(np.ones(count, bool), like)
         self.success, self.broken = ~self.active, ~self.active

@@ -25,7 +25,7 @@ Conditions = Annotated[
 
 
 class Phase(ExtendedDocument):
-    """One skill's turn. It lasts at least one control step.
+    """The part of a composition in which one skill acts. It lasts at least one control step.
 
     Attributes:
         until: A predicate on features that hands over to the next phase.
@@ -57,7 +57,7 @@ class Phase(ExtendedDocument):
 
 
 class Composition(Document):
-    """Phases run in order. No episode outlasts the task's horizon.
+    """A task and the phases that solve it, which run in order. No episode outlasts the task's horizon.
 
     Attributes:
         repeat: How many times the phases run.

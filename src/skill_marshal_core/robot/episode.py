@@ -1,4 +1,4 @@
-"""One episode on a robot: the probes' phase machine, with a batch of one."""
+"""Runs one episode on a robot, with the phase machine and the success rules that probes use."""
 
 from __future__ import annotations
 
@@ -15,14 +15,14 @@ from skill_marshal_core.tasks.driver import Turn
 
 
 class Ending(NamedTuple):
-    """`cause` says why an episode was aborted, or which condition it broke."""
+    """The outcome of a robot's episode. `cause` says why an episode was aborted, or which condition it broke."""
 
     outcome: Outcome
     cause: str = ""
 
 
 class Episode:
-    """It ends where a probe's episode ends, and with the same outcome.
+    """Answers a robot's observations with actions. It ends where a probe's episode would, with the same outcome.
 
     Attributes:
         steps: Actions given so far.

@@ -42,7 +42,10 @@ def _count(resource: str) -> int:
 
 
 class ClusterEngines(Engines):
-    """A comparison runs on all of the cluster's GPUs or on all of its CPUs, never on a mix."""
+    """The engines of a Ray cluster.
+
+    A comparison runs on all of the cluster's GPUs or on all of its CPUs, never on a mix.
+    """
 
     _whose = "the cluster's "
 
@@ -82,7 +85,7 @@ class ClusterEngines(Engines):
 
 
 class ClusterEngine(Engine):
-    """One Ray task for each batch of seeds."""
+    """Runs episodes on a Ray cluster, as one Ray task for each batch of seeds."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -104,11 +107,11 @@ class ClusterEngine(Engine):
                 ray.cancel(result)
 
     def close(self) -> None:
-        """The cluster keeps its own workers."""
+        """Does nothing, since the cluster keeps its own workers."""
 
 
 def _remote(function: Callable[..., object], on_gpu: bool) -> Any:
-    """`max_calls=0` keeps a worker, and so its warm engines, from one task to the next."""
+    """Makes `function` a Ray task. `max_calls=0` keeps a worker, and so its warm engines, from one task to the next."""
     return _ray().remote(num_cpus=1, num_gpus=int(on_gpu), max_retries=RETRIES, max_calls=0)(function)
 
 
@@ -136,7 +139,7 @@ def _offer_beside_gpu(task: Task, episodes: int) -> GpuOffer:
 def _run_batch(
     name: str, expected: dict[str, str], driver: Driver, stop_early: bool, seeds: np.ndarray
 ) -> Episodes | MarshalError:
-    """Runs on a worker. An error comes back as a value, so that it keeps its code."""
+    """Runs one batch of episodes on a worker. An error comes back as a value, so that it keeps its code."""
     if differing := [key for key, version in expected.items() if software(name).get(key) != version]:
         return MarshalError(Code.PROBE_FAILED, f"a cluster worker has another version of {', '.join(differing)}")
     try:

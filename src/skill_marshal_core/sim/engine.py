@@ -1,4 +1,4 @@
-"""What every engine offers, and the sharing out of seeds that they have in common."""
+"""The base class of the engines, and their helpers for sharing seeds out among workers."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ Self = TypeVar("Self", bound="Engine")
 
 @dataclass(frozen=True)
 class WarmUp:
-    """One control step of `driver`, which loads the simulator and compiles what a whole run needs."""
+    """A driver that takes one control step of `driver`, to load the simulator and compile what a run needs."""
 
     driver: Driver
 
@@ -54,7 +54,7 @@ class Engine(ABC):
         progress: Progress | None = None,
         stop_early: bool = True,
     ) -> Episodes:
-        """One episode for each seed, in the order given."""
+        """Runs one episode for each seed, and returns them in the order given."""
         if len(seeds) == 0 or min(seeds) < 0 or max(seeds) > MAX_SEED:
             raise MarshalError(Code.BAD_PARAMETER, f"a probe needs at least one seed, each from 0 to {MAX_SEED}")
         return self._run(driver, np.asarray(seeds, np.int64), progress or (lambda _: None), stop_early)
@@ -82,12 +82,12 @@ def usable_cores() -> int:
 
 
 def physical(task: Task) -> Task:
-    """`task` without the terms that only the rollout loop reads. Tasks that then match can share a world."""
+    """A copy of `task` without the terms that only the rollout loop reads. Tasks that match can share a world."""
     return task.model_copy(update={"horizon": 1, "success": "any", "noise": Noise(), "action_delay": 0})
 
 
 def share_out(seeds: np.ndarray, workers: int, batch: int) -> list[np.ndarray]:
-    """Batches of at most `batch` seeds, of even size, and as many for each worker as for any other."""
+    """Splits `seeds` into even batches of at most `batch`, as many for each worker as for any other."""
     count = workers * math.ceil(len(seeds) / (workers * batch))
     return np.array_split(seeds, min(count, len(seeds)))
 

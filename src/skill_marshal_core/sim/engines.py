@@ -36,13 +36,13 @@ class Choice(NamedTuple):
 
 
 class Engines:
-    """The engines of one process. Simulators are imported only when one is chosen."""
+    """Chooses, starts and keeps the engines of one process. Simulators are imported only when one is chosen."""
 
     _whose = ""
     """What the log puts before an engine's name."""
 
     def __init__(self, workers: int = 0) -> None:
-        """`workers` is the number of cores to use, or 0 for all."""
+        """Prepares to run on `workers` cores, or with 0 on all."""
         self.workers = workers or usable_cores()
         self._open: dict[str, Engine] = {}
         self._compilers = {device: Compiler(device, self.workers) for device in (gpu.DEVICE, "cpu")}
@@ -70,7 +70,10 @@ class Engines:
         return self._open[name]
 
     def _why_not_warp(self, task: Task, episodes: int) -> str | None:
-        """The cheap questions come first. The last one starts the compile, which then runs in the background."""
+        """Why `auto` should not use the GPU, or None.
+
+        The cheap questions come first. The last one starts the compile, which then runs in the background.
+        """
         if gpu.gpu_name() is None:
             return gpu.why_no_gpu()
         if task.environment not in WARP_AGREES:

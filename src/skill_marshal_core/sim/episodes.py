@@ -11,7 +11,7 @@ import numpy as np
 
 @dataclass(frozen=True, eq=False)
 class Episodes:
-    """One entry in each array for each seed, in the order that the seeds were given.
+    """The results of a batch of episodes. Each array has one entry for each seed, in the order given.
 
     Attributes:
         reward: The sum of robosuite's shaped reward over the steps that ran.

@@ -1,4 +1,4 @@
-"""Pictures of one episode, drawn on robosuite's full model whichever engine moves it."""
+"""Renders one episode on robosuite's full model, whichever engine moves it."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from skill_marshal_core.tasks.driver import Driver
 
 
 class Shot(NamedTuple):
-    """`pixels` are (height, width, 3)."""
+    """The picture of one control step. `pixels` are (height, width, 3)."""
 
     step: int
     phase: int
@@ -27,7 +27,7 @@ class Shot(NamedTuple):
 
 
 def film(driver: Driver, seed: int, engine: str, height: int, stride: int) -> tuple[list[Shot], bool]:
-    """Every `stride`-th step and the last, and whether the episode succeeded. `native` stands in for `warp`."""
+    """Renders every `stride`-th step and the last, and says whether the episode succeeded. `warp` runs on `native`."""
     stage, seeds = StockWorld(driver.task), np.array([seed])
     kind = decide(engine, driver.task).world
     batched = NativeWorld(driver.task) if kind == "batched" else None

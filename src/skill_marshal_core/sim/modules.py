@@ -1,4 +1,4 @@
-"""The Python modules that register a user's own environments, robots and controllers.
+"""Imports the Python modules that register a user's own environments, robots and controllers.
 
 A task is data, and may arrive from anyone on the network. So it only names its modules, and a process
 imports none but those that its operator has listed in `SKILL_MARSHAL_MODULES`. Workers inherit that list.
@@ -27,7 +27,7 @@ def is_path(entry: str) -> bool:
 
 
 def allowed_modules() -> dict[str, str]:
-    """The operator's entries, by name."""
+    """The entries of `SKILL_MARSHAL_MODULES`, by the name of their module."""
     return {module_name(entry): entry for entry in os.environ.get(VARIABLE, "").split(os.pathsep) if entry}
 
 

@@ -1,4 +1,4 @@
-"""Episodes in worker processes, for worlds that spend their time in Python."""
+"""Runs episodes in worker processes, for worlds that spend their time in Python."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ class EpisodePool:
 
 @functools.lru_cache(maxsize=2)
 def _world(kind: WorldKind, task: bytes, thread: int) -> World:
-    """A world holds its episode's state, so no two threads may share one."""
+    """The cached world of one task and thread. It holds its episode's state, so no two threads may share one."""
     route_warnings_to_log()
     return kind(Task.model_validate_json(task))
 

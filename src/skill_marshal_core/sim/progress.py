@@ -1,4 +1,4 @@
-"""How a run tells its caller how far it has come."""
+"""The callbacks by which a run tells its caller how far it has come."""
 
 from __future__ import annotations
 

@@ -17,7 +17,7 @@ from skill_marshal_core.tasks.noise import EpisodeNoise
 
 
 class Frame(NamedTuple):
-    """A batch after a reset or a control step. Rows that were not stepped hold no meaning.
+    """What a world reports after a reset or a control step. Rows that were not stepped hold no meaning.
 
     Attributes:
         features: (n, width), laid out as the task lists them.

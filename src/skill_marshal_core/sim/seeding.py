@@ -1,4 +1,4 @@
-"""How a seed picks its scene. Every engine follows this, which is what pairs them.
+"""Maps a seed to its model and its random numbers. Every engine follows this, so a seed is one episode on all.
 
 robosuite draws some sizes, such as the cube's and the peg's, only when it rebuilds its model, which
 takes longer than a fast episode. So a seed picks one of a fixed pool of models, and then draws the

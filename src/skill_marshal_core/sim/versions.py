@@ -1,4 +1,4 @@
-"""The software that an episode's outcome depends on."""
+"""Names the versions of the software that an episode's outcome depends on."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""MuJoCo hides a blow-up by resetting the state. Only its warning counters show that it happened."""
+"""Reports MuJoCo's warnings.
+
+MuJoCo hides a blow-up by resetting the state. Only its warning counters show that it happened.
+"""
 
 from __future__ import annotations
 

@@ -35,7 +35,7 @@ def open_world(task: Task, engine: str = "native") -> NativeWorld | Rows:
 
 
 class Rows:
-    """Worlds of one episode each, side by side. Each row costs an environment of its own, and gains no speed."""
+    """A batch made of worlds of one episode each. Each row costs an environment of its own, and gains no speed."""
 
     poll = 1
     batch = 1

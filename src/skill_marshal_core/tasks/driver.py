@@ -1,4 +1,4 @@
-"""What it takes to drive a task's episodes."""
+"""The interface of a driver, which is whatever chooses the actions in a task's episodes."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Turn(NamedTuple):
 
 
 class Run(Protocol):
-    """A driver's state over one batch."""
+    """Chooses the actions for one batch of episodes, and holds a driver's state meanwhile."""
 
     def act(self, features: Array, active: Array) -> Turn: ...
 

@@ -35,6 +35,6 @@ class Layout:
         return {name: rows[:, where] for name, where in self.slices.items()}
 
     def join(self, named: Mapping[str, Array]) -> Array:
-        """The inverse of `split`."""
+        """Lays named features side by side in rows, which is the inverse of `split`."""
         parts = [named[name] for name in self.slices]
         return namespace(parts[0]).concatenate(parts, axis=1)

@@ -1,4 +1,4 @@
-"""What comes between a skill and the robot: observation noise, dropped actions and their delay.
+"""Applies what comes between a skill and the robot: observation noise, dropped actions and their delay.
 
 Each random number is a hash of (seed, stream, step, column). There is no generator state to share, so an
 episode meets the same noise in any batch, in any order, on any engine, and in both arms of a pair.

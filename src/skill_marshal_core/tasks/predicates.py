@@ -62,7 +62,10 @@ def features_read(text: str, layout: Layout) -> set[str]:
 
 
 def parse_predicate(text: str) -> ast.expr:
-    """The text may span lines, each with a comment. The limit on depth keeps a control step within Python's stack."""
+    """Parses a predicate into an expression tree.
+
+    The text may span lines, each with a comment. The limit on depth keeps a control step within Python's stack.
+    """
     tree = ast.parse(" ".join(re.sub("#.*", "", text).split()), mode="eval").body
     level: list[ast.AST] = [tree]
     for _ in range(MAX_DEPTH):

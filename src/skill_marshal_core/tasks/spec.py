@@ -62,7 +62,10 @@ class Controller(ExtendedDocument):
 
     @pydantic.model_validator(mode="after")
     def _keep_the_contract_true(self) -> Controller:
-        """An ECM's contract is checked against these terms, so `options` may not change them unseen."""
+        """Refuses an option that overrides one of the named terms.
+
+        An ECM's contract is checked against these terms, so `options` may not change them unseen.
+        """
         terms = {"type": "type"} | (_POSE_TERMS if self.type == "OSC_POSE" else {})
         if hidden := sorted(terms.keys() & self.options.keys()):
             raise ValueError(f"give '{terms[hidden[0]]}' in place of the option '{hidden[0]}'")
@@ -84,7 +87,7 @@ class Dynamics(Document):
 
 
 class Task(ExtendedDocument):
-    """See `docs/configuration.md`.
+    """A robosuite environment, and the terms on which its episodes run and are judged. See `docs/configuration.md`.
 
     Attributes:
         options: Further keyword arguments of `robosuite.make`.
@@ -173,7 +176,10 @@ def load_task(reference: object, folder: Path = Path(), find_sizes: FindSizes | 
 
 
 def _with_sizes(data: dict[str, Any], source: str, find_sizes: FindSizes | None) -> dict[str, Any]:
-    """`features` may be missing, which means all of them, or a list of names."""
+    """Fills in the sizes that `data` leaves out.
+
+    `features` may be missing, which means all of them, or a list of names.
+    """
     wanted = data.get("features")
     unsized = wanted is None or (isinstance(wanted, list) and all(isinstance(name, str) for name in wanted))
     outline = validate(Task, {"action_size": 1, **data, **({"features": {"none": 1}} if unsized else {})}, source)

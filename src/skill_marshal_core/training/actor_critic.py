@@ -30,7 +30,7 @@ class Transitions(NamedTuple):
 
 
 class TwinCritics(torch.nn.Module):
-    """Two Q-networks. Gives (2, n)."""
+    """Two Q-networks, whose values come as one array (2, n)."""
 
     def __init__(self, sizes: Sequence[int]) -> None:
         super().__init__()
@@ -64,7 +64,7 @@ class ActorCritic(torch.nn.Module):
         return [*self.network.parameters(), *self.spread.parameters(), self.log_temperature]
 
     def sample(self, scaled: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """Actions (n, size) and their log-densities (n,)."""
+        """Draws actions (n, size), and gives their log-densities (n,)."""
         hidden = self.network.trunk(scaled)
         centre, log_std = self.network.layers[-1](hidden), self.spread(hidden).clamp(*LOG_STD_RANGE)
         if self.network.output == "linear":
@@ -76,7 +76,10 @@ class ActorCritic(torch.nn.Module):
         return action, log_density.sum(dim=1)
 
     def critic_loss(self, batch: Transitions) -> torch.Tensor:
-        """Episodes end only by running out of time, so every step is bootstrapped."""
+        """The critics' temporal-difference loss.
+
+        Episodes end only by running out of time, so every step is bootstrapped.
+        """
         with torch.no_grad():
             after = self.network.scale(batch.after)
             action, log_density = self.sample(after)

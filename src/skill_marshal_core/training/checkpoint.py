@@ -1,4 +1,4 @@
-"""The state of an unfinished training run."""
+"""Saves and loads the state of an unfinished training run."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ class Checkpoint:
     """A file that holds tensors and plain data, with torch's random state, for the one run that `terms` describe."""
 
     def __init__(self, path: Path | None, terms: object) -> None:
-        """With no `path`, nothing is kept."""
+        """Prepares to keep the state at `path`. With no `path`, nothing is kept."""
         self._path, self._key = path, digest_of(terms)
 
     def load(self) -> dict[str, Any] | None:

@@ -22,7 +22,7 @@ __all__ = ["Lesson", "Recipe", "distil", "distil_phases"]
 
 
 def distil(teacher: Driver, recipe: Recipe, label: str, bench: Workbench) -> Ecm:
-    """A network that imitates `teacher`, which must keep no state, through whole episodes of its task."""
+    """Trains a network to imitate `teacher`, which must keep no state, through whole episodes of its task."""
     lessons = {"atomic": Lesson(teacher, recipe.features)}
     return distil_phases(atomic(teacher.task), lessons, recipe, label, bench)["atomic"]
 
@@ -35,7 +35,7 @@ def distil_phases(
     bench: Workbench,
     others: Mapping[str, Ecm] | None = None,
 ) -> dict[str, Ecm]:
-    """An ECM for each skill in `lessons`. They run `composition` together, and each learns the states that it meets.
+    """Trains an ECM for each skill in `lessons`. They run `composition` together, and learn the states they meet.
 
     Args:
         others: The ECMs of the skills that have no lesson.

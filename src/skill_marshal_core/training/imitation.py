@@ -21,7 +21,7 @@ HUBER_WIDTH = 0.05
 
 
 class Recipe(Document):
-    """How a network is distilled. It is stored in the ECM.
+    """The settings of a distillation. They are stored in the ECM.
 
     Attributes:
         episodes: Episodes gathered in each round.
@@ -47,7 +47,7 @@ class Recipe(Document):
 
 
 class Lesson(NamedTuple):
-    """What one skill learns from.
+    """The teacher that one skill imitates, and the features that it reads.
 
     Attributes:
         start: An ECM to fine-tune, whose features then replace `features`.
@@ -61,7 +61,7 @@ class Lesson(NamedTuple):
 
 
 class Pupil:
-    """A network, and the states that its composition has met."""
+    """A network that is being distilled, and the states that its composition has met."""
 
     def __init__(self, lesson: Lesson, recipe: Recipe) -> None:
         task = lesson.teacher.task
@@ -112,7 +112,10 @@ class Pupil:
         )
 
     def _loss(self, raw: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
-        """An output that passes a saturated label is clipped to it, and so is no error."""
+        """The error of outputs against the teacher's actions.
+
+        An output that passes a saturated label is clipped to it, and so is no error.
+        """
         if self.network.output == "tanh":
             return (raw.tanh() - wanted).square().mean()
         action = torch.where((wanted.abs() >= 1) & (raw * wanted > 1), wanted, raw)

@@ -33,7 +33,7 @@ def _no_incumbent(skill: str) -> Ecm:
 
 @dataclass(frozen=True)
 class Job:
-    """What to train. `run` gives one version of it for a seed.
+    """A request to train some phases of a composition. `run` gives one version of them for a seed.
 
     Attributes:
         phases: The names of the phases to train, or none for all.
@@ -74,7 +74,7 @@ class Job:
         return found
 
     def run(self, seed: int, label: str, bench: Workbench) -> dict[str, Ecm]:
-        """The new ECM of each skill. The names of the run's checkpoints begin with that of the bench's."""
+        """Trains a new ECM for each skill. The names of the run's checkpoints begin with that of the bench's."""
         return self._sac(seed, label, bench) if self.method == "sac" else self._distil(seed, label, bench)
 
     def _recipe(self, kind: type[Model], seed: int, features: tuple[str, ...]) -> Model:
@@ -82,7 +82,7 @@ class Job:
         return validate(kind, data, f"the settings of {self.method}", Code.BAD_PARAMETER)
 
     def _sac(self, seed: int, label: str, bench: Workbench) -> dict[str, Ecm]:
-        """Phase by phase, each from the hand-overs of those before it."""
+        """Trains with SAC phase by phase, each from the hand-overs of those before it."""
         task, trained = self.composition.task, dict[str, Ecm]()
         for skill, number in self.skills.items():
             recipe = self._recipe(SacRecipe, seed, self.features or plain_features(task))

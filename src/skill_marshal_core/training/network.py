@@ -21,7 +21,10 @@ MIN_EIGENVALUE = 0.003
 
 
 def optimiser(parameters: Iterable[torch.Tensor], learning_rate: float) -> torch.optim.Optimizer:
-    """SOAP (Vyas et al., 2024). Adam is far slower to fit fine structure, such as the turn to a cube's nearest face."""
+    """Makes the optimiser that both training methods use, SOAP (Vyas et al., 2024).
+
+    Adam is far slower to fit fine structure, such as the turn to a cube's nearest face.
+    """
     return SOAP(parameters, learning_rate, weight_decay=0.0, precondition_frequency=25)
 
 
@@ -87,7 +90,7 @@ class Network(torch.nn.Module):
         return (inputs - self.mean) / self.std @ self.whitener
 
     def trunk(self, scaled: torch.Tensor) -> torch.Tensor:
-        """What the last layer reads."""
+        """The hidden layers' output, which the last layer reads."""
         activation = getattr(torch.nn.functional, self.activation)
         for index in range(len(self.layers) - 1):
             scaled = activation(self.layers[index](scaled))
@@ -98,7 +101,7 @@ class Network(torch.nn.Module):
 
     @torch.no_grad()
     def export(self, label: str, provenance: Mapping[str, object]) -> Ecm:
-        """The ECM, with every term of control spelled out and the whitening folded into its first layer."""
+        """Makes the ECM, with every term of control spelled out and the whitening folded into its first layer."""
         control = self.task.controller
         parent = {"fine_tuned_from": self.parent} if self.parent else {}
         contract = Contract(

@@ -27,7 +27,7 @@ ACTOR_PERIOD = 2
 
 
 class SacRecipe(Document):
-    """How SAC runs. It is stored in the ECM.
+    """The settings of a SAC run. They are stored in the ECM.
 
     Attributes:
         steps: Control steps to learn from. The last round may pass it.
@@ -67,7 +67,7 @@ def train_sac(
     start: Ecm | None = None,
     lead_in: Program | None = None,
 ) -> Ecm:
-    """A policy for `task`, which is the mean of the one that SAC explored with.
+    """Trains a policy for `task`, and returns the mean of the one that SAC explored with.
 
     Args:
         start: An ECM to fine-tune. Its features and layers replace the recipe's.

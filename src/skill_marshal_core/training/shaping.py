@@ -1,4 +1,4 @@
-"""How far a state is from meeting a predicate, which gives a phase a reward of its own."""
+"""Measures how far a state is from meeting a predicate, which gives a phase a reward of its own."""
 
 from __future__ import annotations
 
@@ -16,7 +16,10 @@ Shortfall = Callable[[np.ndarray], np.ndarray]
 
 
 def compile_shortfall(predicate: str, layout: Layout) -> Shortfall:
-    """What each comparison misses by, summed over an `and` and the least of an `or`."""
+    """Compiles a predicate into a function that says how far features are from meeting it.
+
+    That is what each comparison misses by, summed over an `and` and the least of an `or`.
+    """
     try:
         compile_predicate(predicate, layout)
     except ValueError as error:

@@ -1,4 +1,4 @@
-"""What a distilled skill imitates: a shipped expert, or a script of the user's."""
+"""Loads the teacher that a distilled skill imitates: a shipped expert, or a script of the user's."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Where a training run gets its episodes, keeps its state and shows its progress."""
+"""Gives a training run its world, its checkpoint and its progress report."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ MAX_TRAINING_SEED = (1 << 20) - 1
 
 @dataclass(frozen=True)
 class Workbench:
-    """What a run needs besides its recipe.
+    """The world, checkpoint and progress report of a training run.
 
     Attributes:
         engine: The name of the engine that `world` belongs to, for the record.
@@ -42,13 +42,13 @@ class Workbench:
     report: Callable[[int, int, float], None] = lambda done, total, success: None
 
     def keeping(self, checkpoint: Path | None, report: Callable[[int, int, float], None]) -> Workbench:
-        """The same world, for one run."""
+        """A copy with the same world, and the checkpoint and report of one run."""
         return replace(self, checkpoint=checkpoint, report=report)
 
 
 @contextmanager
 def open_workbench(task: Task, engine: str = "auto") -> Iterator[Workbench]:
-    """A bench on `engine`, or on `stock` if only that supports `task`.
+    """Opens a workbench on `engine`, or on `stock` if only that supports `task`.
 
     A round is too small to pay on a GPU, so `auto` is `native`. torch gets one thread, so that a run repeats exactly.
     """

@@ -1,1 +1,4 @@
-"""`native` for a task with no batched rules: robosuite's environment hosts the compiled kernel."""
+"""Runs `native` on a task with no batched rules, which is called a hosted task.
+
+robosuite's own environment gives the features, reward and success, and calls the compiled kernel for its substeps.
+"""

@@ -20,7 +20,7 @@ _INTERPOLATORS = ("interpolator", "interpolator_pos", "interpolator_ori")
 
 
 def obstacle_in(env: Any) -> str | None:
-    """What the kernel would leave out of one of `env`'s substeps, or None."""
+    """Says why the compiled kernel cannot run `env`'s substeps exactly, or None if it can."""
     if not env.lite_physics:
         return "the kernel steps as lite_physics does, which the task turns off"
     if env.sim.model.opt.disableflags & int(mujoco.mjtDisableBit.mjDSBL_SENSOR):
@@ -43,7 +43,7 @@ def obstacle_in(env: Any) -> str | None:
 
 
 class Controllers:
-    """Carries on what robosuite's controllers began. robosuite makes new ones at each reset, so make this anew too."""
+    """Runs robosuite's controllers in the compiled kernel. robosuite remakes its own at each reset, so remake this."""
 
     def __init__(self, env: Any) -> None:
         model, data = env.sim.model._model, env.sim.data._data

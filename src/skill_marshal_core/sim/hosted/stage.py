@@ -25,7 +25,7 @@ _TETRAHEDRON = "0 0 0  0.01 0 0  0 0.01 0  0 0 0.01"
 
 
 class Stage:
-    """Each episode starts from the environment as the rebuild left it.
+    """A robosuite environment that is built once, and put back before each episode as the build left it.
 
     Attributes:
         varies: Whether building the model drew random numbers. If not, this one serves every variant.
@@ -82,7 +82,7 @@ def _is_container(value: object) -> bool:
 
 
 def lighten(xml: str) -> str:
-    """`xml` with stand-ins for its textures and for meshes that are only seen. Every name and id stays."""
+    """Replaces the textures of `xml`, and meshes that are only seen, by tiny ones. Every name and id stays."""
     root = ET.fromstring(xml)
     for size in root.iter("size"):
         size.attrib.pop("nconmax", None)

@@ -1,4 +1,4 @@
-"""robosuite's control step, with all substeps but the first in the kernel.
+"""Replaces robosuite's control step by one that runs all substeps but the first in the compiled kernel.
 
 The first is robosuite's own, so it is robosuite that turns an action into goals, moves the grippers and
 fills the robots' buffers. Python then runs again only after a substep at which an observable takes its

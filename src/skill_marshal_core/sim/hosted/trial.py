@@ -1,4 +1,4 @@
-"""Decides whether a task can be hosted: by reading its controllers, and then by trying it against `stock`."""
+"""Decides whether the compiled kernel can step a task's environment, from its controllers and a trial."""
 
 from __future__ import annotations
 
@@ -29,7 +29,10 @@ def why_not_hosted(task: Task) -> str | None:
 
 @functools.cache
 def _try(stored: bytes) -> str | None:
-    """The episode that is compared follows another on the same stage, so that what leaks between them shows."""
+    """Compares a few random steps with stock's, and says what differs, or None.
+
+    The episode that is compared follows another on the same stage, so that what leaks between them shows.
+    """
     route_warnings_to_log()
     task = Task.model_validate_json(stored)
     stock = StockWorld(task)

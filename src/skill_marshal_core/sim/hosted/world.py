@@ -1,4 +1,4 @@
-"""One episode at a time, with the environment's own Python for features, reward and success."""
+"""A `native` world of one episode, which uses the environment's own Python for features, reward and success."""
 
 from __future__ import annotations
 
@@ -12,7 +12,10 @@ from skill_marshal_core.tasks.spec import Task
 
 
 class HostedWorld(SingleWorld):
-    """Keeps a stage for each variant of the model that it has met, or just one where they are all alike."""
+    """A robosuite environment whose substeps run in the compiled kernel.
+
+    It keeps a stage for each variant of the model that it has met, or just one where they are all alike.
+    """
 
     def __init__(self, task: Task) -> None:
         self._task = task
@@ -34,6 +37,6 @@ class HostedWorld(SingleWorld):
         return max(super()._force(), take_peak_force(self.env))
 
     def take_state(self, other: SingleWorld) -> None:
-        """Goes on from where `other` is, so that a comparison sees one step's error and not its growth."""
+        """Copies the state of `other`, so that a comparison sees one step's error and not its growth."""
         for name in ("qpos", "qvel", "qacc_warmstart"):
             getattr(self.env.sim.data, name)[:] = getattr(other.env.sim.data, name)

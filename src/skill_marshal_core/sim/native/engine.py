@@ -1,4 +1,4 @@
-"""Native episodes, one thread a core, or one process a core for a task with no batched rules."""
+"""The `native` engine, with one thread a core, or one process a core for a task with no batched rules."""
 
 from __future__ import annotations
 
@@ -21,7 +21,10 @@ from skill_marshal_core.tasks.spec import Task
 
 
 class NativeEngine(Engine):
-    """Outcomes have the same bits for any number of workers, batch size and order of seeds."""
+    """Runs episodes in MuJoCo's C library.
+
+    Outcomes have the same bits for any number of workers, batch size and order of seeds.
+    """
 
     name = "native"
 

@@ -8,7 +8,9 @@ import numpy as np
 
 
 class Parts(NamedTuple):
-    """One row for each part whose torques change within a control step. Rows are padded to one width.
+    """A robot's controllers as arrays.
+
+    One row for each part whose torques change within a control step. Rows are padded to one width.
 
     Attributes:
         joints: How many each part has.

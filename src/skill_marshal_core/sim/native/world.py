@@ -26,7 +26,9 @@ DEFAULT_BATCH = 64
 
 @functools.lru_cache(maxsize=4 * VARIANTS)
 def _shared_model(scene: Scene, variant: int) -> mujoco.MjModel:
-    """Where parked objects are left out, a model whose results have the same bits as if they were there.
+    """The model of a variant, which all worlds share.
+
+    Where parked objects are left out, its results have the same bits as if they were there.
 
     A dense Jacobian groups its sums by the number of joints in the scene. For the warm start, see `step2_apart`.
     """
@@ -39,7 +41,7 @@ def _shared_model(scene: Scene, variant: int) -> mujoco.MjModel:
 
 
 class NativeWorld:
-    """Each row has an `MjData` of its own, so no episode can feel another.
+    """A batch of MuJoCo simulations. Each row has an `MjData` of its own, so no episode can feel another.
 
     Attributes:
         datas: Each row's simulation. A test or a benchmark may set its state between steps.
@@ -104,7 +106,10 @@ class NativeWorld:
         return self.reader.next(self._state)._replace(force=peaks)
 
     def _first_mass(self, model: mujoco.MjModel, data: mujoco.MjData, start: np.ndarray) -> np.ndarray:
-        """robosuite reads the mass matrix before its reset opens the fingers, and uses that for one substep."""
+        """The mass matrix for an episode's first substep.
+
+        robosuite reads the mass matrix before its reset opens the fingers, and uses that for one substep.
+        """
         for first in self._control.first_joint:
             data.qpos[first : first + JOINTS] = start[first : first + JOINTS]
         mujoco.mj_kinematics(model, data)

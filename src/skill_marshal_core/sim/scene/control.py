@@ -50,7 +50,7 @@ class Control(NamedTuple):
 
 
 def inertia_entries(model: mujoco.MjModel) -> np.ndarray:
-    """(nv, nv) Where each entry of the mass matrix lies in `MjData.M`, or -1 for one that is always zero."""
+    """Where each entry (nv, nv) of the mass matrix lies in `MjData.M`, or -1 for one that is always zero."""
     entry = np.full((model.nv, model.nv), -1, np.int64)
     for row, (start, count) in enumerate(zip(model.M_rowadr, model.M_rownnz, strict=True)):
         columns = model.M_colind[start : start + count]

@@ -24,7 +24,7 @@ _CHECKED_SEEDS = (1, 10_000)
 
 
 def export_scene(task: Task) -> Scene:
-    """The scene of a task that the fast engines support."""
+    """Builds the scene of a task that has batched rules, from its robosuite environment."""
     env, rules = make_environment(task), RULES[task.environment]
     models, objects = [], []
     for variant in range(VARIANTS):
@@ -103,7 +103,10 @@ def _placement(
 
 
 def _parked_height(env: Any, parked: tuple[str, ...], rate: int) -> tuple[float, ...]:
-    """Parked objects fall from the same place in every episode, far from the robot."""
+    """The height of the highest parked object after each control step.
+
+    Parked objects fall from the same place in every episode, far from the robot.
+    """
     if not parked:
         return ()
     model, data = env.sim.model._model, copy.copy(env.sim.data._data)

@@ -35,7 +35,7 @@ class Drop:
 
 @dataclass(frozen=True)
 class Placement:
-    """A reset: Gaussian noise on each arm's joints, then each object dropped at a random place and yaw.
+    """The recipe of a reset: Gaussian noise on each arm's joints, then each object at a random place and yaw.
 
     Attributes:
         rest: `qpos` before any draw.
@@ -49,7 +49,7 @@ class Placement:
     drops: tuple[Drop, ...]
 
     def draw(self, rng: np.random.Generator, variant: int) -> np.ndarray:
-        """The start `qpos`."""
+        """Draws the `qpos` that an episode starts from."""
         qpos = list(self.rest)
         for first in self.arms:
             for joint, noise in enumerate(rng.standard_normal(7).tolist(), first):

@@ -17,7 +17,7 @@ from skill_marshal_core.tasks.spec import Task
 
 
 class FrameReader:
-    """Reads one batch. Call `first` after a reset, and `next` after each control step.
+    """Turns one batch's states into frames. Call `first` after a reset, and `next` after each control step.
 
     Attributes:
         hands: Each hand's position (n, 3) in the state that was read last.

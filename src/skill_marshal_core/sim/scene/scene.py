@@ -1,4 +1,4 @@
-"""The scene, and the file that caches it."""
+"""A task's scene, which is its MuJoCo model and tables as plain data, and the file format that caches it."""
 
 from __future__ import annotations
 
@@ -74,7 +74,7 @@ class Scene:
         return model
 
     def start_states(self, seeds: np.ndarray) -> np.ndarray:
-        """`qpos` (n, nq) at the start of each seed's episode."""
+        """Draws the `qpos` (n, nq) that each seed's episode starts from."""
         return np.array([self.tables.placement.draw(episode_rng(seed), variant_of(seed)) for seed in seeds])
 
     def to_bytes(self) -> bytes:

@@ -1,4 +1,4 @@
-"""Which tasks have a scene, and the cache that keeps robosuite out of a warm start."""
+"""Says which tasks have a scene, and caches scenes so that a later start needs no robosuite."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def unsupported(task: Task) -> str | None:
 
 
 def scene_key(task: Task) -> str:
-    """Equal for two tasks that share a scene."""
+    """A short hash that is equal for two tasks that share a scene."""
     return digest_of([task.environment, task.dynamics.model_dump()])[:16]
 
 

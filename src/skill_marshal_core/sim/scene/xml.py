@@ -20,7 +20,7 @@ def force_sensor(robot: int) -> str:
 
 
 def trim(xml: str, rules: type[Rules]) -> str:
-    """The model that the fast engines step. Its physics is that of `xml`."""
+    """Cuts `xml` down to the model that the fast engines step, with the same physics."""
     root = ET.fromstring(xml)
     parked = {f"{name}_main" for name in rules.parked}
     _remove(root, lambda e: e.tag in ("texture", "material", "camera", "light", "size", "sensor"))

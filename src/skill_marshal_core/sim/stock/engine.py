@@ -1,4 +1,4 @@
-"""Stock episodes, one process a core."""
+"""The `stock` engine, which runs robosuite's own episodes with one process a core."""
 
 from __future__ import annotations
 

@@ -59,12 +59,12 @@ def build_environment(task: Task) -> Any:
 
 
 def feature_sizes(env: Any) -> dict[str, int]:
-    """Every observation that `env` offers. It resets `env`."""
+    """Resets `env`, and returns the size of every observation that it offers."""
     return {name: int(np.size(value)) for name, value in env.reset().items()}
 
 
 def reseed(env: Any, rng: np.random.Generator) -> None:
-    """robosuite's samplers hold the generator itself, so it must change in place."""
+    """Makes `env` draw what `rng` would. robosuite's samplers hold the generator itself, so it must change in place."""
     env.rng.bit_generator.state = rng.bit_generator.state
     if not type(env).__module__.startswith("robosuite."):
         # A user's environment may draw from NumPy's global generator, or leave its samplers unseeded.

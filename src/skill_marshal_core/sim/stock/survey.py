@@ -27,7 +27,10 @@ class Survey(NamedTuple):
 
 
 def survey(task: Task) -> Survey:
-    """Builds `task`, whatever sizes it lists. One whose start is not a function of the seed is refused."""
+    """Finds the action size and the features that `task` offers.
+
+    It builds the task, whatever sizes that lists. One whose start is not a function of the seed is refused.
+    """
     env = build_environment(task)
     _check_repeatable(task, env)
     resets = [feature_sizes(env) for _ in range(_RESETS)]

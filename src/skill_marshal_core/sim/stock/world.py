@@ -76,7 +76,7 @@ class SingleWorld(ABC):
 
 
 class StockWorld(SingleWorld):
-    """Every step and reset is robosuite's own too, which makes this an independent oracle."""
+    """A world whose every step and reset is robosuite's own, which makes it the reference for the others."""
 
     def __init__(self, task: Task) -> None:
         super().__init__(task, make_environment(task))

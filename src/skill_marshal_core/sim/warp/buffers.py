@@ -22,7 +22,7 @@ FULL = int(OverflowType.ALL & ~(OverflowType.ITERATIONS | OverflowType.LS_ITERAT
 
 
 class Buffers(NamedTuple):
-    """Room for one world.
+    """The sizes of MuJoCo Warp's buffers for one world.
 
     Attributes:
         contacts: Contacts and candidate pairs. Worlds pool these, so it is an average.
@@ -41,12 +41,12 @@ class Buffers(NamedTuple):
         return cls(contacts=32 + 16 * len(RULES[task.environment].objects), constraints=320)
 
     def grown(self, flags: int) -> Buffers:
-        """Twice the room wherever `flags` report too little."""
+        """A copy with twice the room wherever `flags` report too little."""
         return self._replace(**{name: 2 * getattr(self, name) for name, cause in _CAUSES.items() if flags & cause})
 
 
 class BufferFull(Exception):
-    """A batch lost contacts or constraints, so none of it may be scored.
+    """Raised when a batch lost contacts or constraints, so that none of it may be scored.
 
     Attributes:
         seed: The first episode that was flagged.

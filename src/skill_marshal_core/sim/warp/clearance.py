@@ -22,7 +22,7 @@ _SLACK = 1e-4
 
 
 class Clearance(NamedTuple):
-    """Where one pair of geoms is certain to be apart.
+    """The joint angles at which one pair of geoms is certain to be apart.
 
     Attributes:
         angles: The position in `qpos` of each hinge between them.
@@ -35,7 +35,7 @@ class Clearance(NamedTuple):
 
 
 def find_clearances(model: mujoco.MjModel, pairs: np.ndarray) -> list[Clearance]:
-    """One for each of the `pairs` (n, 2) of meshes that has only one or two hinges between them."""
+    """Finds a clearance for each of the `pairs` (n, 2) of meshes with only one or two hinges between them."""
     data, found = mujoco.MjData(model), []
     for pair in pairs[(model.geom_type[pairs] == mujoco.mjtGeom.mjGEOM_MESH).all(axis=1)].tolist():
         near, far = sorted(pair, key=lambda geom: len(_joints_above(model, geom)))

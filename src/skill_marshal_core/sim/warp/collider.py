@@ -54,7 +54,7 @@ def _drop_clear_pairs(
 
 
 class Collider:
-    """Fills `Data.contact` with what `mw.collision` would."""
+    """Finds contacts, and fills `Data.contact` with what `mw.collision` would."""
 
     def __init__(self, host: mujoco.MjModel, model: mw.Model) -> None:
         self._model, self._branch = model, Branch()

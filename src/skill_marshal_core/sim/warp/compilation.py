@@ -36,7 +36,7 @@ def receipt(task: Task, device: str) -> Path:
 
 
 class Compilation:
-    """One background compile.
+    """A process that compiles one task's kernels in the background.
 
     The process is left to finish if its parent ends first. A command that `native` serves in seconds
     would otherwise start the same compile every time, and never gain from it.
@@ -89,14 +89,14 @@ class Compilation:
 
 
 class Compiler:
-    """Starts at most one compile for each environment."""
+    """Starts the compile of a task's kernels when they are first needed, at most once for each environment."""
 
     def __init__(self, device: str, workers: int) -> None:
         self.device, self._workers = device, workers
         self._started: dict[str, Compilation] = {}
 
     def pending(self, task: Task) -> Compilation | None:
-        """None if the kernels of `task` are ready. Otherwise their compile, which this starts if need be."""
+        """The compile of `task`'s kernels, which this starts if need be, or None if they are ready."""
         if receipt(task, self.device).exists():
             return None
         if task.environment not in self._started:

@@ -23,7 +23,7 @@ _SINGULAR = 1e-12
 
 @wp.struct
 class _Tables:
-    """`Control` on the device."""
+    """The arrays of a `Control`, on the device."""
 
     first_joint: wp.array[int]
     first_motor: wp.array[int]
@@ -96,7 +96,7 @@ def _divide(lower: _Matrix, b: _Vector) -> _Vector:
 
 @wp.func
 def _rotation(q: wp.quat) -> wp.mat33:
-    """MuJoCo stores w first, and Warp last."""
+    """The rotation matrix of a MuJoCo quaternion. MuJoCo stores w first, and Warp last."""
     return wp.quat_to_matrix(wp.quat(q[1], q[2], q[3], q[0]))
 
 

@@ -14,7 +14,7 @@ from skill_marshal_core.sim.warp.compilation import kernel_folder
 
 @contextlib.contextmanager
 def on_device(name: str) -> Iterator[wp.Device]:
-    """Inside, Warp uses `name` (`cpu` or `cuda:0`), and torch queues its work on the same stream."""
+    """Makes Warp use the device `name` (`cpu` or `cuda:0`) inside the block, and torch use the same stream."""
     wp.config.log_level = wp.LOG_WARNING
     # Warp would cache PTX, which the driver has to compile again into a cache of its own.
     wp.config.cuda_output = "cubin"

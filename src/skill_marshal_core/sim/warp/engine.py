@@ -1,4 +1,4 @@
-"""Episodes in MuJoCo Warp, as many at once as the device holds."""
+"""The `warp` engine, which runs as many episodes at once in MuJoCo Warp as the device holds."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ _LARGEST_BUFFER = 8192
 
 
 class _Checked(WarpWorld):
-    """Gives no frame that a fault has touched."""
+    """A world that raises in the step that meets a fault, so that it gives no damaged frame."""
 
     def reset(self, seeds: np.ndarray) -> Frame:
         if len(seeds) > self.capacity:
@@ -50,7 +50,7 @@ class _Checked(WarpWorld):
 def _sound_rollout(
     world: WarpWorld, driver: Driver, seeds: np.ndarray, progress: Progress, stop_early: bool, reruns: int = _RERUNS
 ) -> Episodes:
-    """One batch, with each episode that blew up replaced by its rerun."""
+    """Runs one batch, and replaces each episode that blew up by its rerun."""
     episodes = rollout(world, driver, seeds, stop_early, lambda _: progress(0))
     if not reruns:
         world.check()
@@ -64,12 +64,15 @@ def _sound_rollout(
 
 
 class WarpEngine(Engine):
-    """On a GPU the order of sums varies, so a few seeds end differently from one run to the next."""
+    """Runs episodes in MuJoCo Warp.
+
+    On a GPU the order of sums varies, so a few seeds end differently from one run to the next.
+    """
 
     name = "warp"
 
     def __init__(self, compiler: Compiler, batch: int = MOST_WORLDS, buffers: Buffers | None = None) -> None:
-        """It runs on the compiler's device. `batch` caps the worlds, and `buffers` replaces the first guess."""
+        """Prepares to run on the compiler's device. `batch` caps the worlds; `buffers` replaces the first guess."""
         self._compiler, self._batch, self._first_buffers = compiler, batch, buffers
         self._buffers: dict[str, Buffers] = {}
         self._worlds: dict[str, WarpWorld] = {}
@@ -92,7 +95,7 @@ class WarpEngine(Engine):
 
     @contextmanager
     def lend(self, task: Task) -> Iterator[World]:
-        """A world for a loop of the caller's own. Nothing is rerun there, so it has ample room, and overflow raises."""
+        """Opens a world for the caller's own loop. Nothing is rerun, so it has ample room, and overflow raises."""
         if compilation := self._compiler.pending(task):
             compilation.wait(lambda: None)
         with on_device(self._compiler.device):
@@ -104,7 +107,7 @@ class WarpEngine(Engine):
                 raise simulator_fault(full.seed, f"MuJoCo Warp flagged {full}; use the native engine") from None
 
     def _run_some(self, driver: Driver, seeds: np.ndarray, progress: Progress, stop_early: bool) -> Episodes:
-        """The first of the even batches that `seeds` need."""
+        """Runs the first of the even batches that `seeds` need."""
         world = self._world(driver.task)
         count = math.ceil(len(seeds) / math.ceil(len(seeds) / world.capacity))
         episodes = _sound_rollout(world, driver, seeds[:count], progress, stop_early)
@@ -112,7 +115,7 @@ class WarpEngine(Engine):
         return dataclasses.replace(episodes, **floats)
 
     def _world(self, task: Task) -> WarpWorld:
-        """The worlds used last stay warm."""
+        """The world of `task`, which is made unless it is among those used last."""
         key = physical(task).id
         if key not in self._worlds:
             while len(self._worlds) >= _KEPT_WORLDS:

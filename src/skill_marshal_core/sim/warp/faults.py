@@ -39,5 +39,8 @@ def flag_full_buffers(data: mw.Data) -> None:
 
 
 def flag_blow_ups(data: mw.Data) -> None:
-    """MuJoCo Warp checks only the solver's answer, and a solver fed NaN returns its last one, which looks sound."""
+    """Marks the worlds whose velocity or acceleration is NaN or huge.
+
+    MuJoCo Warp checks only the solver's answer, and a solver fed NaN returns its last one, which looks sound.
+    """
     wp.launch(_flag_blow_ups, data.qvel.shape, [data.qvel, data.qacc_smooth], [data.overflow])

@@ -38,14 +38,14 @@ def _raise_peaks(
 
 
 class PeakForce:
-    """Reads the solver's contact forces with one kernel, where MuJoCo Warp's sensors would take many.
+    """Tracks each world's peak contact force, with one kernel where MuJoCo Warp's sensors would take many.
 
     Attributes:
         peaks: (worlds,) In newtons. Zero it to start a control step.
     """
 
     def __init__(self, host: mujoco.MjModel, roots: np.ndarray, worlds: int) -> None:
-        """`roots` are the robots' topmost bodies."""
+        """Prepares to track the robots whose topmost bodies are `roots`."""
         self._on_robot = wp.array(np.isin(host.body_rootid[host.geom_bodyid], roots), wp.bool)
         self._cone = int(host.opt.cone)
         self.peaks = wp.zeros(worlds)

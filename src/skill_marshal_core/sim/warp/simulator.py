@@ -64,14 +64,14 @@ class Simulator:
         return min(-(-worlds // stride) * stride, self.capacity)
 
     def forward(self, worlds: int) -> None:
-        """MuJoCo's `mj_forward`, with the motors off."""
+        """Does MuJoCo's `mj_forward`, with the motors off."""
         data = self._view(worlds)
         data.ctrl.zero_()
         self._accelerate(data, lambda _: None)
         self._sense(data)
 
     def step(self, worlds: int) -> None:
-        """One control step. Sensors read contacts and their forces, which integration leaves as they were."""
+        """Takes one control step. Sensors read contacts and their forces, which integration leaves as they were."""
         self._replay(self._aim, worlds, 1)
         self._replay(self._substep, worlds, self._substeps)
         self._replay(self._sense, worlds, 1)
@@ -135,7 +135,7 @@ class Simulator:
 
 
 def _worlds_that_fit(scene: Scene, buffers: Buffers, limit: int) -> int:
-    """Measures a small allocation, and scales it up to a share of the card's free memory."""
+    """The number of worlds that fit in a share of the card's free memory, scaled up from a small allocation."""
     device = wp.get_device()
     if not device.is_cuda:
         return min(limit, _MOST_WORLDS_ON_CPU)

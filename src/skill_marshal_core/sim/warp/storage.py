@@ -17,7 +17,9 @@ _SPARE_WORLDS = 64
 
 
 class Storage:
-    """One allocation serves every batch size, so dropping finished worlds allocates nothing.
+    """The memory of all worlds on the device.
+
+    One allocation serves every batch size, so dropping finished worlds allocates nothing.
 
     Attributes:
         scratch: The collision detector's memory, which MuJoCo Warp would allocate in every substep.
@@ -32,7 +34,7 @@ class Storage:
 
     @property
     def size(self) -> int:
-        """In bytes."""
+        """The memory that it takes, in bytes."""
         parts = (self.data, self.data.contact, self.data.efc, self.scratch)
         return sum(array.capacity for part in parts for array in vars(part).values() if isinstance(array, wp.array))
 
@@ -48,7 +50,10 @@ class Storage:
 
 
 def _shortened(record: Any, lengths: dict[str, int]) -> Any:
-    """MuJoCo Warp's annotations name each array's dimensions."""
+    """A copy of `record` whose arrays are views of their first `lengths` rows.
+
+    MuJoCo Warp's annotations name each array's dimensions.
+    """
     views = {}
     for field in dataclasses.fields(record):
         array, leading = getattr(record, field.name), getattr(field.type, "shape", (None,))[0]

@@ -26,7 +26,9 @@ _CARRIED = ("qpos", "qvel", "qacc_warmstart", "grips")
 
 
 class WarpWorld:
-    """Make and use it inside `on_device`. Nothing may be scored before `check` or `blown_up` has been called.
+    """A batch of MuJoCo Warp simulations of one task.
+
+    Make and use it inside `on_device`. Nothing may be scored before `check` or `blown_up` has been called.
 
     An overflow raises a step late. An episode that blows up is stepped no further, and the others go on.
 
@@ -56,7 +58,10 @@ class WarpWorld:
         return self.reader.hands
 
     def reset(self, seeds: np.ndarray) -> Frame:
-        """Spare rows, which repeat the last seed and are never live, round the batch up to a size with a graph."""
+        """Starts the episode of each seed.
+
+        Spare rows, which repeat the last seed and are never live, round the batch up to a size with a graph.
+        """
         like, count = self._world_starts, len(seeds)
         self._seeds, self.stepped = seeds, self._simulator.round_up(count)
         padded = np.minimum(np.arange(self.stepped), count - 1)

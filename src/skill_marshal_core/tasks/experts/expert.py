@@ -1,4 +1,4 @@
-"""A script as a driver of episodes."""
+"""Lets a task's scripted expert drive episodes."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ SCRIPTS: dict[str, Script] = {
 
 @dataclass(frozen=True)
 class Expert:
-    """Drives whole episodes of `task`. A `noisy` one aims off by an amount that each seed draws once."""
+    """Drives whole episodes of `task` by its script. A `noisy` one aims off by an amount that each seed draws once."""
 
     task: Task
     noisy: bool = False

@@ -81,7 +81,7 @@ def command(seen: dict[str, Array], move: Array, turn: Array, close: Array) -> A
 
 
 def opening(seen: dict[str, Array]) -> Array:
-    """Metres (n,) between the fingers."""
+    """The distance (n,) between the fingers, in metres."""
     return seen["robot0_gripper_qpos"][:, 0] - seen["robot0_gripper_qpos"][:, 1]
 
 

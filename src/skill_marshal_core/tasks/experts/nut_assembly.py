@@ -1,4 +1,7 @@
-"""Take the nut by its handle, turn the handle to the side, and thread the nut onto the peg."""
+"""The expert of `nut_assembly`.
+
+Take the nut by its handle, turn the handle to the side, and thread the nut onto the peg.
+"""
 
 from __future__ import annotations
 

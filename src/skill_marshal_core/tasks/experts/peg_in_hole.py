@@ -1,4 +1,7 @@
-"""Both arms turn to face each other and line up, keeping the peg's tip clear until they have."""
+"""The expert of `peg_in_hole`.
+
+Both arms turn to face each other and line up, keeping the peg's tip clear until they have.
+"""
 
 from __future__ import annotations
 
@@ -28,7 +31,10 @@ def act(seen: dict[str, Array], error: Array) -> Array:
 
 
 def _in_base(world: Array, side: float) -> Array:
-    """The bases face each other, a quarter turn either way from the world's x axis."""
+    """Turns a move and a turn (n, 6) from the world's frame to an arm's base frame.
+
+    The bases face each other, a quarter turn either way from the world's x axis.
+    """
     x, y, z, rx, ry, rz = (world[:, column] for column in range(6))
     return namespace(world).stack([side * y, -side * x, z, side * ry, -side * rx, rz], axis=1)
 

@@ -1,4 +1,4 @@
-"""Turn to the cube's nearest pair of faces, come down on it, and lift."""
+"""The expert of `pick`. Turn to the cube's nearest pair of faces, come down on it, and lift."""
 
 from __future__ import annotations
 

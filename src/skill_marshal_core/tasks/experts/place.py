@@ -1,4 +1,7 @@
-"""Carry each object over the bins' walls to its quarter, the tallest first, and let it drop."""
+"""The expert of `place` and `pick_place_multi`.
+
+Carry each object over the bins' walls to its quarter, the tallest first, and let it drop.
+"""
 
 from __future__ import annotations
 
@@ -64,7 +67,10 @@ def act(items: tuple[Item, ...], seen: dict[str, Array], error: Array) -> Array:
 
 
 def act_blind(item: Item, seen: dict[str, Array], error: Array) -> Array:
-    """Ignores the item's heading, which a network learns badly, and lets the closing fingers square it up."""
+    """The expert's action, in the simpler form that networks are taught.
+
+    Ignores the item's heading, which a network learns badly, and lets the closing fingers square it up.
+    """
     xp, position = namespace(error), seen[f"{item.name}_pos"]
     room = _room(position)
     beside = xp.clip((0.09 - room[:, 1]) / 0.03, 0.0, 1.0) * xp.clip(0.5 + (room[:, 0] - room[:, 1]) / 0.06, 0.0, 1.0)

@@ -1,4 +1,4 @@
-"""What a task's expert is made of."""
+"""Defines a script, the rule that a task's expert follows."""
 
 from __future__ import annotations
 

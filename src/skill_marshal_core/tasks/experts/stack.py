@@ -1,4 +1,4 @@
-"""Take cube A with the fingers clear of cube B, square it up over B, and let go just above."""
+"""The expert of `stack`. Take cube A with the fingers clear of cube B, square it up over B, and let go just above."""
 
 from __future__ import annotations
 
@@ -25,7 +25,10 @@ def act(seen: dict[str, Array], error: Array) -> Array:
 
 
 def act_blind(seen: dict[str, Array], error: Array) -> Array:
-    """Ignores the cubes' headings, which a network learns badly, and lets the closing fingers square cube A up."""
+    """The expert's action, in the simpler form that networks are taught.
+
+    Ignores the cubes' headings, which a network learns badly, and lets the closing fingers square cube A up.
+    """
     xp, to_b = namespace(error), seen["cubeB_pos"] - seen["cubeA_pos"]
     crowded = xp.clip((0.11 - norm(to_b[:, :2])) / 0.03, 0.0, 1.0)
     facing = crowded * shortest(xp.arctan2(to_b[:, 1], to_b[:, 0]) - heading(seen["robot0_eef_quat"]), math.pi)

@@ -1,4 +1,4 @@
-"""What the fast engines share: robosuite's features, reward and success, computed on a batch."""
+"""The base of the batched rules, which compute robosuite's features, reward and success for the fast engines."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ class Reading(NamedTuple):
 
 
 class Rules(ABC):
-    """One batch's reader. It remembers the step before, so `start` it for each batch.
+    """Computes features, reward and success for one batch. It remembers the step before, so `start` each batch.
 
     Attributes:
         task: The shipped task that lists this environment's features.
@@ -107,7 +107,7 @@ class Rules(ABC):
 
     @abstractmethod
     def judge(self, state: State, robot: dict[str, Array]) -> Reading:
-        """The task's part of a reading, with features in robosuite's order."""
+        """Computes the task's own part of a reading, with features in robosuite's order."""
 
     def pose(self, state: State, body: str) -> tuple[Array, Array]:
         """A body's position (n, 3) and quaternion (n, 4)."""

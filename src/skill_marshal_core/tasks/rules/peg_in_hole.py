@@ -11,7 +11,10 @@ HOLE_OFFSET = 0.1
 
 
 class PegInHole(Rules):
-    """`t` is the distance to the hole along the peg, `d` the distance across it, `angle` a cosine."""
+    """The batched rules of `peg_in_hole`.
+
+    `t` is the distance to the hole along the peg, `d` the distance across it, `angle` a cosine.
+    """
 
     task = "peg_in_hole"
     robots = ("Panda", "Panda")

@@ -15,7 +15,7 @@ REACH, GRASP, LIFT, HOVER = 0.1, 0.35, 0.5, 0.7
 
 
 class Transport(Rules):
-    """Arrays here are (n, objects, ...).
+    """The rules of a task that carries objects to targets. Arrays here are (n, objects, ...).
 
     Attributes:
         targets: Each object's target (x, y), in metres.
@@ -68,12 +68,18 @@ class Transport(Rules):
         return state.sensordata[:, constant(sensors, state.qpos)] > 0
 
     def _parked_height(self) -> float:
-        """robosuite counts a parked object as lifted while it falls from its parking place."""
+        """The height of the highest parked object at this step.
+
+        robosuite counts a parked object as lifted while it falls from its parking place.
+        """
         track = self.index.parked_height
         return track[min(self.step, len(track) - 1)] if track else 0.0
 
     def _features(self, positions: Array, quaternions: Array, hand: Array, hand_quat: Array) -> dict[str, Array]:
-        """robosuite's poses in the hand's frame use the object's pose of the step before, and start at zero."""
+        """The objects' features, by robosuite's names.
+
+        robosuite's poses in the hand's frame use the object's pose of the step before, and start at zero.
+        """
         xp = namespace(positions)
         if self.step == 0:
             local_pos, local_quat = xp.zeros_like(positions), xp.zeros_like(quaternions)

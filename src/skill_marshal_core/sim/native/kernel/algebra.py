@@ -13,7 +13,7 @@ _SINGULAR = 1e-12
 
 @inlined
 def factor(matrix: np.ndarray, first: int, size: int, lower: np.ndarray) -> bool:
-    """Cholesky of a diagonal block, with the diagonal stored inverted. False if it is singular."""
+    """Factors a diagonal block by Cholesky, with the diagonal stored inverted. Returns False if it is singular."""
     for i in range(size):
         for j in range(i + 1):
             rest = matrix[first + i, first + j]

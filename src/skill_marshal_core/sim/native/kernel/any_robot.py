@@ -1,4 +1,4 @@
-"""The substeps of one hosted simulation, whose robot is given as `Parts`."""
+"""Runs the substeps of one simulation of any robot, whose controllers are given as `Parts`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""MuJoCo alone, for the benchmark."""
+"""Steps MuJoCo with no controller or policy, as the benchmark's baseline."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""One control step of a batch of a shipped task, whose arms are Pandas."""
+"""Runs one control step of a batch of a shipped task, whose arms are Pandas."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""How the kernel's functions are compiled and cached."""
+"""Compiles and caches the kernel's functions with Numba."""
 
 from __future__ import annotations
 

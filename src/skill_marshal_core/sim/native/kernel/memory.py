@@ -1,4 +1,4 @@
-"""The arrays of an `MjData`, by their addresses."""
+"""Gives compiled code the arrays of an `MjData`, by their addresses."""
 
 from __future__ import annotations
 

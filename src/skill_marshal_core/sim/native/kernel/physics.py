@@ -33,7 +33,7 @@ mj_jacSite = numba.types.ExternalFunction("mj_jacSite", numba.types.void(*[numba
 
 @compiled
 def step2_apart(model: int, data: int, fields: np.ndarray, trees: np.ndarray, free: np.ndarray) -> None:
-    """`mj_step2` in which no body feels one that it does not touch, for a model whose own warm start is disabled.
+    """Does `mj_step2` so that no body feels one that it does not touch. The model's own warm start must be off.
 
     MuJoCo starts its solver from the last substep's accelerations or from the unconstrained ones, whichever cost
     less over the whole scene. This always takes the former, by passing them as the latter, which Newton's method
