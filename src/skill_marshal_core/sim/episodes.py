@@ -11,13 +11,13 @@ import numpy as np
 
 @dataclass(frozen=True, eq=False)
 class Episodes:
-    """One entry in each array for each seed, in the order that the seeds were given.
+    """The results of a batch of episodes. Each array has one entry for each seed, in the order given.
 
     Attributes:
         reward: The sum of robosuite's shaped reward over the steps that ran.
         steps: Control steps simulated.
         phase: The last phase reached, counted on through every round.
-        peak_force: The largest force of one contact on a robot or its tool, in newtons.
+        peak_force: The largest force of one contact on a robot or its tool in any substep, in newtons.
         peak_speed: The highest speed of a hand over one control step, in metres a second.
         broken: The policy gave NaN, which ended the episode.
     """

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import pkgutil
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -61,7 +62,10 @@ class Controller(ExtendedDocument):
 
     @pydantic.model_validator(mode="after")
     def _keep_the_contract_true(self) -> Controller:
-        """An ECM's contract is checked against these terms, so `options` may not change them unseen."""
+        """Refuses an option that overrides one of the named terms.
+
+        An ECM's contract is checked against these terms, so `options` may not change them unseen.
+        """
         terms = {"type": "type"} | (_POSE_TERMS if self.type == "OSC_POSE" else {})
         if hidden := sorted(terms.keys() & self.options.keys()):
             raise ValueError(f"give '{terms[hidden[0]]}' in place of the option '{hidden[0]}'")
@@ -83,7 +87,7 @@ class Dynamics(Document):
 
 
 class Task(ExtendedDocument):
-    """See `docs/configuration.md`.
+    """A robosuite environment, and the terms on which its episodes run and are judged. See `docs/configuration.md`.
 
     Attributes:
         options: Further keyword arguments of `robosuite.make`.
@@ -146,6 +150,9 @@ class Task(ExtendedDocument):
 FindSizes = Callable[[Task], tuple[int, dict[str, int]]]
 """Gives a task's action size and the size of each feature that it offers, whatever sizes it lists."""
 
+DEFAULT_FIND_SIZES = "skill_marshal_core.sim.stock.survey:survey"
+"""The entry point of the `FindSizes` that serves when a caller gives none. It is loaded only then."""
+
 
 def load_task(reference: object, folder: Path = Path(), find_sizes: FindSizes | None = None) -> Task:
     """A task from a shipped name, a YAML path under `folder`, or a mapping.
@@ -169,7 +176,10 @@ def load_task(reference: object, folder: Path = Path(), find_sizes: FindSizes | 
 
 
 def _with_sizes(data: dict[str, Any], source: str, find_sizes: FindSizes | None) -> dict[str, Any]:
-    """`features` may be missing, which means all of them, or a list of names."""
+    """Fills in the sizes that `data` leaves out.
+
+    `features` may be missing, which means all of them, or a list of names.
+    """
     wanted = data.get("features")
     unsized = wanted is None or (isinstance(wanted, list) and all(isinstance(name, str) for name in wanted))
     outline = validate(Task, {"action_size": 1, **data, **({"features": {"none": 1}} if unsized else {})}, source)
@@ -184,9 +194,8 @@ def _with_sizes(data: dict[str, Any], source: str, find_sizes: FindSizes | None)
 def _survey(outline: Task, source: str) -> tuple[int, dict[str, int]]:
     if importlib.util.find_spec("robosuite") is None:
         raise MarshalError(Code.UNAVAILABLE, f"{source} leaves out sizes, and no simulator is installed to find them")
-    from skill_marshal_core.sim.stock.survey import survey
-
-    return survey(outline)
+    find_sizes: FindSizes = pkgutil.resolve_name(DEFAULT_FIND_SIZES)
+    return find_sizes(outline)
 
 
 def _shipped_task(name: str) -> Path:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from skill_marshal_core.sim.hosted.stepping import host_kernel
+from skill_marshal_core.sim.scene.xml import add_force_sensors
 from skill_marshal_core.sim.seeding import episode_rng, model_rng
 from skill_marshal_core.sim.stock.environment import load_variant, make_environment, reseed
 from skill_marshal_core.tasks.spec import Task
@@ -24,7 +25,7 @@ _TETRAHEDRON = "0 0 0  0.01 0 0  0 0.01 0  0 0 0.01"
 
 
 class Stage:
-    """Each episode starts from the environment as the rebuild left it.
+    """A robosuite environment that is built once, and put back before each episode as the build left it.
 
     Attributes:
         varies: Whether building the model drew random numbers. If not, this one serves every variant.
@@ -37,7 +38,9 @@ class Stage:
 
         def process(xml: str) -> str:
             self.varies = _generators(env) != untouched
-            return lighten(xml)
+            root = ET.fromstring(lighten(xml))
+            add_force_sensors(root, [robot.robot_model.root_body for robot in env.robots])
+            return ET.tostring(root, encoding="unicode")
 
         env.set_xml_processor(process)
         host_kernel(env)
@@ -79,7 +82,7 @@ def _is_container(value: object) -> bool:
 
 
 def lighten(xml: str) -> str:
-    """`xml` with stand-ins for its textures and for meshes that are only seen. Every name and id stays."""
+    """Replaces the textures of `xml`, and meshes that are only seen, by tiny ones. Every name and id stays."""
     root = ET.fromstring(xml)
     for size in root.iter("size"):
         size.attrib.pop("nconmax", None)

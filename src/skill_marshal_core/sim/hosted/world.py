@@ -1,17 +1,21 @@
-"""One episode at a time, with the environment's own Python for features, reward and success."""
+"""A `native` world of one episode, which uses the environment's own Python for features, reward and success."""
 
 from __future__ import annotations
 
 from typing import Any
 
 from skill_marshal_core.sim.hosted.stage import Stage
+from skill_marshal_core.sim.hosted.stepping import take_peak_force
 from skill_marshal_core.sim.seeding import variant_of
 from skill_marshal_core.sim.stock.world import SingleWorld
 from skill_marshal_core.tasks.spec import Task
 
 
 class HostedWorld(SingleWorld):
-    """Keeps a stage for each variant of the model that it has met, or just one where they are all alike."""
+    """A robosuite environment whose substeps run in the compiled kernel.
+
+    It keeps a stage for each variant of the model that it has met, or just one where they are all alike.
+    """
 
     def __init__(self, task: Task) -> None:
         self._task = task
@@ -29,7 +33,10 @@ class HostedWorld(SingleWorld):
         self.env = self._stages[variant].env
         return self._stages[variant].reset(seed)
 
+    def _force(self) -> float:
+        return max(super()._force(), take_peak_force(self.env))
+
     def take_state(self, other: SingleWorld) -> None:
-        """Goes on from where `other` is, so that a comparison sees one step's error and not its growth."""
+        """Copies the state of `other`, so that a comparison sees one step's error and not its growth."""
         for name in ("qpos", "qvel", "qacc_warmstart"):
             getattr(self.env.sim.data, name)[:] = getattr(other.env.sim.data, name)

@@ -8,7 +8,9 @@ import numpy as np
 
 
 class Parts(NamedTuple):
-    """One row for each part whose torques change within a control step. Rows are padded to one width.
+    """A robot's controllers as arrays.
+
+    One row for each part whose torques change within a control step. Rows are padded to one width.
 
     Attributes:
         joints: How many each part has.
@@ -22,6 +24,7 @@ class Parts(NamedTuple):
         rest: The joint positions that an arm is pulled toward.
         limits: (motors, 2)
         freedoms: The model's `nv`.
+        force_sensors: Where the largest contact force on each robot starts in `sensordata`.
     """
 
     joints: np.ndarray
@@ -41,3 +44,4 @@ class Parts(NamedTuple):
     rest: np.ndarray
     limits: np.ndarray
     freedoms: int
+    force_sensors: np.ndarray = np.zeros(0, np.int64)

@@ -29,6 +29,7 @@ class Control(NamedTuple):
         frame: (arms, 3, 3) The rotation from the actions' frame to the world.
         inertia: (arms, 7, 7) Where each entry of the arm's mass matrix lies in `MjData.M`.
         limits: (motors, 2)
+        force_sensors: Where the largest contact force on each robot starts in `sensordata`.
     """
 
     first_joint: np.ndarray
@@ -45,10 +46,11 @@ class Control(NamedTuple):
     kp: float
     kd: float
     substeps: int
+    force_sensors: np.ndarray = np.zeros(0, np.int64)
 
 
 def inertia_entries(model: mujoco.MjModel) -> np.ndarray:
-    """(nv, nv) Where each entry of the mass matrix lies in `MjData.M`, or -1 for one that is always zero."""
+    """Where each entry (nv, nv) of the mass matrix lies in `MjData.M`, or -1 for one that is always zero."""
     entry = np.full((model.nv, model.nv), -1, np.int64)
     for row, (start, count) in enumerate(zip(model.M_rowadr, model.M_rownnz, strict=True)):
         columns = model.M_colind[start : start + count]
@@ -76,4 +78,5 @@ def control_tables(task: Task, scene: Scene) -> Control:
         kp=settings.kp,
         kd=2 * math.sqrt(settings.kp) * settings.damping_ratio,
         substeps=round(1 / (task.rate * model.opt.timestep)),
+        force_sensors=np.array([arm.force_sensor for arm in arms]),
     )

@@ -26,7 +26,9 @@ _CARRIED = ("qpos", "qvel", "qacc_warmstart", "grips")
 
 
 class WarpWorld:
-    """Make and use it inside `on_device`. Nothing may be scored before `check` or `blown_up` has been called.
+    """A batch of MuJoCo Warp simulations of one task.
+
+    Make and use it inside `on_device`. Nothing may be scored before `check` or `blown_up` has been called.
 
     An overflow raises a step late. An episode that blows up is stepped no further, and the others go on.
 
@@ -47,11 +49,19 @@ class WarpWorld:
         data, controller = simulator.data, simulator.controller
         self._worlds = {name: wp.to_torch(getattr(data, name)) for name in (*State._fields, "qacc_warmstart")}
         self._worlds["grips"] = wp.to_torch(controller.grips)
+        self._worlds["peak_force"] = wp.to_torch(simulator.force.peaks)
         self._world_actions, self._world_starts = wp.to_torch(controller.actions), wp.to_torch(controller.starts)
         self._world_flags = wp.to_torch(data.overflow)
 
+    @property
+    def hands(self) -> list[torch.Tensor]:
+        return self.reader.hands
+
     def reset(self, seeds: np.ndarray) -> Frame:
-        """Spare rows, which repeat the last seed and are never live, round the batch up to a size with a graph."""
+        """Starts the episode of each seed.
+
+        Spare rows, which repeat the last seed and are never live, round the batch up to a size with a graph.
+        """
         like, count = self._world_starts, len(seeds)
         self._seeds, self.stepped = seeds, self._simulator.round_up(count)
         padded = np.minimum(np.arange(self.stepped), count - 1)
@@ -81,7 +91,7 @@ class WarpWorld:
         if live:
             self._simulator.step(self.stepped)
             self._unpack(order[: self.stepped])
-        return self.reader.next(self._state)
+        return self.reader.next(self._state)._replace(force=self.rows["peak_force"][: len(self._seeds)].clone())
 
     def check(self) -> None:
         """Raises if a live episode has overflowed a buffer or blown up."""
