@@ -30,9 +30,17 @@
       <service>version_server/list_ecms</service>
     </services>'>
 
+  <!ENTITY proposing '
+    <service>governor/propose_update</service>
+    <service>governor/extend_proposal</service>
+    <service>governor/withdraw_proposal</service>'>
+
   <!ENTITY approving '
+    <service>governor/withdraw_proposal</service>
     <service>governor/review_proposal</service>
     <service>governor/rollback</service>
+    <service>governor/retire</service>
+    <service>governor/revise_task</service>
     <service>governor/set_paused</service>
     <service>governor/set_anchor</service>
     <service>governor/lift_quarantine</service>'>
@@ -61,7 +69,7 @@
       <profiles>
         <profile ns="&ns;" node="client">
           &watching;
-          <services request="ALLOW"><service>governor/propose_update</service></services>
+          <services request="ALLOW">&proposing;</services>
           <actions call="ALLOW"><action>governor/evaluate_update</action></actions>
         </profile>
       </profiles>
@@ -90,9 +98,10 @@
         <profile ns="&ns;" node="governor">
           &our_node;
           <topics publish="ALLOW"><topic>~/decisions</topic><topic>~/status</topic></topics>
+          <topics subscribe="ALLOW"><topic>scheduler/status</topic></topics>
           <services reply="ALLOW">
             &approving;
-            <service>~/propose_update</service>
+            &proposing;
             <service>~/record_episode</service>
           </services>
           <actions execute="ALLOW"><action>~/evaluate_update</action></actions>

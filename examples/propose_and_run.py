@@ -23,7 +23,7 @@ def main() -> int:
 
     with Client(given.namespace) as client:
         decision = client.verdict(client.propose(given.skill, given.file, actor=getpass.getuser()))
-        print(f"{decision.verdict}: {decision.reason}")
+        print(decision.reason)
         # An accept may still wait for a person, or for a pause to end.
         if not decision.activated:
             return 1

@@ -1,8 +1,8 @@
 # Delivered at least once; `decision_id` tells repeats apart.
 string verdict  # accept, reject, inconclusive, error or cancelled; empty if nothing was judged
-string reason
+string reason  # it starts with the conclusion
 string skill
-string kind  # verdict, dry_run, adoption, approval, resolution, activation, lapse, rollback, pause, resume, anchor, pardon
+string kind  # verdict, dry_run, approval, rollback and more; docs/ros.md lists them
 string proposal_id
 string decision_id
 uint64 generation  # the release that stands once this has taken effect

@@ -5,9 +5,9 @@ import numpy as np
 from skill_marshal_core.evaluation.judge import judge
 from skill_marshal_core.evaluation.probes import Prober
 from skill_marshal_core.evaluation.settings import Settings
+from skill_marshal_core.fleet.monitored_writer import MonitoredWriter
 from skill_marshal_core.governance.adoption import shipped_release
 from skill_marshal_core.governance.intake import Candidate, Offer
-from skill_marshal_core.governance.writer import Authority
 from skill_marshal_core.library.library import Library
 from skill_marshal_core.sim.engine import Engine
 from skill_marshal_core.sim.engines import Choice
@@ -16,7 +16,7 @@ from support import REACH, linear_ecm
 
 
 def coin(rate, skill=REACH, salt=0):
-    ecm = linear_ecm(np.zeros((12, 1)), np.full(12, salt), ["d"], provenance={"rate": rate})
+    ecm = linear_ecm(np.zeros((12, 1)), np.full(12, salt + rate), ["d"], provenance={"rate": rate})
     return Candidate(skill, content=ecm.content, label=f"{rate:.0%}")
 
 
@@ -45,26 +45,26 @@ class CoinEngine(Engine):
 
 
 class Desk:
-    """An `Authority` over a real library, whose `reach` starts as a coin."""
+    """An writer over a real library, whose `reach` starts as a coin."""
 
     def __init__(self, folder, rate=0.6, **settings):
         self.library, self.published, self.engine = Library(folder, writable=True), [], CoinEngine()
         self.ledger = self.library.ledger
-        self.authority = Authority(self.library, Settings(**settings), self.published.append)
-        self.execute = self.authority.execute
+        self.writer = MonitoredWriter(self.library, Settings(**settings), self.published.append)
+        self.execute = self.writer.execute
         first = shipped_release("tester")
         reach = first.skills[0].model_copy(update={"content": coin(rate).content})
         self.execute(first.model_copy(update={"skills": (reach, *first.skills[1:])}))
 
     def open(self, *candidates, **fields):
-        return self.authority.open_case(self.authority.propose(Offer(candidates, **fields)).id)
+        return self.writer.open_case(self.writer.propose(Offer(candidates, **fields)).id)
 
     def judge(self, case, cache=None, report=None):
         return judge(case, Prober(self.engine, "auto", cache, report))
 
     def decide(self, *candidates, **fields):
         case = self.open(*candidates, **fields)
-        return self.authority.conclude(case, self.judge(case))
+        return self.writer.conclude(case, self.judge(case))
 
     @property
     def generation(self):

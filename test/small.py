@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from skill_marshal_core.api.unix_socket import submit
+from skill_marshal_core.api.connection import submit
 from skill_marshal_core.composition.spec import build_composition
 from skill_marshal_core.evaluation.judge import judge
 from skill_marshal_core.evaluation.probes import Prober
 from skill_marshal_core.evaluation.settings import Settings
+from skill_marshal_core.fleet.monitored_writer import MonitoredWriter
 from skill_marshal_core.governance.changes import Adopt, FirstVersion
 from skill_marshal_core.governance.intake import Candidate, Offer
-from skill_marshal_core.governance.writer import Authority
 from skill_marshal_core.library.library import Library
 from skill_marshal_core.schema import parse_yaml
 from support import linear_ecm
@@ -36,7 +36,7 @@ def adopt_pair(folder):
 def decide(folder, action, selector="naive", engines=None, **settings):
     """Has `constant(action)` judged as the skill `one`, in this process. Only a selector that probes needs engines."""
     with Library(folder, writable=True) as library:
-        authority = Authority(library, Settings(selector=selector, **settings))
+        writer = MonitoredWriter(library, Settings(selector=selector, **settings))
         offer = Offer([Candidate("one", content=constant(action), label=f"at {action}")], actor="trainer")
-        case = authority.open_case(authority.propose(offer).id)
-        return authority.conclude(case, judge(case, Prober(engines, "native", library.probe_cache)))
+        case = writer.open_case(writer.propose(offer).id)
+        return writer.conclude(case, judge(case, Prober(engines, "native", library.probe_cache)))

@@ -4,6 +4,7 @@ import pkgutil
 from typing import TYPE_CHECKING, Any
 
 from skill_marshal_core import _moved
+from skill_marshal_core._version import __version__ as __version__
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.stats.sequential import CompareResult, compare
 
@@ -13,7 +14,6 @@ if TYPE_CHECKING:
     from skill_marshal_core.library.records import Decision
 
 __all__ = ["Code", "CompareResult", "Decision", "MarshalError", "ProbeResult", "check", "compare", "probe"]
-__version__ = "0.1.0"
 
 _ON_DEMAND = {
     "check": "api.checking",

@@ -107,9 +107,13 @@ class Client:
 
     def call(self, kind: Any, name: str, **fields: Any) -> Any:
         """Calls the service `name`, of type `kind`, with `fields` as its request, and returns the reply."""
+        return self.send(kind, name, kind.Request(**fields))
+
+    def send(self, kind: Any, name: str, request: Any, patience: float = 0.0) -> Any:
+        """As `call`, with a whole request. It waits `patience` seconds longer for the answer."""
         if name not in self._services:
             self._services[name] = self.node.create_client(kind, name, qos_profile=qos.REQUESTS)
-        return call(self._services[name], kind.Request(**fields), self.timeout)
+        return call(self._services[name], request, self.timeout, patience)
 
     def follow(self, kind: Any, topic: str, profile: Any, receive: Callable[[Any], object]) -> None:
         """Passes each message on `topic` to `receive`, and then has `wait_for` look again. `profile` is the QoS."""

@@ -44,7 +44,7 @@ def _propose(client: Client, name: str) -> str:
         path = shipped_skill(f"demo/{name}")
         decision = client.verdict(client.propose(SKILL, path, actor="demo"), timeout=900)
     verdict = Text(decision.verdict.upper(), "bold green" if decision.verdict == "accept" else "bold red")
-    _CONSOLE.print(verdict, f"after {time.monotonic() - started:.0f} s: {decision.reason}.\n")
+    _CONSOLE.print(verdict, f"after {time.monotonic() - started:.0f} s: {decision.reason.partition(': ')[2]}.\n")
     return str(decision.verdict)
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -11,33 +13,46 @@ from rclpy.task import Future
 from skill_marshal import action, msg, srv
 
 from skill_marshal_core.api.governor import WAITING, Governor
-from skill_marshal_core.api.messages import Receipt, queue, status_of
-from skill_marshal_core.errors import Code, MarshalError
+from skill_marshal_core.api.messages import Receipt
+from skill_marshal_core.errors import Code
 from skill_marshal_core.evaluation.settings import Settings
+from skill_marshal_core.fleet.uptake import RobotState, await_uptake
 from skill_marshal_core.governance import changes
-from skill_marshal_core.governance.saved_settings import save_terms
 from skill_marshal_core.library.library import library_folder
 from skill_marshal_core.library.records import Decision
 from skill_marshal_core.library.replica import refuse_replica
 from skill_marshal_ros import qos
+from skill_marshal_ros.background import Lane, serve_in
 from skill_marshal_ros.diagnostics import Diagnostics, Health
-from skill_marshal_ros.messages import COMMAND_SERVICES, decision_message, read_episode, read_offer
+from skill_marshal_ros.messages import (
+    COMMAND_OPTIONS,
+    COMMAND_SERVICES,
+    decision_message,
+    read_command,
+    read_episode,
+    read_offer,
+)
 from skill_marshal_ros.parameters import LibraryParameters, declare
-from skill_marshal_ros.runtime import LOG, every, fail, run_node, serve, serve_action
+from skill_marshal_ros.runtime import LOG, every, fail, run_node, serve_action
 
 WRITABLE = ("episodes", "first_seed", "margin", "max_pairs")
 """The rest set the terms of the guarantee, or who may activate, and are fixed at the start."""
 _ACKNOWLEDGEMENT = Duration(seconds=0.3)
+_STATUS_SECONDS = 0.5
+_UPTAKE_SECONDS = 0.5
+"""How long the reply to a rollback, which is live by then, gives the robot to take it."""
 
 
 class GovernorNode(Node):
-    """Judges proposals, and alone writes the library.
+    """Judges proposals, and alone writes the library. Each service has a thread, so that none holds up a rollback.
 
     Publishes:
         ~/decisions (Decision), ~/status (GovernorStatus), /diagnostics
+    Subscribes:
+        scheduler/status (SchedulerStatus)
     Services:
-        ~/propose_update, ~/review_proposal, ~/rollback, ~/set_paused, ~/set_anchor, ~/lift_quarantine,
-        ~/record_episode
+        ~/propose_update, ~/review_proposal, ~/withdraw_proposal, ~/extend_proposal, ~/rollback, ~/retire,
+        ~/revise_task, ~/set_paused, ~/set_anchor, ~/lift_quarantine, ~/record_episode
     Actions:
         ~/evaluate_update
     Parameters:
@@ -47,7 +62,7 @@ class GovernorNode(Node):
     def __init__(self) -> None:
         super().__init__("governor")
         folder = library_folder(declare(self, LibraryParameters).library)
-        settings = declare(self, Settings, WRITABLE, self._use_settings)
+        settings = declare(self, Settings, WRITABLE, lambda changed: self._governor.use_settings(changed))
         self._decisions = self.create_publisher(msg.Decision, "~/decisions", qos.HISTORY)
         self._statuses = self.create_publisher(msg.GovernorStatus, "~/status", qos.LATCHED)
         self._status = msg.GovernorStatus()
@@ -56,15 +71,20 @@ class GovernorNode(Node):
         refuse_replica(folder)
         self._governor = Governor(folder, settings, self._publish)
         self._ledger = self._governor.library.ledger
-        self._use_settings(settings)
 
-        serve(self, srv.ProposeUpdate, "~/propose_update", self._propose)
-        serve(self, srv.RecordEpisode, "~/record_episode", self._record_episode)
+        self._proposals = Lane(self)
+        serve_in(self._proposals, self, srv.ProposeUpdate, "~/propose_update", self._propose)
+        serve_in(Lane(self), self, srv.RecordEpisode, "~/record_episode", self._record_episode)
         for command, (kind, name) in COMMAND_SERVICES.items():
-            serve(self, kind, f"~/{name}", self._command(command))
+            lane = Lane(self, threads=4 if command is changes.Rollback else 1)
+            serve_in(lane, self, kind, f"~/{name}", self._command(command), COMMAND_OPTIONS.get(command, ()))
         self._action = serve_action(self, action.EvaluateUpdate, "~/evaluate_update", self._evaluate)
+        self._robot = self.create_subscription(msg.SchedulerStatus, "scheduler/status", self._hear_robot, qos.LATCHED)
         every(self, 0.2, self._follow_goals)
-        every(self, 0.5, self._publish_status)
+        every(self, 1.0, self._forget_absent_robot)
+        self._damaged, self._closing = list[str](), threading.Event()
+        self._reporter = threading.Thread(target=self._report, name="status", daemon=True)
+        self._reporter.start()
         Diagnostics(self, self._health)
         self._serving = True
         self.get_logger().info(
@@ -72,20 +92,22 @@ class GovernorNode(Node):
         )
 
     def destroy_node(self) -> None:
+        self._closing.set()
+        self._reporter.join()
         self._governor.close()
         super().destroy_node()
 
-    def _use_settings(self, settings: Settings) -> None:
-        self._governor.authority.settings = settings
-        try:
-            save_terms(self._governor.library.folder, settings)
-        except MarshalError as error:
-            LOG.warning("'check' and 'propose' will not see these settings: %s", error)
+    def _hear_robot(self, status: Any) -> None:
+        self._governor.robot = RobotState(generation=status.generation, load_error=status.load_error)
+
+    def _forget_absent_robot(self) -> None:
+        if not self.count_publishers(self._robot.topic_name):
+            self._governor.robot = None
 
     def _publish(self, decision: Decision) -> None:
         self._decisions.publish(decision_message(decision))
         if self._serving:
-            LOG.info("%s, generation %d: %s", decision.verdict or decision.kind, decision.generation, decision.reason)
+            LOG.info("%s, generation %d: %s", decision.verdict or decision.kind, decision.generation, decision.grounds)
             if decision.activated:
                 # A subscriber that is slow to acknowledge delays the release a little, and cannot block it.
                 self._decisions.wait_for_all_acked(_ACKNOWLEDGEMENT)
@@ -95,27 +117,33 @@ class GovernorNode(Node):
         response.proposal_id, response.message = receipt.proposal_id, receipt.message
 
     def _queue(self, request: Any) -> Receipt:
-        with self._governor.authority.confined():
-            return queue(self._governor, read_offer(request, self._governor.library))
+        with self._governor.writer.confined():
+            return self._governor.queue(read_offer(request, self._governor.library))
 
     def _record_episode(self, request: Any, _: Any) -> None:
-        self._governor.authority.add_episode(read_episode(request.episode))
+        self._governor.writer.add_episode(read_episode(request.episode))
 
     def _command(self, kind: type[changes.Command]) -> Callable[[Any, Any], None]:
         """A handler for a service whose request has the command's fields."""
 
         def handle(request: Any, response: Any) -> None:
-            fields = {name: getattr(request, name) for name in kind.model_fields if hasattr(request, name)}
-            decision = self._governor.authority.execute(kind(**fields))
-            response.message, response.decision_id = decision.reason, decision.id
-            response.generation, response.details_json = decision.generation, decision.model_dump_json()
+            decision = self._governor.execute(read_command(kind, request, self._governor.library))
+            details, response.message = decision.model_dump(mode="json"), decision.reason
+            if decision.kind == "rollback" and decision.activated:
+                uptake = await_uptake(decision.generation, self._live_and_robot, _UPTAKE_SECONDS)
+                details["robot"], response.message = uptake.model_dump(), f"{decision.reason}; {uptake.detail}"
+            response.decision_id, response.generation = decision.id, decision.generation
+            response.details_json = json.dumps(details)
 
         return handle
+
+    def _live_and_robot(self) -> tuple[int, RobotState | None]:
+        return self._ledger.live().generation, self._governor.robot
 
     async def _evaluate(self, goal: Any) -> Any:
         result = action.EvaluateUpdate.Result()
         try:
-            proposal_id = self._queue(goal.request).proposal_id
+            proposal_id = (await self._proposals.run(lambda: self._queue(goal.request))).proposal_id
         except Exception as error:
             goal.abort()
             return fail(result, error)
@@ -123,7 +151,7 @@ class GovernorNode(Node):
         decision = await self._goals[proposal_id][1]
         result.decision, result.message = decision_message(decision), decision.reason
         result.code = decision.evidence.get("code", int(Code.OK))
-        if decision.verdict == "cancelled":
+        if decision.verdict == "cancelled" and goal.is_cancel_requested:
             goal.canceled()
         elif result.code:
             goal.abort()
@@ -136,7 +164,7 @@ class GovernorNode(Node):
             if goal.is_cancel_requested:
                 self._governor.cancel(proposal_id)
             if self._ledger.decisions(1, proposal_id):
-                self._governor.authority.settle()
+                self._governor.writer.settle()
                 done.set_result(self._ledger.verdict(proposal_id))
                 del self._goals[proposal_id]
                 continue
@@ -146,8 +174,20 @@ class GovernorNode(Node):
                 feedback.stage, feedback.episodes_done, feedback.episodes_max = now.stage, now.done, now.total
             goal.publish_feedback(feedback)
 
+    def _report(self) -> None:
+        """Publishes the status. It checks the live files, which can take a while, so it has a thread of its own."""
+        complaint = ""
+        while not self._closing.wait(_STATUS_SECONDS):
+            try:
+                self._publish_status()
+            except Exception as error:
+                if complaint != str(error):
+                    complaint = str(error)
+                    LOG.error("the status cannot be read: %s", error)
+
     def _publish_status(self) -> None:
-        now = status_of(self._governor)
+        now = self._governor.status()
+        self._damaged = list(now.damaged)
         status = msg.GovernorStatus(
             stage=self._governor.progress.stage,
             details_json=now.model_dump_json(),
@@ -161,6 +201,7 @@ class GovernorNode(Node):
             self._statuses.publish(status)
 
     def _health(self) -> Health:
+        self._ledger.refuse_if_replaced()
         now = self._status
         concerns = {
             "the library is empty": self._ledger.live().generation == 0,
@@ -171,8 +212,13 @@ class GovernorNode(Node):
         found = "; ".join(text for text, holds in concerns.items() if holds)
         counts = {"queue": len(now.queue), "to_review": len(now.to_review)}
         values = {"generation": now.generation, "stage": now.stage, "monitor": now.monitor, **counts}
-        if now.stage == WAITING:
-            return Health("error", "the library cannot be written", values)
+        faults = {
+            "the library cannot be written": now.stage == WAITING,
+            f"live files are missing or damaged: {', '.join(self._damaged)}": self._damaged,
+            f"the monitor cannot roll back a harmful update: {now.monitor_detail}": now.monitor == "harmful",
+        }
+        if fault := "; ".join(text for text, holds in faults.items() if holds):
+            return Health("error", fault, values)
         return Health("warn" if found else "ok", found or now.stage, values)
 
 

@@ -1,4 +1,4 @@
-"""Records to messages and back. Only plain Python numbers go in: a NumPy scalar aborts the process at publish."""
+"""Turns records into messages and back. Only Python numbers go in: a NumPy scalar aborts the process at publish."""
 
 from __future__ import annotations
 
@@ -15,19 +15,27 @@ from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.evaluation.evidence import Evidence
 from skill_marshal_core.governance import changes
 from skill_marshal_core.governance.intake import Candidate, Offer, read_edit
+from skill_marshal_core.governance.revision import deployed_task
 from skill_marshal_core.library.library import Library
 from skill_marshal_core.library.records import ActiveEcm, Decision, EpisodeRecord, Release
 from skill_marshal_core.schema import parse_yaml, read_yaml, validate
+from skill_marshal_core.tasks.spec import Task, load_task
 from skill_marshal_ros.runtime import refuse_options
 
 COMMAND_SERVICES: dict[type[changes.Command], tuple[Any, str]] = {
     changes.Review: (srv.ReviewProposal, "review_proposal"),
+    changes.Withdraw: (srv.WithdrawProposal, "withdraw_proposal"),
+    changes.Extend: (srv.ExtendProposal, "extend_proposal"),
     changes.Rollback: (srv.Rollback, "rollback"),
+    changes.Retire: (srv.Retire, "retire"),
+    changes.Revise: (srv.ReviseTask, "revise_task"),
     changes.Pause: (srv.SetPaused, "set_paused"),
     changes.Anchor: (srv.SetAnchor, "set_anchor"),
     changes.Pardon: (srv.LiftQuarantine, "lift_quarantine"),
 }
 """The governor's service for each command. Its request has the command's fields."""
+COMMAND_OPTIONS: dict[type[changes.Command], tuple[str, ...]] = {changes.Rollback: ("skill", "force", "dry_run")}
+"""The fields that travel in `options`, since a released service can gain none."""
 
 
 def _stamp(time: float) -> Time:
@@ -84,6 +92,31 @@ def read_episode(message: msg.Episode) -> EpisodeRecord:
     return validate(EpisodeRecord, {**fields, "time": time}, "the episode", Code.BAD_PARAMETER)
 
 
+def command_request(command: changes.Command) -> Any:
+    """The request for a command's service. An option at its default is left out, which an older governor needs."""
+    request = COMMAND_SERVICES[type(command)][0].Request
+    fields = command.model_dump(include=set(request.get_fields_and_field_types()))
+    options = command.model_dump(include=set(COMMAND_OPTIONS.get(type(command), ())), exclude_defaults=True)
+    if isinstance(command, changes.Revise):
+        fields["task_yaml"] = yaml.safe_dump(command.task.model_dump(mode="json"), sort_keys=False)
+    return request(**fields, options=[msg.KeyValue(key=key, value=str(value)) for key, value in options.items()])
+
+
+def read_command(kind: type[changes.Command], request: Any, library: Library) -> changes.Command:
+    """The command in a request. Sizes that a task leaves out are the deployed task's."""
+
+    def deployed_sizes(outline: Task) -> tuple[int, dict[str, int]]:
+        task = deployed_task(library, library.active(), outline.name)
+        return task.action_size, task.features
+
+    fields = {name: getattr(request, name) for name in kind.model_fields if hasattr(request, name)}
+    fields |= {option.key: option.value for option in request.options}
+    if kind is changes.Revise:
+        fields["task"] = load_task(parse_yaml(request.task_yaml, "task_yaml"), find_sizes=deployed_sizes)
+    command: changes.Command = validate(kind, fields, "the request", Code.BAD_PARAMETER)
+    return command
+
+
 def offer_fields(offer: Offer) -> dict[str, Any]:
     """The fields of a `ProposeUpdate` request. A composition carries its whole task, so it names no file."""
     also = [
@@ -96,7 +129,7 @@ def offer_fields(offer: Offer) -> dict[str, Any]:
 
 
 def read_offer(request: Any, library: Library) -> Offer:
-    """From a `ProposeUpdate` request or an `EvaluateUpdate` goal."""
+    """The offer in a `ProposeUpdate` request or an `EvaluateUpdate` goal."""
     parts = [request, *request.also] if request.skill or request.path or request.data else request.also
     for part in (request, *request.also):
         refuse_options(part)

@@ -11,19 +11,21 @@ from skill_marshal import srv
 from skill_marshal_core.api.connection import Episodes, History, Overview
 from skill_marshal_core.api.messages import Receipt
 from skill_marshal_core.errors import Code, MarshalError
-from skill_marshal_core.governance.changes import Command
+from skill_marshal_core.governance.changes import Command, Revise
 from skill_marshal_core.governance.intake import Offer
-from skill_marshal_core.library.records import Decision
+from skill_marshal_core.library.records import JUDGEMENTS, Decision
 from skill_marshal_core.library.replica import Snapshot
 from skill_marshal_ros.client import Client
-from skill_marshal_ros.messages import COMMAND_SERVICES, offer_fields
+from skill_marshal_ros.messages import COMMAND_SERVICES, command_request, offer_fields
 
 _CHANGE_SECONDS, _READ_SECONDS = 30.0, 10.0
 _READ_TRIES = 3
+_READING_SECONDS, _PROBING_SECONDS = 150.0, 7200.0
+"""How much longer an answer may take when the governor has to read files, or to probe."""
 
 
 class RosLink:
-    """Changes go to `governor`, and all reading to `version_server`."""
+    """The `Link` over ROS. Changes go to `governor`, and all reading to `version_server`."""
 
     def __init__(self, namespace: str) -> None:
         namespace = f"/{namespace.strip('/')}"
@@ -37,13 +39,14 @@ class RosLink:
         self._client = Client(namespace, listen=False)
 
     def propose(self, offer: Offer) -> Receipt:
-        reply = self._change(srv.ProposeUpdate, "propose_update", **offer_fields(offer))
+        request = srv.ProposeUpdate.Request(**offer_fields(offer))
+        reply = self._change(srv.ProposeUpdate, "propose_update", request, _READING_SECONDS)
         return Receipt(proposal_id=reply.proposal_id, message=reply.message)
 
     def execute(self, command: Command) -> Decision:
         kind, name = COMMAND_SERVICES[type(command)]
-        fields = command.model_dump(include=set(kind.Request.get_fields_and_field_types()))
-        return Decision.model_validate_json(self._change(kind, name, **fields).details_json)
+        patience = _PROBING_SECONDS if isinstance(command, Revise) else 0.0
+        return Decision.model_validate_json(self._change(kind, name, command_request(command), patience).details_json)
 
     def overview(self) -> Overview:
         return Overview.model_validate_json(self._report("overview"))
@@ -58,10 +61,11 @@ class RosLink:
         return Snapshot.model_validate_json(self._report("snapshot"))
 
     def verdict(self, proposal_id: str) -> Decision:
-        found = self._read(srv.ListDecisions, "list_decisions", proposal_id=proposal_id).decisions
+        decisions = self._read(srv.ListDecisions, "list_decisions", proposal_id=proposal_id).decisions
+        found = [each for each in decisions if each.kind in JUDGEMENTS]
         if not found:
             raise MarshalError(Code.NOT_FOUND, f"proposal {proposal_id} has no verdict")
-        return Decision.model_validate_json(found[0].details_json)
+        return Decision.model_validate_json(found[-1].details_json)
 
     def file(self, object_id: str) -> bytes:
         return bytes(self._read(srv.GetFile, "get_file", id=object_id).data)
@@ -72,13 +76,13 @@ class RosLink:
     def _report(self, name: str) -> Any:
         return self._read(srv.GetFile, "get_report", id=name).details_json
 
-    def _change(self, kind: Any, name: str, **fields: Any) -> Any:
-        """It is sent once, since it may have acted even if its answer is lost."""
+    def _change(self, kind: Any, name: str, request: Any, patience: float) -> Any:
+        """Sends a change once, since it may have acted even if its answer is lost."""
         self._client.timeout = _CHANGE_SECONDS
-        return self._client.call(kind, f"governor/{name}", **fields)
+        return self._client.send(kind, f"governor/{name}", request, patience)
 
     def _read(self, kind: Any, name: str, **fields: Any) -> Any:
-        """DDS can drop an answer to a client that it has only just discovered, so a read is asked again."""
+        """Asks until it is answered, since DDS can drop an answer to a client that it has only just discovered."""
         self._client.timeout = _READ_SECONDS
         for _ in range(_READ_TRIES - 1):
             try:

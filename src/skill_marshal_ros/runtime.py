@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import logging
 import signal
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import rclpy
@@ -75,9 +76,11 @@ def every(node: Node, seconds: float, callback: Callable[[], None]) -> Any:
     return node.create_timer(seconds, callback, clock=Clock(clock_type=ClockType.STEADY_TIME))
 
 
-def refuse_options(request: Any) -> None:
+def refuse_options(request: Any, known: Collection[str] = ()) -> None:
+    """Refuses a request with an option that is not `known`."""
     for option in request.options:
-        raise MarshalError(Code.BAD_PARAMETER, unknown("option", option.key, []))
+        if option.key not in known:
+            raise MarshalError(Code.BAD_PARAMETER, unknown("option", option.key, known))
 
 
 def fail(reply: Any, error: Exception) -> Any:
@@ -89,18 +92,19 @@ def fail(reply: Any, error: Exception) -> Any:
     return reply
 
 
+def reply_to(request: Any, response: Any, handle: Callable[[Any, Any], None], options: Collection[str] = ()) -> Any:
+    """`response` as `handle` fills it in, or with the code and the sentence of its failure."""
+    try:
+        refuse_options(request, options)
+        handle(request, response)
+    except Exception as error:
+        return fail(response, error)
+    return response
+
+
 def serve(node: Node, kind: Any, name: str, handle: Callable[[Any, Any], None]) -> None:
     """A service whose failures become replies. `handle` fills in the response."""
-
-    def callback(request: Any, response: Any) -> Any:
-        try:
-            refuse_options(request)
-            handle(request, response)
-        except Exception as error:
-            return fail(response, error)
-        return response
-
-    node.create_service(kind, name, callback, qos_profile=qos.REQUESTS)
+    node.create_service(kind, name, functools.partial(reply_to, handle=handle), qos_profile=qos.REQUESTS)
 
 
 def serve_action(node: Node, kind: Any, name: str, execute: Callable[[Any], Any], **options: Any) -> ActionServer:
@@ -127,13 +131,13 @@ def result_of(future: Any, timeout: float, what: str) -> Any:
     return future.result()
 
 
-def call(client: Any, request: Any, timeout: float) -> Any:
-    """Calls a service and waits. Another thread must be spinning the client's node."""
+def call(client: Any, request: Any, timeout: float, patience: float = 0.0) -> Any:
+    """Calls a service and waits, `patience` seconds longer for its answer. Another thread must be spinning its node."""
     if not client.wait_for_service(timeout):
         raise MarshalError(Code.UNAVAILABLE, f"nobody offers {client.srv_name}")
     future = client.call_async(request)
     try:
-        return checked(result_of(future, timeout, client.srv_name))
+        return checked(result_of(future, timeout + patience, client.srv_name))
     finally:
         client.remove_pending_request(future)
 

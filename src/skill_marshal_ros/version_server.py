@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import array
+import contextlib
 from typing import Any
 
 from rclpy.node import Node
@@ -11,19 +12,22 @@ from skill_marshal import msg, srv
 from skill_marshal_core.api.connection import LocalLink
 from skill_marshal_core.errors import Code, MarshalError, unknown
 from skill_marshal_core.library.library import Library, library_folder
-from skill_marshal_core.library.records import Record
+from skill_marshal_core.library.records import Record, Release
 from skill_marshal_ros import qos
+from skill_marshal_ros.background import Lane, serve_in
 from skill_marshal_ros.diagnostics import Diagnostics, Health
 from skill_marshal_ros.messages import decision_message, ecm_message, release_message
 from skill_marshal_ros.parameters import LibraryParameters, declare
-from skill_marshal_ros.runtime import LOG, every, run_node, serve
+from skill_marshal_ros.runtime import LOG, every, run_node
 
 _MAX_DECISIONS, _MAX_EPISODES = 1000, 100_000
-"""A report shares this node with the robot's fetches, and must not hold them up."""
+"""Every client of a service receives every reply, so a report must stay small."""
 
 
 class VersionServer(Node):
     """Serves the library to the robot. It only reads, and may start before the library exists.
+
+    It follows the library's path, so after a restore from a backup it serves what was restored.
 
     Publishes:
         ~/release (Release), /diagnostics
@@ -37,29 +41,35 @@ class VersionServer(Node):
         super().__init__("version_server")
         self._folder = library_folder(declare(self, LibraryParameters).library)
         self._opened: Library | None = None
-        self._generation, self._complaint = 0, ""
+        self._release, self._complaint = Release(), ""
         self._releases = self.create_publisher(msg.Release, "~/release", qos.LATCHED)
-        serve(self, srv.GetFile, "~/get_file", self._get_file)
-        serve(self, srv.GetFile, "~/get_report", self._get_report)
-        serve(self, srv.ListEcms, "~/list_ecms", self._list_ecms)
-        serve(self, srv.ListDecisions, "~/list_decisions", self._list_decisions)
+        reports = Lane(self)
+        serve_in(Lane(self, threads=2), self, srv.GetFile, "~/get_file", self._get_file)
+        serve_in(reports, self, srv.GetFile, "~/get_report", self._get_report)
+        serve_in(reports, self, srv.ListEcms, "~/list_ecms", self._list_ecms)
+        serve_in(reports, self, srv.ListDecisions, "~/list_decisions", self._list_decisions)
         every(self, 0.05, self._follow_ledger)
         Diagnostics(self, self._health)
 
+    def _live(self) -> Release:
+        """The live release of whatever library is at the path now."""
+        if self._opened is not None and self._opened.ledger.was_touched():
+            self._opened.close()
+            self._opened = None
+        self._opened = self._opened or Library(self._folder)
+        return self._opened.active()
+
     def _library(self) -> Library:
-        if self._opened is None:
-            library = Library(self._folder)
-            try:
-                library.active()
-            except MarshalError:
-                library.close()
-                raise
-            self._opened = library
-        return self._opened
+        """The library, opened anew for one request."""
+        with contextlib.ExitStack() as opened:
+            library = opened.enter_context(Library(self._folder))
+            library.active()
+            opened.pop_all()
+        return library
 
     def _follow_ledger(self) -> None:
         try:
-            release = self._library().active()
+            release = self._live()
         except MarshalError as error:
             if error.message != self._complaint:
                 self._complaint = error.message
@@ -68,22 +78,27 @@ class VersionServer(Node):
                 else:
                     LOG.error("%s", error)
             return
-        if release.generation != self._generation:
-            self._generation = release.generation
+        self._complaint = ""
+        if release != self._release:
+            if release.generation <= self._release.generation:
+                LOG.warning("the library was replaced, and is at generation %d", release.generation)
+            self._release = release
             self._releases.publish(release_message(release))
             LOG.info("serving generation %d", release.generation)
 
     def _health(self) -> Health:
         try:
-            generation = self._library().active().generation
+            generation = self._live().generation
         except MarshalError as error:
             if error.code != Code.EMPTY_LIBRARY:
                 raise
+            if self._release.generation:
+                return Health("error", "the library that it served is gone", {"library": self._folder})
             return Health("warn", "waiting for a first release", {"library": self._folder})
         return Health("ok", f"serving generation {generation}", {"library": self._folder, "generation": generation})
 
     def _get_report(self, request: Any, response: Any) -> None:
-        """What the commands show, as JSON."""
+        """Gives what the commands show, as JSON."""
         link = LocalLink(self._folder)
         report: Record
         match request.id.split("/"):
@@ -101,10 +116,12 @@ class VersionServer(Node):
         response.details_json = report.model_dump_json()
 
     def _get_file(self, request: Any, response: Any) -> None:
-        response.data = array.array("B", self._library().objects.get(request.id))
+        with self._library() as library:
+            response.data = array.array("B", library.objects.get(request.id))
 
     def _list_ecms(self, request: Any, response: Any) -> None:
-        releases = self._library().ledger.releases()
+        with self._library() as library:
+            releases = library.ledger.releases()
         versions = {(skill, ecm.id): ecm for release in releases for skill, ecm in release.ecms.items()}
         skills = dict.fromkeys(skill for skill, _ in versions)
         if request.skill and request.skill not in skills:
@@ -114,7 +131,9 @@ class VersionServer(Node):
         ]
 
     def _list_decisions(self, request: Any, response: Any) -> None:
-        decisions = self._library().ledger.decisions(request.limit, request.proposal_id)
+        with self._library() as library:
+            proposal_id = request.proposal_id and (library.ledger.whole_id(request.proposal_id) or request.proposal_id)
+            decisions = library.ledger.decisions(request.limit, proposal_id)
         response.decisions = [decision_message(decision) for decision in decisions]
 
 

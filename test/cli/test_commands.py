@@ -12,8 +12,8 @@ from skill_marshal_core.evaluation.judge import judge
 from skill_marshal_core.evaluation.probes import Prober
 from skill_marshal_core.evaluation.settings import Settings
 from skill_marshal_core.files import shipped
+from skill_marshal_core.fleet.monitored_writer import MonitoredWriter
 from skill_marshal_core.governance.intake import Candidate, Offer
-from skill_marshal_core.governance.writer import Authority
 from skill_marshal_core.library.library import Library
 from skill_marshal_core.sim.engines import Engines
 from support import BETTER, FIRST, REACH, WORSE, linear_ecm, overflowing
@@ -115,10 +115,10 @@ def test_a_damaged_library_exits_4(cli, adopted, tmp_path):
 @pytest.fixture
 def decided(adopted, tmp_path):
     with Library(tmp_path / "library", writable=True) as library, Engines() as engines:
-        authority = Authority(library, Settings(selector="full_reval", episodes=6))
+        writer = MonitoredWriter(library, Settings(selector="full_reval", episodes=6))
         offer = Offer([Candidate(REACH, str(BETTER), label="<script>alert(1)</script>")])
-        case = authority.open_case(authority.propose(offer).id)
-        return authority.conclude(case, judge(case, Prober(engines, "native", None)))
+        case = writer.open_case(writer.propose(offer).id)
+        return writer.conclude(case, judge(case, Prober(engines, "native", None)))
 
 
 def test_history_and_status_show_a_person_what_happened(decided):

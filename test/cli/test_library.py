@@ -11,11 +11,11 @@ from skill_marshal_core.api.connection import LocalLink
 from skill_marshal_core.api.governor import Governor
 from skill_marshal_core.errors import Code
 from skill_marshal_core.evaluation.evidence import Evidence
-from skill_marshal_core.evaluation.judge import dry_run_case
 from skill_marshal_core.evaluation.settings import Settings
+from skill_marshal_core.fleet.monitored_writer import MonitoredWriter
+from skill_marshal_core.governance.attempts import dry_run_case
 from skill_marshal_core.governance.intake import Candidate, Offer
-from skill_marshal_core.governance.saved_settings import save_terms, saved_terms
-from skill_marshal_core.governance.writer import Authority
+from skill_marshal_core.governance.saved_settings import read_settings, write_settings
 from skill_marshal_core.library.library import Library
 from skill_marshal_core.library.replica import write_replica
 from skill_marshal_core.sim.engines import Engines
@@ -54,7 +54,9 @@ def folder(tmp_path, monkeypatch):
     decide(folder, 0.4)
     with Library(folder, writable=True) as library:
         library.ledger.set_fact("attempts", "one", 3)
-        Authority(library, Settings()).propose(Offer([Candidate("one", content=constant(0.5))], selector="freeze"))
+        MonitoredWriter(library, Settings()).propose(
+            Offer([Candidate("one", content=constant(0.5))], selector="freeze")
+        )
     return folder
 
 
@@ -67,7 +69,7 @@ def test_a_library_of_the_first_release_opens_whole(tmp_path):
     assert [each["origin"] for each in history["releases"]] == ["adoption", "update", "rollback", "update"]
     evidence = [Evidence.model_validate(each["evidence"]) for each in history["decisions"] if each["kind"] == "verdict"]
     assert [each.software["mujoco"] for each in evidence if each.comparisons] == ["4.2.0"] * 2
-    assert saved_terms(folder).episodes == 4
+    assert read_settings(folder).episodes == 4
     assert decide(folder, 0.9).generation == 5 and run("rollback", 1)[1]["generation"] == 6
 
 
@@ -120,12 +122,12 @@ def test_verify_names_each_kind_of_damage(folder, damage, cause):
 
 
 def test_an_export_unpacks_to_the_same_library_and_a_damaged_one_is_not_written(folder, tmp_path):
-    save_terms(folder, Settings(tau=2))
+    write_settings(folder, Settings(tau=2))
     assert run("library", "export", "backup.tar.gz")[0] == 0
     copy = unpack("backup.tar.gz", tmp_path / "elsewhere")
     for command in (["status"], ["history"], ["library", "verify"]):
         assert run(*command, "--library", copy) == run(*command)
-    assert saved_terms(copy).tau == 2
+    assert read_settings(copy).tau == 2
     good = (tmp_path / "backup.tar.gz").read_bytes()
     stored(folder, 0.2).write_bytes(b"rot")
     assert run("library", "export", "backup.tar.gz")[0] == 4 and (tmp_path / "backup.tar.gz").read_bytes() == good
@@ -148,7 +150,7 @@ def test_gc_removes_only_what_nothing_needs_with_or_without_a_governor(folder):
 
 
 def test_a_pulled_copy_makes_the_governors_case_and_cannot_be_governed(folder, tmp_path, capsys, monkeypatch):
-    save_terms(folder, Settings(selector="freeze", tau=2, workers=64))
+    write_settings(folder, Settings(selector="freeze", tau=2, workers=64))
     assert run("library", "pull", "ci")[1]["generation"] == 5
     assert run("library", "verify", "--library", "ci")[0] == run("status", "--library", "ci")[0] == 0
 

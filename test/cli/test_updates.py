@@ -10,8 +10,8 @@ from skill_marshal_core.api import unix_socket
 from skill_marshal_core.api.connection import LocalLink
 from skill_marshal_core.api.governor import Governor
 from skill_marshal_core.evaluation.settings import Settings
-from skill_marshal_core.governance.saved_settings import save_terms
-from skill_marshal_core.governance.writer import Authority
+from skill_marshal_core.fleet.monitored_writer import MonitoredWriter
+from skill_marshal_core.governance.saved_settings import write_settings
 from skill_marshal_core.library.library import Library
 from skill_marshal_core.library.records import EpisodeRecord
 from small import PAIR, adopt_pair, constant, decide
@@ -45,7 +45,7 @@ def test_with_no_governor_it_decides_on_several_skills_and_an_edit_at_once(folde
 
 
 def test_with_no_governor_it_keeps_the_last_governors_terms(folder):
-    save_terms(folder, Settings(selector="naive", robot="external"))
+    write_settings(folder, Settings(selector="naive", robot="external"))
     code, decision = run("propose", *NEW)
     assert (code, decision["selector"], decision["activated"]) == (0, "naive", False)
     assert run("status")[1]["to_review"] == [decision["proposal_id"]]
@@ -132,7 +132,7 @@ def test_history_says_what_ran_when_and_who_is_behind_it(folder):
     with Library(folder, writable=True) as library:
         for time, outcome in enumerate(("success", "failure", "success", "aborted"), 1):
             episode = EpisodeRecord(generation=2, release_id=update.id, composition="pair", outcome=outcome, time=time)
-            Authority(library, Settings()).add_episode(episode)
+            MonitoredWriter(library, Settings()).add_episode(episode)
     rollback = run("rollback", "--actor", "lead\x1b[2J\ngeneration 9")[1]
     first, second, third = run("history")[1]["releases"]
     assert first["end"] == second["start"] == update.time

@@ -8,7 +8,7 @@ from faults import release
 from faults.audit import authors, live_generation, read, wait_for_verdicts
 from faults.nodes import NODES
 from faults.rig import PATIENCE, answer, require, within
-from skill_marshal_core.api.unix_socket import submit
+from skill_marshal_core.api.connection import submit
 
 MAX_GROWTH = 5.0
 """MB that a process may gain over the swaps."""

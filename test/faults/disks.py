@@ -9,7 +9,7 @@ import subprocess
 from faults import release, tripwires
 from faults.audit import live_generation, wait_for_verdicts
 from faults.rig import answer, require, until
-from skill_marshal_core.api.unix_socket import submit
+from skill_marshal_core.api.connection import submit
 from skill_marshal_core.errors import Code
 from skill_marshal_core.governance.changes import Rollback
 

@@ -13,7 +13,7 @@ from skill_marshal import action, msg, srv
 
 from faults import release, tripwires
 from faults.nodes import NODES, Nodes
-from skill_marshal_core.api.unix_socket import submit
+from skill_marshal_core.api.connection import submit
 from skill_marshal_ros.client import Client
 
 PATIENCE = 120.0

@@ -5,7 +5,7 @@ import pkgutil
 import time
 from typing import NamedTuple
 
-_AUTHORITY = "skill_marshal_core.governance.writer:Authority"
+_WRITER = "skill_marshal_core.governance.writer:LibraryWriter"
 _LEDGER = "skill_marshal_core.library.ledger:Ledger"
 _OBJECTS = "skill_marshal_core.library.objects:ObjectStore"
 _CACHE = "skill_marshal_core.robot.cache:ReleaseCache"
@@ -22,14 +22,14 @@ STEPS = {
     "checked": Step("governor", "before", _OBJECTS, "put"),
     "file stored": Step("governor", "after", _OBJECTS, "put"),
     "being queued": Step("governor", "after", _LEDGER, "save_proposal"),
-    "queued": Step("governor", "after", _AUTHORITY, "propose"),
-    "acknowledged": Step("governor", "before", _AUTHORITY, "open_case"),
-    "attempt opened": Step("governor", "after", _AUTHORITY, "open_case"),
+    "queued": Step("governor", "after", _WRITER, "propose"),
+    "acknowledged": Step("governor", "before", _WRITER, "open_case"),
+    "attempt opened": Step("governor", "after", _WRITER, "open_case"),
     "half probed": Step("worker", "after", "skill_marshal_core.evaluation.probes:Prober", "run"),
-    "judged": Step("governor", "before", _AUTHORITY, "conclude"),
+    "judged": Step("governor", "before", _WRITER, "conclude"),
     "verdict being stored": Step("governor", "after", _LEDGER, "add_release"),
-    "verdict stored": Step("governor", "before", _AUTHORITY, "_announce"),
-    "verdict published": Step("governor", "after", _AUTHORITY, "_announce"),
+    "verdict stored": Step("governor", "before", _WRITER, "_announce"),
+    "verdict published": Step("governor", "after", _WRITER, "_announce"),
     "being made live": Step("governor", "after", _LEDGER, "mark_live"),
     "live": Step("version_server", "before", "skill_marshal_ros.version_server", "release_message"),
     "served": Step("scheduler", "before", _CACHE, "install"),

@@ -4,14 +4,14 @@ import random
 import pytest
 
 from coins import Desk
-from skill_marshal_core.evaluation import matchups
+from skill_marshal_core.evaluation import stream
 
 
 @pytest.fixture
 def seeded_streams(monkeypatch):
     """`certified` draws its seeds fresh. A test draws the same ones every time."""
     source = random.Random(0)
-    monkeypatch.setattr(matchups, "new_stream", lambda: source.randbytes(16).hex())
+    monkeypatch.setattr(stream, "new_stream", lambda: source.randbytes(16).hex())
 
 
 @pytest.fixture

@@ -12,9 +12,9 @@ from skill_marshal_core.composition.spec import load_composition_file
 from skill_marshal_core.ecm.format import MAX_ECM_BYTES
 from skill_marshal_core.errors import MarshalError
 from skill_marshal_core.evaluation.settings import Settings
+from skill_marshal_core.fleet.monitored_writer import MonitoredWriter
 from skill_marshal_core.governance.changes import Pause
 from skill_marshal_core.governance.intake import Candidate, Offer
-from skill_marshal_core.governance.writer import Authority
 from skill_marshal_core.library.library import Library
 from skill_marshal_core.schema import parse_yaml
 
@@ -22,15 +22,15 @@ SPARE_BYTES, CPU_SECONDS = 64 << 20, 5
 SKILL, folder = release.SKILLS[0], Path(sys.argv[1])
 GOOD, HUGE = release.ecm(SKILL, 1), bytes(MAX_ECM_BYTES + 1)
 
-authority = Authority(Library(folder / "library", writable=True), Settings(max_queue=2))
-authority.execute(release.adoption(release.SKILLS, release.composition()))
+writer = MonitoredWriter(Library(folder / "library", writable=True), Settings(max_queue=2))
+writer.execute(release.adoption(release.SKILLS, release.composition()))
 (folder / "huge").touch()
 os.truncate(folder / "huge", 1 << 36)
 os.mkfifo(folder / "pipe")
 
 
 def propose(reason="", **candidate):
-    authority.propose(Offer([Candidate(SKILL, **candidate)], reason=reason))
+    writer.propose(Offer([Candidate(SKILL, **candidate)], reason=reason))
 
 
 def doubling(first, pair):
@@ -44,9 +44,9 @@ CASES = {
     "device": lambda: load_composition_file(Path("/dev/zero")),
     "long label": lambda: propose(content=GOOD, label="x" * 10**6),
     "long reason": lambda: propose(content=GOOD, reason="x" * 10**6),
-    "long skill": lambda: authority.propose(Offer([Candidate("x" * 10**7, content=GOOD)])),
-    "long selector": lambda: authority.propose(Offer([Candidate(SKILL, content=GOOD)], selector="x" * 10**7)),
-    "long command": lambda: authority.execute(Pause(paused=True, reason="x" * 10**6)),
+    "long skill": lambda: writer.propose(Offer([Candidate("x" * 10**7, content=GOOD)])),
+    "long selector": lambda: writer.propose(Offer([Candidate(SKILL, content=GOOD)], selector="x" * 10**7)),
+    "long command": lambda: writer.execute(Pause(paused=True, reason="x" * 10**6)),
     "full queue": lambda: [propose(content=GOOD) for _ in range(3)],
     "huge YAML file": lambda: load_composition_file(folder / "huge"),
     "huge YAML text": lambda: parse_yaml("#" * 10**7, "text"),
@@ -68,4 +68,4 @@ for name, case in CASES.items():
         case()
     except MarshalError as error:
         refusals[name] = f"{error.code.name}: {error}"
-print(json.dumps({"refusals": refusals, "queued": authority.library.ledger.queue_length()}))
+print(json.dumps({"refusals": refusals, "queued": writer.library.ledger.queue_length()}))

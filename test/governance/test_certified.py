@@ -8,7 +8,7 @@ from skill_marshal_core import compare
 from skill_marshal_core.composition.spec import load_composition
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.evaluation.evidence import Evidence
-from skill_marshal_core.evaluation.selectors.certified import stream_seeds
+from skill_marshal_core.evaluation.stream import stream_seeds
 from skill_marshal_core.governance.changes import Anchor, Rollback
 from support import REACH, refusal
 
@@ -53,7 +53,7 @@ def test_a_dry_run_is_free_but_a_cancelled_attempt_is_spent(desk):
     dry = here.decide(coin(0.9), dry_run=True)
     assert (dry.kind, dry.verdict, here.generation) == ("dry_run", "accept", 1)
     peeked = here.open(coin(0.9)).proposal
-    here.authority.abandon(peeked.id, MarshalError(Code.CANCELLED, "cancelled"))
+    here.writer.abandon(peeked.id, MarshalError(Code.CANCELLED, "cancelled"))
     assert (peeked.attempt, here.open(coin(0.9)).proposal.attempt) == (1, 2)
 
 
@@ -68,7 +68,7 @@ def test_an_interrupted_proposal_resumes_its_own_stream_without_running_it_again
     with pytest.raises(KeyboardInterrupt):
         here.judge(case, here.library.probe_cache, interrupt)
     here.engine.asked.clear()
-    resumed = here.authority.open_case(case.proposal.id)
+    resumed = here.writer.open_case(case.proposal.id)
     assert (resumed.proposal.stream, resumed.proposal.attempt) == (case.proposal.stream, 1)
     judgement = here.judge(resumed, here.library.probe_cache)
     assert here.engine.asked[0][0] == stream_seeds(case.proposal.stream, 32, 33)[0]

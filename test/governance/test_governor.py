@@ -5,8 +5,8 @@ import signal
 
 import pytest
 
+from skill_marshal_core.api.connection import submit
 from skill_marshal_core.api.governor import Governor
-from skill_marshal_core.api.unix_socket import submit
 from skill_marshal_core.errors import Code
 from skill_marshal_core.evaluation.settings import Settings
 from skill_marshal_core.evaluation.worker import Worker

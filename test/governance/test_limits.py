@@ -101,7 +101,7 @@ def test_the_task_that_a_composition_names_must_lie_there_too(desk, inside):
         (inside / "edit.yaml").write_text(f"name: c\ntask: {task}\nphases: [{{name: a, skill: {REACH}}}]")
         return load_composition_file(inside / "edit.yaml")
 
-    with desk(proposal_folders=(str(inside),)).authority.confined():
+    with desk(proposal_folders=(str(inside),)).writer.confined():
         assert load("task.yaml") == load("peg_in_hole")
         for task in ("../skills-private/task.yaml", "door/task.yaml"):
             assert "leads outside" in refusal(Code.UNREADABLE_FILE, load, task)
@@ -123,7 +123,7 @@ def test_what_was_checked_is_what_is_probed_whatever_happens_to_the_file(desk, i
     here = desk()
     proposal = here.open(Candidate(REACH, str(inside / "v2"))).proposal
     (inside / "v2").write_bytes(coin(0.1).content)
-    assert here.authority.open_case(proposal.id).matchups[0].candidate.ecms[REACH].content == coin(0.9).content
+    assert here.writer.open_case(proposal.id).matchups[0].candidate.ecms[REACH].content == coin(0.9).content
 
 
 def test_the_usual_folders_are_the_users_own_and_never_the_root(monkeypatch, tmp_path):
@@ -172,7 +172,7 @@ def test_old_episodes_are_dropped_and_the_monitor_finds_what_it_would_have(desk,
             fields = {"generation": live.generation, "release_id": live.decision_id, "composition": "peg_in_hole"}
             for number in range(count):
                 outcome = ("success", "failure", "aborted", "unknown")[(number * number + turn) % 7 % 4]
-                here.authority.add_episode(EpisodeRecord(outcome=outcome, **fields))
+                here.writer.add_episode(EpisodeRecord(outcome=outcome, **fields))
                 findings.append(monitor.watch(here.ledger, here.library.objects, Settings()))
         return findings, len(here.ledger.episodes())
 

@@ -8,10 +8,10 @@ from skill_marshal_core.evaluation.judge import judge
 from skill_marshal_core.evaluation.probes import Prober
 from skill_marshal_core.evaluation.settings import Settings
 from skill_marshal_core.fleet.monitor import assess, watch
+from skill_marshal_core.fleet.monitored_writer import MonitoredWriter
 from skill_marshal_core.governance.adoption import shipped_release
 from skill_marshal_core.governance.changes import Pardon, Rollback
 from skill_marshal_core.governance.intake import Candidate, Offer
-from skill_marshal_core.governance.writer import Authority
 from skill_marshal_core.library.library import Library
 from skill_marshal_core.library.records import EpisodeRecord
 from skill_marshal_core.sim.engines import Engines
@@ -22,21 +22,21 @@ def outcomes(flags):
     return ["success" if flag else "failure" for flag in flags]
 
 
-def report(authority, results):
+def report(writer, results):
     """Records episodes of the live release until it changes. Returns how many that took."""
-    ledger, count = authority.library.ledger, 0
+    ledger, count = writer.library.ledger, 0
     release = ledger.live()
     for outcome in results:
         if ledger.live() != release:
             break
         fields = {"generation": release.generation, "release_id": release.decision_id, "outcome": outcome}
-        authority.add_episode(EpisodeRecord(composition="peg_in_hole", **fields))
+        writer.add_episode(EpisodeRecord(composition="peg_in_hole", **fields))
         count += 1
     return count
 
 
 def state(here):
-    return watch(here.ledger, here.library.objects, here.authority.settings).state
+    return watch(here.ledger, here.library.objects, here.writer.settings).state
 
 
 @pytest.mark.parametrize(
@@ -64,10 +64,10 @@ def test_with_too_few_known_outcomes_it_says_that_it_is_blind():
 
 def test_it_pairs_with_the_latest_old_outcomes_and_quarantines_what_it_rolls_back(desk):
     here = desk(monitor_aborts=True)
-    report(here.authority, outcomes([0] * 80 + [1] * 20))
+    report(here.writer, outcomes([0] * 80 + [1] * 20))
     assert state(here) == "idle"
     here.decide(coin(0.9))
-    assert report(here.authority, outcomes([0] * 30)) < 10
+    assert report(here.writer, outcomes([0] * 30)) < 10
     assert (here.published[-1].kind, here.published[-1].actor, here.label) == ("rollback", "monitor", "first")
     assert (here.ledger.live().abort_before, state(here)) == (3, "idle")
     refusal(Code.QUARANTINED, here.open, coin(0.9))
@@ -75,7 +75,7 @@ def test_it_pairs_with_the_latest_old_outcomes_and_quarantines_what_it_rolls_bac
 
 def test_outcomes_from_before_a_rollback_still_count_as_old(desk):
     here = desk(monitor_baseline=5)
-    report(here.authority, outcomes([1] * 5))
+    report(here.writer, outcomes([1] * 5))
     ecm_id = here.decide(coin(0.9)).ecms[REACH].id
     here.execute(Rollback())
     here.execute(Pardon(object_id=ecm_id))
@@ -86,10 +86,10 @@ def test_outcomes_from_before_a_rollback_still_count_as_old(desk):
 def test_an_episode_is_recorded_once_and_only_in_its_own_library(desk):
     here = desk()
     episode = EpisodeRecord(generation=1, release_id=here.ledger.live().decision_id, composition="c", outcome="unknown")
-    here.authority.add_episode(episode)
-    here.authority.add_episode(episode)
+    here.writer.add_episode(episode)
+    here.writer.add_episode(episode)
     foreign = episode.model_copy(update={"id": "other", "release_id": "other"})
-    refusal(Code.UNKNOWN_GENERATION, here.authority.add_episode, foreign)
+    refusal(Code.UNKNOWN_GENERATION, here.writer.add_episode, foreign)
     assert here.ledger.episodes() == [episode]
 
 
@@ -100,9 +100,9 @@ def test_an_update_that_passes_in_simulation_is_rolled_back_only_on_a_robot_wher
 ):
     candidate = gentler(0.9)
     with Library(tmp_path, writable=True) as library, Engines() as engines:
-        authority, first = Authority(library, Settings(episodes=1)), shipped_release("tester")
+        writer, first = MonitoredWriter(library, Settings(episodes=1)), shipped_release("tester")
         good = first.skills[0].model_copy(update={"content": BETTER.read_bytes()})
-        authority.execute(first.model_copy(update={"skills": (good, *first.skills[1:])}))
+        writer.execute(first.model_copy(update={"skills": (good, *first.skills[1:])}))
 
         def on_the_robot(reach, seeds):
             program = shipped_program(reach)
@@ -111,11 +111,11 @@ def test_an_update_that_passes_in_simulation_is_rolled_back_only_on_a_robot_wher
             return engines.choose("native", task, len(seeds)).engine.run(altered, seeds).success
 
         before = on_the_robot(BETTER, range(150))
-        report(authority, outcomes(before))
-        case = authority.open_case(authority.propose(Offer([Candidate(REACH, content=candidate)])).id)
-        assert authority.conclude(case, judge(case, Prober(engines, "native", None))).verdict == "accept"
+        report(writer, outcomes(before))
+        case = writer.open_case(writer.propose(Offer([Candidate(REACH, content=candidate)])).id)
+        assert writer.conclude(case, judge(case, Prober(engines, "native", None))).verdict == "accept"
         after = on_the_robot(candidate, range(150, 300))
-        count = report(authority, outcomes(after))
+        count = report(writer, outcomes(after))
         print(f"damping x{damping}: {before.mean():.1%} before, {after.mean():.1%} after, read {count} episodes")
 
         assert library.active().generation == (3 if rolled_back else 2)

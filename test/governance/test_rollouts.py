@@ -3,13 +3,14 @@
 import pytest
 
 from skill_marshal_core.composition.spec import atomic
-from skill_marshal_core.evaluation.judge import dry_run_case, judge
+from skill_marshal_core.evaluation.judge import judge
 from skill_marshal_core.evaluation.probes import Prober
 from skill_marshal_core.evaluation.settings import Settings
+from skill_marshal_core.fleet.monitored_writer import MonitoredWriter
 from skill_marshal_core.governance.adoption import shipped_release
+from skill_marshal_core.governance.attempts import dry_run_case
 from skill_marshal_core.governance.changes import Adopt
 from skill_marshal_core.governance.intake import Candidate, Offer
-from skill_marshal_core.governance.writer import Authority
 from skill_marshal_core.library.library import Library
 from skill_marshal_core.sim.engines import Engines
 from skill_marshal_core.tasks.spec import load_task
@@ -27,7 +28,7 @@ def engines():
 @pytest.fixture
 def library(tmp_path):
     with Library(tmp_path, writable=True) as library:
-        Authority(library, Settings()).execute(shipped_release("tester"))
+        MonitoredWriter(library, Settings()).execute(shipped_release("tester"))
         yield library
 
 
@@ -64,7 +65,7 @@ def test_a_candidate_that_is_better_alone_but_breaks_the_hand_over_fools_only_hy
 
 def test_a_candidate_that_helps_one_composition_and_harms_another_is_rejected(check, library):
     solo = atomic(load_task("peg_in_hole"), REACH).model_copy(update={"name": "solo"})
-    Authority(library, Settings()).execute(Adopt(compositions=(solo,)))
+    MonitoredWriter(library, Settings()).execute(Adopt(compositions=(solo,)))
     judgement = check(OTHER_SIDE)
     verdicts = {each.subject: each.verdict for each in judgement.evidence.comparisons if each.probe == "composition"}
     assert (judgement.verdict, verdicts) == ("reject", {"peg_in_hole": "reject", "solo": "accept"})

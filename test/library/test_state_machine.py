@@ -15,9 +15,9 @@ from faults import release
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.evaluation.evidence import Judgement
 from skill_marshal_core.evaluation.settings import Settings
+from skill_marshal_core.fleet.monitored_writer import MonitoredWriter
 from skill_marshal_core.governance.changes import Pardon, Pause, Review, Rollback
 from skill_marshal_core.governance.intake import Candidate, Offer
-from skill_marshal_core.governance.writer import Authority
 from skill_marshal_core.library.library import Library
 from skill_marshal_core.library.storage import StorageError
 from skill_marshal_core.schema import digest
@@ -38,7 +38,7 @@ class Histories(RuleBasedStateMachine):
         self.changes, self.queue, self.judged, self.to_review, self.held = {}, [], set(), [], []
         self.quarantine, self.paused, self.case, self.heard, self.failing = set(), False, None, [], None
         self._open()
-        self.authority.execute(FIRST)
+        self.writer.execute(FIRST)
 
     def teardown(self):
         if hasattr(self, "folder"):
@@ -47,7 +47,7 @@ class Histories(RuleBasedStateMachine):
 
     def _open(self):
         self.library = Library(self.folder, writable=True)
-        self.ledger, self.authority = self.library.ledger, Authority(self.library, self.settings, self._hear)
+        self.ledger, self.writer = self.library.ledger, MonitoredWriter(self.library, self.settings, self._hear)
 
     def _hear(self, decision):
         assert decision in self.ledger.decisions(), "published before it was stored"
@@ -100,7 +100,7 @@ class Histories(RuleBasedStateMachine):
     def restart(self):
         self.library.close()
         self._open()
-        self.authority.settle()
+        self.writer.settle()
         assert self.ledger.live() == self.ledger.head()
         assert set(self.heard) == {decision.id for decision in self.ledger.decisions()}
         self.case = None
@@ -109,9 +109,9 @@ class Histories(RuleBasedStateMachine):
     def propose(self, changes, verdict):
         offer = Offer([Candidate(skill, content=release.ecm(skill, n), label=str(n)) for skill, n in changes.items()])
         if changes.items() & self.quarantine:
-            refusal(Code.QUARANTINED, self.authority.propose, offer)
+            refusal(Code.QUARANTINED, self.writer.propose, offer)
             return
-        self.queue.append(self._do(self.authority.propose, offer).id)
+        self.queue.append(self._do(self.writer.propose, offer).id)
         self.changes[self.queue[-1]] = changes
         self.open_case()
         if verdict and self.case:
@@ -121,15 +121,15 @@ class Histories(RuleBasedStateMachine):
     @rule()
     def open_case(self):
         if self.changes[self.queue[0]].items() & self.quarantine:
-            refusal(Code.QUARANTINED, self.authority.open_case, self.queue[0])
+            refusal(Code.QUARANTINED, self.writer.open_case, self.queue[0])
             self.cancel()
         elif self.case is None:
-            self.case = self._do(self.authority.open_case, self.queue[0])
+            self.case = self._do(self.writer.open_case, self.queue[0])
 
     @precondition(lambda self: self.case)
     @rule(verdict=VERDICTS)
     def conclude(self, verdict):
-        decision = self._do(self.authority.conclude, self.case, Judgement(verdict=verdict, reason="drawn"))
+        decision = self._do(self.writer.conclude, self.case, Judgement(verdict=verdict, reason="drawn"))
         if self.case.proposal.generation != len(self.releases):
             assert decision is None
             self.case = None
@@ -143,7 +143,7 @@ class Histories(RuleBasedStateMachine):
     @precondition(lambda self: self.queue)
     @rule()
     def cancel(self):
-        self._do(self.authority.abandon, self._close(), MarshalError(Code.CANCELLED, "cancelled"))
+        self._do(self.writer.abandon, self._close(), MarshalError(Code.CANCELLED, "cancelled"))
 
     @precondition(lambda self: self.changes)
     @rule(age=st.integers(1, 3), approve=st.booleans())
@@ -151,16 +151,16 @@ class Histories(RuleBasedStateMachine):
         proposal = list(self.changes)[-age:][0]
         command = Review(proposal_id=proposal, approve=approve, actor="lead", reason="drawn")
         if proposal not in self.to_review + self.held:
-            refusal(Code.WRONG_STATE if proposal in self.judged else Code.NOT_FOUND, self.authority.execute, command)
+            refusal(Code.WRONG_STATE if proposal in self.judged else Code.NOT_FOUND, self.writer.execute, command)
             return
-        self._do(self.authority.execute, command)
+        self._do(self.writer.execute, command)
         (self.held if proposal in self.held else self.to_review).remove(proposal)
         if approve:
             self._activate(proposal)
 
     @rule(paused=st.booleans())
     def pause(self, paused):
-        self._do(self.authority.execute, Pause(paused=paused))
+        self._do(self.writer.execute, Pause(paused=paused))
         self.paused = paused
         if self.held and not paused:
             self._activate(self.held[0])
@@ -171,11 +171,11 @@ class Histories(RuleBasedStateMachine):
         target, command = generation or self.previous[-1], Rollback(generation=generation)
         if not 1 <= target < len(self.releases):
             code = Code.WRONG_STATE if target == len(self.releases) else Code.UNKNOWN_GENERATION
-            refusal(code, self.authority.execute, command)
+            refusal(code, self.writer.execute, command)
         elif self.releases[target - 1].items() & self.quarantine:
-            refusal(Code.QUARANTINED, self.authority.execute, command)
+            refusal(Code.QUARANTINED, self.writer.execute, command)
         else:
-            self._do(self.authority.execute, command)
+            self._do(self.writer.execute, command)
             self.quarantine |= self.releases[-1].items() - self.releases[target - 1].items()
             self._add_release(self.releases[target - 1], self.previous[target - 1])
 
@@ -183,7 +183,7 @@ class Histories(RuleBasedStateMachine):
     @rule()
     def pardon(self):
         self.quarantine.remove(pardoned := min(self.quarantine))
-        self._do(self.authority.execute, Pardon(object_id=digest(release.ecm(*pardoned))))
+        self._do(self.writer.execute, Pardon(object_id=digest(release.ecm(*pardoned))))
 
     @invariant()
     def the_releases_are_the_models(self):

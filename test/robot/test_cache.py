@@ -7,7 +7,7 @@ from unittest.mock import Mock
 import pytest
 
 from faults import release
-from skill_marshal_core.api.unix_socket import submit
+from skill_marshal_core.api.connection import submit
 from skill_marshal_core.errors import Code
 from skill_marshal_core.governance.adoption import shipped_release
 from skill_marshal_core.library.library import Library

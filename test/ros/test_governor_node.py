@@ -8,7 +8,7 @@ from rclpy.action import ActionClient
 from rclpy.parameter import Parameter
 from skill_marshal import action, msg, srv
 
-from skill_marshal_core.api.unix_socket import submit
+from skill_marshal_core.api.connection import submit
 from skill_marshal_core.errors import Code
 from skill_marshal_core.files import shipped
 from skill_marshal_core.governance.adoption import shipped_release

@@ -22,8 +22,8 @@ from skill_marshal_core.composition.spec import atomic
 from skill_marshal_core.errors import Code
 from skill_marshal_core.evaluation.settings import Settings
 from skill_marshal_core.files import shipped
+from skill_marshal_core.fleet.monitored_writer import MonitoredWriter
 from skill_marshal_core.governance.changes import Adopt, FirstVersion
-from skill_marshal_core.governance.writer import Authority
 from skill_marshal_core.library.library import Library
 from skill_marshal_core.robot.cache import ReleaseCache
 from skill_marshal_core.schema import read_yaml
@@ -44,7 +44,7 @@ class Cell:
         skills = tuple(FirstVersion(skill=name, content=ecm.content, label="a") for name, ecm in program.ecms.items())
         with Library(system.library, writable=True) as library:
             adoption = Adopt(skills=skills, compositions=(program.composition,), actor="tester", reason="a test")
-            Authority(library, Settings()).execute(adoption)
+            MonitoredWriter(library, Settings()).execute(adoption)
             ReleaseCache(system.folder / "robot").install(library.active(), library.objects.get)
         (system.folder / "profile.yaml").write_text(yaml.safe_dump(profile, sort_keys=False))
         system.start("scheduler", boot_wait=0, observation_timeout=300)

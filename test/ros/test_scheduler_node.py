@@ -16,10 +16,10 @@ from skill_marshal_core.errors import Code
 from skill_marshal_core.evaluation.judge import judge
 from skill_marshal_core.evaluation.probes import Prober
 from skill_marshal_core.evaluation.settings import Settings
+from skill_marshal_core.fleet.monitored_writer import MonitoredWriter
 from skill_marshal_core.governance.adoption import shipped_release
 from skill_marshal_core.governance.changes import Rollback
 from skill_marshal_core.governance.intake import Candidate, Offer
-from skill_marshal_core.governance.writer import Authority
 from skill_marshal_core.library.library import Library
 from skill_marshal_core.robot.cache import ReleaseCache
 from skill_marshal_core.robot.episode import Episode
@@ -38,8 +38,8 @@ class Cell:
 
     def __init__(self, system, library):
         self.system, self.library = system, library
-        self.authority = Authority(library, Settings(selector="naive"))
-        self.authority.execute(shipped_release("tester"))
+        self.writer = MonitoredWriter(library, Settings(selector="naive"))
+        self.writer.execute(shipped_release("tester"))
         self.client, self.resets, self.commands, self.phases = system.client(), queue.Queue(), queue.Queue(), []
         node = self.client.node
         self.reply = srv.ResetRobot.Response()
@@ -54,8 +54,8 @@ class Cell:
         self.client.wait_for_generation(1)
 
     def update(self):
-        case = self.authority.open_case(self.authority.propose(Offer([Candidate(REACH, str(BETTER))])).id)
-        return self.authority.conclude(case, judge(case, Prober(None, "auto", None)))
+        case = self.writer.open_case(self.writer.propose(Offer([Candidate(REACH, str(BETTER))])).id)
+        return self.writer.conclude(case, judge(case, Prober(None, "auto", None)))
 
     def send(self):
         assert self.execute.wait_for_server(120)
@@ -156,7 +156,7 @@ def test_every_fault_ends_in_a_hold_with_its_cause(cell):
     cell.update()
     cell.client.wait_for_generation(2)
     cell.begin()
-    cell.authority.execute(Rollback(abort_episode=True))
+    cell.writer.execute(Rollback(abort_episode=True))
     assert "generation 2 was rolled back" in cell.hold()
 
     cell.begin()

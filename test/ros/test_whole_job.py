@@ -5,7 +5,7 @@ import signal
 
 from skill_marshal import msg, srv
 
-from skill_marshal_core.api.unix_socket import submit
+from skill_marshal_core.api.connection import submit
 from skill_marshal_core.errors import Code
 from skill_marshal_core.governance.adoption import shipped_release
 from skill_marshal_core.library.library import Library

@@ -19,7 +19,7 @@ _LOG = logging.getLogger("skill_marshal.probes")
 
 
 class ProbeCache:
-    """The cache as one proposal or one command uses it. Processes may share its folder, and a failure of it stops no probe."""
+    """The cache, for one proposal or command. Processes may share its folder, and its failure stops no probe."""
 
     def __init__(self, folder: Path | None) -> None:
         """With no `folder`, nothing is kept."""

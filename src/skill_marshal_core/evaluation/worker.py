@@ -22,7 +22,7 @@ from skill_marshal_core.evaluation.evidence import Judgement
 from skill_marshal_core.evaluation.judge import judge
 from skill_marshal_core.evaluation.matchups import Case
 from skill_marshal_core.evaluation.probes import Prober
-from skill_marshal_core.evaluation.settings import Settings
+from skill_marshal_core.evaluation.settings import Settings, changed
 from skill_marshal_core.processes import exit_with_parent
 from skill_marshal_core.sim.cluster import open_engines
 from skill_marshal_core.sim.progress import Report
@@ -59,7 +59,8 @@ class Worker:
         self, case: Case, report: Report, stop: Callable[[], bool], on_engine: EngineNote | None = None
     ) -> Judgement:
         """Blocks until there is a verdict. `on_engine` is as in `Prober`."""
-        judgement: Judgement = self.run(functools.partial(judge, case), case.settings, stop, report, on_engine)
+        settings = changed(self._settings, case.proposal.own_settings, "--set")
+        judgement: Judgement = self.run(functools.partial(judge, case), settings, stop, report, on_engine)
         return judgement
 
     def run(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.util
 
 from skill_marshal_core.composition.spec import load_composition
@@ -41,8 +42,9 @@ def adopt(library: Library, command: Adopt) -> Decision:
     ledger = library.ledger
     refuse_paused(ledger)
     release, files, summaries = _plan(library.objects, ledger.head(), command, library.summary)
-    brought = [each.fingerprint for each in summaries] + [edit_fingerprint(each) for each in command.compositions]
-    refuse_fingerprints(library, [*brought, *(each.id for each in (*summaries, *command.compositions))])
+    brought = {key for each in summaries for key in (each.id, each.fingerprint)}
+    brought |= {key for each in command.compositions for key in (each.id, edit_fingerprint(each))}
+    refuse_fingerprints(library, brought)
     slowly("store", lambda: library.store(files, summaries))
     ecms = {version.skill: release.ecms[version.skill] for version in command.skills}
     what = f"adopted {', '.join([*ecms, *(composition.name for composition in command.compositions)])}"
@@ -120,6 +122,11 @@ def _home_task(objects: ObjectStore, known: dict[str, str], name: str, given: Ta
     if name not in (shipped_tasks := shipped_names("tasks")):
         cause = unknown("task", name, sorted({*known, *shipped_tasks}))
         raise MarshalError(Code.BAD_CONFIG, f"{cause}; for a task of your own, give its YAML file with --task")
+    return _shipped_task(name)
+
+
+@functools.cache
+def _shipped_task(name: str) -> Task:
     return load_task(name)
 
 

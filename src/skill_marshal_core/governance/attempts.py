@@ -88,10 +88,10 @@ def _case(
     planned, unread = _without_lost_references(objects, planned) if kind.terms else (planned, set())
     known: dict[str, Any] = {"unread": tuple(sorted(unread.union(proposal.unread)))}
     if proposal.extended_to:
-        kept = {name: value for name, value in proposal.judged_under.items() if name in (*kind.terms, "engine")}
+        kept = {name: value for name, value in proposal.judged_under.items() if name in kind.terms}
         terms = terms.model_copy(update={**kept, "max_pairs": proposal.extended_to})
     else:
-        known["judged_under"] = terms.model_dump(mode="json", include={*kind.terms, "engine"})
+        known["judged_under"] = terms.model_dump(mode="json", include=set(kind.terms))
         known["anchors"] = {each.subject: anchors[each.subject] for each in planned if each.against == "anchor"}
     earlier = latest_evidence(ledger, proposal) if proposal.extended_to else {}
     return Case(proposal.model_copy(update=known), terms, LoadedMatchups(objects, planned), earlier)

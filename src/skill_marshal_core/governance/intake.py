@@ -106,7 +106,7 @@ def read_edit(library: Library, data: dict[str, Any], source: str, folder: Path 
 
 
 def examine(library: Library, settings: Settings, offer: Offer) -> Examined:
-    """Checks `offer` against the live release. It takes no lock, and opens ECMs only in a process that can be killed."""
+    """Checks `offer` against the live release. It takes no lock, and opens ECMs only in a child process."""
     selector = settings.pick_selector(brief("selector", offer.selector))
     release = library.active()
     if not offer.candidates and offer.composition is None:
@@ -172,7 +172,7 @@ def already_live() -> MarshalError:
 def check_change(
     library: Library, objects: ObjectStore, release: Release, proposal: Proposal, summary_of: SummaryOf
 ) -> list[Matchup[Lineup]]:
-    """Checks that all of a change fits `release`, and that the files which it would run are whole. Returns its matchups."""
+    """Checks that a change fits `release`, and that the files which it would run are whole. Returns its matchups."""
     if gone := proposal.ecms.keys() - release.ecms:
         raise MarshalError(Code.UNKNOWN_SKILL, f"'{min(gone)}' is no longer in the release")
     for skill, ecm in proposal.ecms.items():
@@ -208,10 +208,10 @@ def _check_candidate(library: Library, release: Release, candidate: Candidate) -
         raise MarshalError(Code.UNKNOWN_SKILL, unknown("skill", candidate.skill, release.ecms))
     content = candidate.file()
     summary, home = read_summary(content, candidate.source), release.ecms[candidate.skill].task
-    if summary.contract.task != home:
+    if (trained_for := summary.contract.task) != home:
         raise MarshalError(
             Code.CONTRACT_MISMATCH,
-            f"{candidate.source} was trained for task '{summary.contract.task}', but '{candidate.skill}' needs '{home}'",
+            f"{candidate.source} was trained for task '{trained_for}', but '{candidate.skill}' needs '{home}'",
         )
     library.objects.task(release.tasks[home]).check_fits(summary, candidate.source)
     return ActiveEcm(id=summary.id, label=candidate.label_for(summary.contract, content), task=home), summary, content
@@ -228,7 +228,7 @@ def _check_edit(deployed: Composition, edited: Composition, selector: str) -> No
     if edited.task != deployed.task:
         raise MarshalError(
             Code.CONTRACT_MISMATCH,
-            f"an edit of '{edited.name}' must keep its task, by which it is judged; 'skill-marshal revise' changes that",
+            f"an edit of '{edited.name}' must keep its task, which it is judged by; 'skill-marshal revise' changes it",
         )
     if not SELECTORS[selector].judges_edits:
         able = ", ".join(name for name, kind in SELECTORS.items() if kind.judges_edits and kind.terms)

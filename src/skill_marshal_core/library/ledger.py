@@ -103,7 +103,7 @@ class Ledger(Database):
         if key == "latest":
             rows = self.query(f"{judged} ORDER BY number DESC LIMIT 1")
         else:
-            found = self._only(key, "proposals", "decisions")
+            found = self.whole_id(key)
             rows = self.query(f"{judged} AND id = ?", found) or self.query(
                 f"{judged.replace('kind', '+kind')} AND proposal_id IN "
                 "(?1, (SELECT proposal_id FROM decisions WHERE id = ?1)) ORDER BY number DESC LIMIT 1",
@@ -116,16 +116,16 @@ class Ledger(Database):
 
     def find_proposal(self, prefix: str) -> Proposal:
         """The proposal whose id starts with `prefix`. A decision's id stands for the proposal that it is about."""
-        found = self._only(prefix, "proposals", "decisions")
+        found = self.whole_id(prefix)
         about = self.query("SELECT proposal_id FROM decisions WHERE id = ?", found)
         if (proposal := self.proposal(about[0][0] if about else found)) is None:
             still_open = [each.id for each in self.proposals(*IN_QUEUE, *WAITING, limit=_MOST_CHOICES)]
             raise MarshalError(Code.NOT_FOUND, unknown("proposal", f"{prefix:.200}", still_open))
         return proposal
 
-    def _only(self, prefix: str, *tables: str) -> str:
-        """The one id that starts with `prefix`, in the first of `tables` that has any; else the empty text."""
-        for table in tables if prefix else ():
+    def whole_id(self, prefix: str) -> str:
+        """The one proposal's id that starts with `prefix`, else the one decision's, else the empty text."""
+        for table in ("proposals", "decisions") if prefix else ():
             sql = f"SELECT id FROM {table} WHERE id >= ? AND id < ? LIMIT {_MOST_CHOICES}"
             found = [each for (each,) in self.query(sql, prefix, f"{prefix}~")]
             if len(found) > 1:
@@ -226,8 +226,8 @@ class Ledger(Database):
 
     def _outcomes(self, composition: str, test: str, values: Collection[int], limit: int, way: str) -> list[Outcome]:
         rows = self.query(
-            f"SELECT outcome FROM episodes INDEXED BY episodes_by_composition WHERE composition = ? AND generation {test} "
-            f"ORDER BY generation {way}, number {way} LIMIT ?",
+            "SELECT outcome FROM episodes INDEXED BY episodes_by_composition WHERE composition = ? "
+            f"AND generation {test} ORDER BY generation {way}, number {way} LIMIT ?",
             *(composition, *values, limit),
         )
         return [outcome for (outcome,) in rows]

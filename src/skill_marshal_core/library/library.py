@@ -26,7 +26,7 @@ def library_folder(given: str | Path | None = None) -> Path:
 
 
 class Library:
-    """An open library: `ledger.sqlite`, the files in `objects/`, cached probes in `probes/`, and a `reserve` of disk space."""
+    """An open library: `ledger.sqlite`, the files in `objects/`, cached `probes/`, and a `reserve` of disk space."""
 
     def __init__(self, folder: Path, writable: bool = False) -> None:
         """Opens it. A writer takes the lock, and creates the library if there is none."""

@@ -7,13 +7,13 @@ import re
 from importlib import metadata
 from pathlib import Path
 
-import skill_marshal_core
+from skill_marshal_core._version import __version__
 from skill_marshal_core.schema import digest
 from skill_marshal_core.sim.modules import allowed_modules, module_source
 
 PINS = {"mujoco": "4.2.0", "robosuite": "1.5.2"}
 """The versions that `sim/stock/compat.py` patches and the kernel follows."""
-_PACKAGE = Path(skill_marshal_core.__file__).parent
+_PACKAGE = Path(__file__).parents[1]
 _MENTION = re.compile(
     rf"(?:\b{_PACKAGE.name}\.|\bfrom \.+)(\w+)|\bfrom (?:{_PACKAGE.name}|\.+) import (\([^)]*|.*)",
 )
@@ -70,7 +70,7 @@ def software(engine: str) -> dict[str, str]:
         *(["mujoco-warp", "warp-lang", "torch"] if engine == "warp" else []),
     ]
     return {
-        "skill_marshal": skill_marshal_core.__version__,
+        "skill_marshal": __version__,
         "rollout_code": source_digest(*rollout_sources()),
         "mujoco": installed_version("mujoco", "mujoco-core"),
         **{name: installed_version(name) for name in names},

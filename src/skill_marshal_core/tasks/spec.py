@@ -12,6 +12,7 @@ import pydantic
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from skill_marshal_core.ecm.format import Ecm
+from skill_marshal_core.ecm.summary import Summary
 from skill_marshal_core.errors import Code, MarshalError, unknown
 from skill_marshal_core.files import shipped
 from skill_marshal_core.schema import Document, ExtendedDocument, Name, is_yaml_path, read_yaml, shipped_names, validate
@@ -124,7 +125,7 @@ class Task(ExtendedDocument):
         """A validated copy with some keys replaced."""
         return validate(Task, {**self.model_dump(), **changes}, f"task '{self.name}'")
 
-    def check_fits(self, ecm: Ecm, source: str) -> None:
+    def check_fits(self, ecm: Ecm | Summary, source: str) -> None:
         """Refuses an ECM whose contract this task cannot honour."""
         contract, control = ecm.contract, self.controller
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skill_marshal_core.errors import Code, MarshalError
+from skill_marshal_core.sim.scene.store import unsupported
 from skill_marshal_core.sim.stock.environment import (
     build_environment,
     feature_sizes,
@@ -41,6 +42,12 @@ def survey(task: Task) -> Survey:
 def check_task(task: Task) -> None:
     """Refuses a task that `survey` refuses, or whose sizes are not robosuite's."""
     _check_repeatable(task, make_environment(task))
+
+
+def check_own_task(task: Task) -> None:
+    """Does `check_task`, unless the task is one that the shipped rules cover."""
+    if unsupported(task):
+        check_task(task)
 
 
 def _check_repeatable(task: Task, env: Any) -> None:

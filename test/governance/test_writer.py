@@ -9,10 +9,10 @@ from skill_marshal_core.composition.spec import load_composition
 from skill_marshal_core.ecm.format import parse_ecm
 from skill_marshal_core.errors import Code
 from skill_marshal_core.evaluation.settings import Settings
+from skill_marshal_core.fleet.monitored_writer import MonitoredWriter
 from skill_marshal_core.governance.adoption import shipped_release
 from skill_marshal_core.governance.changes import Adopt, FirstVersion, Pardon, Pause, Review, Rollback
 from skill_marshal_core.governance.intake import Candidate, Offer
-from skill_marshal_core.governance.writer import Authority
 from skill_marshal_core.library import objects
 from skill_marshal_core.library.library import Library
 from support import BETTER, REACH, edited, refusal
@@ -25,20 +25,20 @@ def test_a_decision_is_stored_then_published_then_live(desk):
         with Library(here.library.folder) as reader:
             seen.append((reader.ledger.decisions(1)[0].id == decision.id, reader.active().generation))
 
-    here.authority = Authority(here.library, Settings(), publish)
+    here.writer = MonitoredWriter(here.library, Settings(), publish)
     assert here.decide(coin(0.9)).generation == 2
     assert (seen, here.generation) == ([(True, 1)], 2)
 
 
 def test_a_crash_before_publishing_leaves_the_old_release_until_a_restart_finishes_it(desk):
     here = desk()
-    here.authority = Authority(here.library, Settings(), lambda _: 1 / 0)
+    here.writer = MonitoredWriter(here.library, Settings(), lambda _: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         here.decide(coin(0.9))
     here.library.close()
     with Library(here.library.folder, writable=True) as library:
         assert library.active().generation == 1
-        Authority(library, Settings(), (published := []).append).settle()
+        MonitoredWriter(library, Settings(), (published := []).append).settle()
         assert ([each.verdict for each in published], library.active().generation) == (["accept"], 2)
 
 
@@ -47,10 +47,10 @@ def test_evidence_against_an_old_release_is_gathered_again(desk):
     case = here.open(coin(0.8))
     judgement = here.judge(case)
     here.decide(coin(1.0))
-    assert judgement.verdict == "accept" and here.authority.conclude(case, judgement) is None
-    again = here.authority.open_case(case.proposal.id)
+    assert judgement.verdict == "accept" and here.writer.conclude(case, judgement) is None
+    again = here.writer.open_case(case.proposal.id)
     assert again.proposal.stream != case.proposal.stream
-    assert here.authority.conclude(again, here.judge(again)).verdict == "reject"
+    assert here.writer.conclude(again, here.judge(again)).verdict == "reject"
 
 
 def test_a_selector_that_is_not_allowed_is_a_dry_run(desk):
@@ -130,7 +130,7 @@ def test_a_rolled_back_ecm_is_quarantined_until_pardoned(desk):
     queued = here.open(coin(0.9)).proposal
     here.execute(Rollback(actor="lead"))
     refusal(Code.QUARANTINED, here.open, coin(0.9))
-    refusal(Code.QUARANTINED, here.authority.open_case, queued.id)
+    refusal(Code.QUARANTINED, here.writer.open_case, queued.id)
     assert ecm_id[:12] in refusal(Code.QUARANTINED, here.execute, Rollback(generation=2))
     again = FirstVersion(skill="spare", content=coin(0.9).content, label="v1")
     refusal(Code.QUARANTINED, here.execute, Adopt(skills=(again,)))
@@ -198,9 +198,9 @@ def test_a_case_parses_each_ecm_once_and_only_those_that_it_needs(desk, monkeypa
     here, parsed = desk(), []
     here.execute(Adopt(skills=(FirstVersion(skill="spare", content=BETTER.read_bytes(), label="v1"),)))
     here.decide(coin(0.9))
-    proposal = here.authority.propose(Offer([coin(0.8)]))
+    proposal = here.writer.propose(Offer([coin(0.8)]))
     monkeypatch.setattr(objects, "parse_ecm", lambda content, source: parsed.append(source) or parse_ecm(content))
-    case = here.authority.open_case(proposal.id)
+    case = here.writer.open_case(proposal.id)
     needed = {ecm.id for each in case.matchups for arm in (each.reference, each.candidate) for ecm in arm.ecms.values()}
     assert sorted(parsed) == sorted(f"ECM {each[:12]}" for each in needed)
 
