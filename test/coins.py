@@ -16,7 +16,10 @@ from support import REACH, linear_ecm
 
 
 def coin(rate, skill=REACH, salt=0):
-    ecm = linear_ecm(np.zeros((12, 1)), np.full(12, salt + rate), ["d"], provenance={"rate": rate})
+    task = skill.partition("/")[0] if "/" in skill else "peg_in_hole"
+    size, feature = (12, "d") if task == "peg_in_hole" else (7, "robot0_eef_pos")
+    weight = np.zeros((size, 1 if feature == "d" else 3))
+    ecm = linear_ecm(weight, np.full(size, salt + rate), [feature], task, provenance={"rate": rate})
     return Candidate(skill, content=ecm.content, label=f"{rate:.0%}")
 
 

@@ -26,14 +26,15 @@ def run(*arguments):
 
 
 @contextlib.contextmanager
-def until_ctrl_c(*arguments):
+def until_ctrl_c(*arguments, how="SIGINT"):
     """A command in a process of its own, which gets Ctrl-C at the end. A shell's background job would ignore that."""
     script = (
-        "import signal; signal.signal(2, signal.default_int_handler); import skill_marshal_core.cli.app as a; a.main()"
+        "import signal; signal.signal(2, signal.default_int_handler); signal.signal(1, signal.SIG_DFL);"
+        "import skill_marshal_core.cli.app as a; a.main()"
     )
     with subprocess.Popen([sys.executable, "-c", script, *map(str, arguments)], stdout=subprocess.PIPE) as process:
         try:
             yield process
         finally:
-            process.send_signal(signal.SIGINT)
+            process.send_signal(signal.Signals[how])
             process.communicate()

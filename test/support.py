@@ -60,6 +60,12 @@ def gentler(factor):
     return edited(BETTER, shrink, label="gentle")
 
 
+def near_first(folder):
+    """A file in `folder` that acts as the first `reach` does, so that with no tolerance its probe never ends."""
+    (folder / "near").write_bytes(edited(FIRST, lambda tensors: tensors["layers.2.bias"].__iadd__(1e-6)))
+    return folder / "near"
+
+
 def overflowing():
     """Finite weights whose products are not."""
 

@@ -78,7 +78,7 @@ def test_a_newer_format_is_refused_by_name_and_left_alone(folder, command):
     tamper(folder, "PRAGMA user_version = 7")
     before = (folder / "ledger.sqlite").read_bytes()
     code, result = run(*command.split())
-    assert code == 2 and "library format 7; this version reads 1" in result["message"]
+    assert code == 2 and "library format 7; this version reads 2" in result["message"]
     assert (folder / "ledger.sqlite").read_bytes() == before
 
 
@@ -121,7 +121,7 @@ def test_verify_names_each_kind_of_damage(folder, damage, cause):
     assert (code, result["ok"]) == (4, False) and cause in result["faults"][0]
 
 
-def test_an_export_unpacks_to_the_same_library_and_a_damaged_one_is_not_written(folder, tmp_path):
+def test_an_export_unpacks_to_the_same_library_and_a_lost_file_does_not_stop_it(folder, tmp_path):
     write_settings(folder, Settings(tau=2))
     assert run("library", "export", "backup.tar.gz")[0] == 0
     copy = unpack("backup.tar.gz", tmp_path / "elsewhere")
@@ -130,7 +130,14 @@ def test_an_export_unpacks_to_the_same_library_and_a_damaged_one_is_not_written(
     assert read_settings(copy).tau == 2
     good = (tmp_path / "backup.tar.gz").read_bytes()
     stored(folder, 0.2).write_bytes(b"rot")
-    assert run("library", "export", "backup.tar.gz")[0] == 4 and (tmp_path / "backup.tar.gz").read_bytes() == good
+    code, result = run("library", "export", "backup.tar.gz")
+    assert (code, len(result["missing"])) == (4, 1) and [p.read_bytes() for p in tmp_path.glob("*-backup.tar.gz")] == [
+        good
+    ]
+    rest = unpack("backup.tar.gz", tmp_path / "rest")
+    assert {p.name for p in (copy / "objects").iterdir()} - {p.name for p in (rest / "objects").iterdir()} == {
+        stored(folder, 0.2).name
+    }
     assert run("library", "export", "nowhere/backup.tar.gz")[0] == run("library", "export", "backup.zip")[0] == 2
 
 

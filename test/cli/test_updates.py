@@ -5,17 +5,20 @@ from contextlib import closing
 
 import pytest
 
+import skill_marshal_core
 from command_line import printed, run, until_ctrl_c
 from skill_marshal_core.api import unix_socket
 from skill_marshal_core.api.connection import LocalLink
 from skill_marshal_core.api.governor import Governor
+from skill_marshal_core.errors import Code
 from skill_marshal_core.evaluation.settings import Settings
 from skill_marshal_core.fleet.monitored_writer import MonitoredWriter
+from skill_marshal_core.governance.intake import Candidate, Offer
 from skill_marshal_core.governance.saved_settings import write_settings
 from skill_marshal_core.library.library import Library
 from skill_marshal_core.library.records import EpisodeRecord
 from small import PAIR, adopt_pair, constant, decide
-from support import eventually
+from support import eventually, refusal
 
 
 @pytest.fixture
@@ -53,6 +56,59 @@ def test_with_no_governor_it_keeps_the_last_governors_terms(folder):
     assert run("history")[1]["releases"][-1]["decided_by"] == "lead"
 
 
+def test_a_dry_run_leaves_the_queue_alone_and_set_touches_no_other_proposal(folder):
+    write_settings(folder, settings := Settings(selector="naive", allowed_selectors=("naive",)))
+    with Library(folder, writable=True) as library:
+        left = MonitoredWriter(library, settings).propose(Offer([Candidate("two", content=constant(0.2))])).id
+    for dry in (("--dry-run",), ("--selector", "freeze")):
+        assert run("propose", *NEW, *dry)[1]["kind"] == "dry_run" and run("status")[1]["queue"] == [left]
+    decision = run("propose", *NEW, "--set", "approval=always")[1]
+    status = run("status")[1]
+    assert (status["ecms"]["two"]["id"] != status["ecms"]["one"]["id"], status["generation"]) == (True, 2)
+    assert status["to_review"] == [decision["proposal_id"]]
+
+
+def test_each_command_that_changes_the_library_runs_on_real_probes(folder):
+    quick = ("--set", "max_pairs=1", "--set", "episodes=1", "--set", "workers=1")
+    code, first = run("propose", *NEW, *quick)
+    assert code == 3 and f"extend {first['proposal_id']}" in first["reason"]
+    code, more = run("extend", first["proposal_id"][:8], "--pairs", 2, "--actor", "lead", "--reason", "close")
+    assert (code, more["evidence"]["steps"], len(more["evidence"]["comparisons"][0]["seeds"])) == (3, 16, 3)
+    assert run("explain", first["proposal_id"][:8])[1]["decision_id"] == more["id"]
+    folder.with_name("task.yaml").write_text("base: peg_in_hole\nhorizon: 3")
+    revised = run("revise", "task.yaml", "--actor", "lead")[1]
+    assert revised["evidence"]["success"]["pair"]["new"] == {"successes": 0, "episodes": 30, "error": ""}
+    assert run("withdraw", first["proposal_id"])[1]["error"] == "WRONG_STATE"
+    assert run("retire", "pair")[1]["generation"] == 3 == run("rollback", "--dry-run")[1]["generation"]
+    assert run("rollback")[1]["robot"]["taken"] is None
+    history = run("history")[1]
+    kinds = ["verdict", "extension", "extended_verdict", "revision", "lapse", "retirement", "rollback"]
+    assert [each["kind"] for each in history["decisions"][1:]] == kinds
+    assert [each["origin"] for each in history["releases"]] == ["adoption", "revision", "retirement", "rollback"]
+
+
+def test_the_python_functions_give_the_commands_json(folder, monkeypatch):
+    monkeypatch.setenv("SKILL_MARSHAL_LIBRARY", "elsewhere")
+    probed = skill_marshal_core.probe("pair", episodes=2, library=folder, cache=False)
+    checked = skill_marshal_core.check(
+        "new.safetensors", skill="one", library=folder, selector="full_reval", episodes=2
+    )
+    for result, command, varying in (
+        (probed, ("probe", "pair", "--episodes", 2), {"seconds", "start_up_seconds"}),
+        (
+            checked,
+            ("check", *NEW, "--selector", "full_reval", "--episodes", 2),
+            {"id", "time", "proposal_id", "evidence"},
+        ),
+    ):
+        shown = run(*command, "--library", folder)[1]
+        assert all(hasattr(result, key) for key in shown)
+        assert result.model_dump(mode="json", exclude=varying) == {k: v for k, v in shown.items() if k not in varying}
+    assert (probed.steps, checked.verdict, checked.kind) == (8, "accept", "dry_run")
+    assert "episodes" in refusal(Code.BAD_PARAMETER, skill_marshal_core.probe, "pair", episodes=0, library=folder)
+    assert "did you mean 'tau'" in refusal(Code.BAD_PARAMETER, skill_marshal_core.check, *NEW[::2], folder, taus=1)
+
+
 def test_through_a_governor_it_answers_at_once_or_waits(folder):
     with closing(Governor(folder, Settings(selector="naive"))) as governor:
         code, receipt = run("propose", *NEW)
@@ -84,8 +140,9 @@ def test_a_wait_ends_at_its_time_out_and_a_failed_probe_exits_4(folder, monkeypa
     assert "no physics today" in folder.with_name(run("explain")[1]["path"]).read_text()
 
 
-def test_ctrl_c_cancels_what_it_was_judging_itself(folder):
-    with until_ctrl_c("propose", *NEW, "--set", "tau=0") as process:
+@pytest.mark.parametrize("how", ["SIGINT", "SIGTERM", "SIGHUP"])
+def test_a_signal_cancels_what_it_was_judging_itself(folder, how):
+    with until_ctrl_c("propose", *NEW, "--set", "tau=0", how=how) as process:
         eventually(lambda: (now := LocalLink(folder).overview().status.governor) and now.proposal_id)
     assert process.returncode == 130 and run("history")[1]["decisions"][-1]["verdict"] == "cancelled"
 

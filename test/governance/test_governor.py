@@ -12,7 +12,7 @@ from skill_marshal_core.evaluation.settings import Settings
 from skill_marshal_core.evaluation.worker import Worker
 from skill_marshal_core.governance.changes import Pause, Rollback
 from skill_marshal_core.governance.intake import Candidate, Offer
-from support import BETTER, FIRST, REACH, WORSE, eventually, refusal
+from support import BETTER, REACH, WORSE, eventually, near_first, refusal
 
 pytestmark = pytest.mark.usefixtures("seeded_streams")
 
@@ -56,7 +56,7 @@ def test_a_restart_keeps_the_queue_and_the_stream_and_a_killed_worker_costs_no_a
     os.kill(governor.worker.pid, signal.SIGKILL)
     assert (verdict(published, first).verdict, verdict(published, first).evidence["stream"]) == ("reject", stream)
     assert (verdict(published, second).verdict, verdict(published, second).evidence["attempt"]) == ("accept", 2)
-    assert [each.kind for each in published] == ["adoption", "verdict", "verdict"]
+    assert [each.kind for each in published if each.kind != "anchor"] == ["adoption", "verdict", "verdict"]
 
 
 def test_a_worker_that_keeps_dying_is_an_error_and_never_a_verdict_on_the_skill(start):
@@ -76,14 +76,14 @@ def test_a_worker_that_keeps_dying_is_an_error_and_never_a_verdict_on_the_skill(
 
 def test_a_probe_that_outlasts_its_limit_is_an_error(start):
     governor, published = start(probe_timeout=1, tau=0)
-    decision = verdict(published, propose(governor, FIRST))
+    decision = verdict(published, propose(governor, near_first(governor.library.folder.parent)))
     assert (decision.verdict, decision.evidence["code"], decision.generation) == ("error", Code.PROBE_FAILED, 1)
 
 
 def test_a_cancel_stops_the_probe_and_the_queue_goes_on(start):
     governor, published = start(tau=0, allowed_selectors=("certified", "naive"))
     endless, queued, last = (
-        propose(governor, FIRST),
+        propose(governor, near_first(governor.library.folder.parent)),
         propose(governor, WORSE),
         propose(governor, BETTER, selector="naive"),
     )

@@ -2,18 +2,22 @@ import numpy as np
 import pytest
 
 from coins import coin
+from skill_marshal_core.api.status import read_status
 from skill_marshal_core.composition.machine import Program
+from skill_marshal_core.composition.spec import load_composition
 from skill_marshal_core.errors import Code
 from skill_marshal_core.evaluation.judge import judge
 from skill_marshal_core.evaluation.probes import Prober
 from skill_marshal_core.evaluation.settings import Settings
+from skill_marshal_core.fleet import monitor
 from skill_marshal_core.fleet.monitor import assess, watch
 from skill_marshal_core.fleet.monitored_writer import MonitoredWriter
 from skill_marshal_core.governance.adoption import shipped_release
-from skill_marshal_core.governance.changes import Pardon, Rollback
+from skill_marshal_core.governance.changes import Adopt, Pardon, Review, Rollback
 from skill_marshal_core.governance.intake import Candidate, Offer
 from skill_marshal_core.library.library import Library
 from skill_marshal_core.library.records import EpisodeRecord
+from skill_marshal_core.library.timeline import runs
 from skill_marshal_core.sim.engines import Engines
 from support import BETTER, REACH, gentler, refusal, shipped_program
 
@@ -22,7 +26,7 @@ def outcomes(flags):
     return ["success" if flag else "failure" for flag in flags]
 
 
-def report(writer, results):
+def report(writer, results, composition="peg_in_hole"):
     """Records episodes of the live release until it changes. Returns how many that took."""
     ledger, count = writer.library.ledger, 0
     release = ledger.live()
@@ -30,7 +34,7 @@ def report(writer, results):
         if ledger.live() != release:
             break
         fields = {"generation": release.generation, "release_id": release.decision_id, "outcome": outcome}
-        writer.add_episode(EpisodeRecord(composition="peg_in_hole", **fields))
+        writer.add_episode(EpisodeRecord(composition=composition, **fields))
         count += 1
     return count
 
@@ -81,6 +85,79 @@ def test_outcomes_from_before_a_rollback_still_count_as_old(desk):
     here.execute(Pardon(object_id=ecm_id))
     here.decide(coin(0.9))
     assert state(here) == "watching"
+
+
+def monitored(here):
+    return {each.composition: each.state for each in read_status(here.library, here.writer.settings).monitored}
+
+
+def test_several_updates_are_watched_at_once_and_only_the_harmful_one_is_undone(desk):
+    here = desk(selector="naive", monitor_baseline=5)
+    for name in ("peg_in_hole", "stack"):
+        report(here.writer, outcomes([1] * 20), name)
+    here.decide(coin(0.9))
+    here.decide(coin(0.9, "stack/reach"))
+    here.execute(Adopt(compositions=(load_composition("pick").model_copy(update={"name": "again"}),)))
+    assert monitored(here) == {"peg_in_hole": "watching", "stack": "watching"}
+    assert report(here.writer, outcomes([0] * 20)) < 10
+    live = here.ledger.live()
+    assert (here.label, live.ecms["stack/reach"].label, "again" in live.compositions) == ("first", "90%", True)
+    assert monitored(here) == {"stack": "watching"}
+
+
+def test_where_undoing_one_update_needs_a_person_it_returns_to_the_release_before_it(desk):
+    here, peg = desk(selector="naive", approval="always"), load_composition("peg_in_hole")
+    here.execute(Adopt(compositions=(peg.model_copy(update={"name": "solo", "phases": peg.phases[:1]}),)))
+    report(here.writer, outcomes([1] * 20), "solo")
+    for skill in (REACH, "peg_in_hole/lift"):
+        here.execute(Review(proposal_id=here.decide(coin(0.9, skill)).proposal_id, approve=True, actor="lead"))
+    report(here.writer, outcomes([0] * 20), "solo")
+    assert here.ledger.live().ecms == here.ledger.release(2).ecms
+
+
+def test_clear_is_final(desk):
+    here = desk(selector="naive")
+    report(here.writer, outcomes([0] * 20))
+    here.decide(coin(0.9))
+    report(here.writer, outcomes([1] * 10))
+    assert state(here) == "clear"
+    old = {"generation": 1, "release_id": here.ledger.release(1).decision_id, "composition": "peg_in_hole"}
+    for _ in range(60):
+        here.writer.add_episode(EpisodeRecord(outcome="success", **old))
+    assert (report(here.writer, outcomes([0] * 50)), state(here)) == (50, "clear")
+
+
+def test_a_rollback_that_is_refused_shows_as_harmful_and_is_tried_again(desk):
+    here = desk(selector="naive")
+    report(here.writer, outcomes([1] * 20))
+    here.decide(coin(0.9))
+    (here.library.objects.folder / here.ledger.release(1).ecms[REACH].id).unlink()
+    assert (report(here.writer, outcomes([0] * 15)), state(here)) == (15, "harmful")
+    here.library.objects.put(coin(0.6).content)
+    assert (report(here.writer, outcomes([0] * 5)), here.label) == (1, "first")
+
+
+def test_the_work_of_a_status_and_of_an_episode_does_not_grow_with_the_past(desk, monkeypatch):
+    """It counts the instructions that SQLite runs."""
+
+    def work(episodes):
+        here, steps = desk(selector="naive", tau=0), []
+        for turn in range(2):
+            if turn:
+                here.decide(coin(0.9))
+            live = here.ledger.live()
+            fields = {"generation": live.generation, "release_id": live.decision_id, "composition": "peg_in_hole"}
+            with here.ledger.transaction():
+                for _ in range(episodes):
+                    here.ledger.add_episode(EpisodeRecord(outcome="success", **fields))
+        here.ledger._db.set_progress_handler(lambda: steps.append(1), 10)
+        report(here.writer, ["success"])
+        assert read_status(here.library, here.writer.settings).monitor == "blind"
+        assert runs(here.ledger, 5)[-1].episodes == {"success": episodes + 1}
+        return len(steps)
+
+    monkeypatch.setattr(monitor, "WINDOW", 50)
+    assert work(2000) == work(200)
 
 
 def test_an_episode_is_recorded_once_and_only_in_its_own_library(desk):

@@ -2,6 +2,7 @@
 
 import sqlite3
 
+import numpy as np
 import pytest
 
 from coins import coin
@@ -15,7 +16,7 @@ from skill_marshal_core.governance.changes import Adopt, FirstVersion, Pardon, P
 from skill_marshal_core.governance.intake import Candidate, Offer
 from skill_marshal_core.library import objects
 from skill_marshal_core.library.library import Library
-from support import BETTER, REACH, edited, refusal
+from support import BETTER, REACH, edited, linear_ecm, refusal
 
 
 def test_a_decision_is_stored_then_published_then_live(desk):
@@ -23,11 +24,11 @@ def test_a_decision_is_stored_then_published_then_live(desk):
 
     def publish(decision):
         with Library(here.library.folder) as reader:
-            seen.append((reader.ledger.decisions(1)[0].id == decision.id, reader.active().generation))
+            seen.append((decision in reader.ledger.decisions(), reader.active().generation))
 
     here.writer = MonitoredWriter(here.library, Settings(), publish)
     assert here.decide(coin(0.9)).generation == 2
-    assert (seen, here.generation) == ([(True, 1)], 2)
+    assert (seen, here.generation) == ([(True, 1), (True, 2)], 2)
 
 
 def test_a_crash_before_publishing_leaves_the_old_release_until_a_restart_finishes_it(desk):
@@ -39,7 +40,7 @@ def test_a_crash_before_publishing_leaves_the_old_release_until_a_restart_finish
     with Library(here.library.folder, writable=True) as library:
         assert library.active().generation == 1
         MonitoredWriter(library, Settings(), (published := []).append).settle()
-        assert ([each.verdict for each in published], library.active().generation) == (["accept"], 2)
+        assert ([each.kind for each in published], library.active().generation) == (["verdict", "anchor"], 2)
 
 
 def test_evidence_against_an_old_release_is_gathered_again(desk):
@@ -107,7 +108,7 @@ def test_a_pause_holds_activations_until_it_ends(desk):
     assert (held.verdict, held.activated, here.generation) == ("accept", False, 1)
     refusal(Code.WRONG_STATE, here.execute, Adopt(compositions=(load_composition("peg_in_hole_paper"),)))
     here.execute(Pause(paused=False, actor="lead"))
-    story = [(each.kind, each.proposal_id) for each in here.published[-3:]]
+    story = [(each.kind, each.proposal_id) for each in here.published[-4:] if each.kind != "anchor"]
     assert story == [("resume", ""), ("activation", held.proposal_id), ("lapse", other.proposal_id)]
     assert here.label == "90%"
 
@@ -126,13 +127,15 @@ def test_rollbacks_walk_back_with_rising_generations_even_in_a_pause(desk):
 
 def test_a_rolled_back_ecm_is_quarantined_until_pardoned(desk):
     here = desk()
+    queued = here.writer.propose(Offer([coin(0.9)]))
     ecm_id = here.decide(coin(0.9)).ecms[REACH].id
-    queued = here.open(coin(0.9)).proposal
     here.execute(Rollback(actor="lead"))
     refusal(Code.QUARANTINED, here.open, coin(0.9))
+    relabelled = linear_ecm(np.zeros((12, 1)), np.full(12, 0.9), ["d"], label="a fresh start").content
+    refusal(Code.QUARANTINED, here.open, Candidate(REACH, content=relabelled))
     refusal(Code.QUARANTINED, here.writer.open_case, queued.id)
     assert ecm_id[:12] in refusal(Code.QUARANTINED, here.execute, Rollback(generation=2))
-    again = FirstVersion(skill="spare", content=coin(0.9).content, label="v1")
+    again = FirstVersion(skill="spare", content=relabelled, label="v1")
     refusal(Code.QUARANTINED, here.execute, Adopt(skills=(again,)))
     assert here.decide(coin(0.9), dry_run=True).verdict == "accept"
     here.execute(Pardon(object_id=ecm_id[:12], actor="lead"))
@@ -179,7 +182,7 @@ def test_a_library_has_one_writer(desk):
 def test_a_damaged_file_is_never_used_and_a_new_copy_mends_it(desk):
     here = desk()
     (here.library.objects.folder / here.ledger.live().ecms[REACH].id).write_bytes(coin(0.0).content)
-    assert "is damaged" in refusal(Code.LIBRARY_DAMAGED, here.open, coin(0.9))
+    assert "is damaged" in refusal(Code.LIBRARY_DAMAGED, here.open, coin(0.9, "peg_in_hole/lift"))
     here.library.objects.put(coin(0.6).content)
     assert here.decide(coin(0.9)).activated
 
@@ -201,6 +204,7 @@ def test_a_case_parses_each_ecm_once_and_only_those_that_it_needs(desk, monkeypa
     proposal = here.writer.propose(Offer([coin(0.8)]))
     monkeypatch.setattr(objects, "parse_ecm", lambda content, source: parsed.append(source) or parse_ecm(content))
     case = here.writer.open_case(proposal.id)
+    assert parsed == []
     needed = {ecm.id for each in case.matchups for arm in (each.reference, each.candidate) for ecm in arm.ecms.values()}
     assert sorted(parsed) == sorted(f"ECM {each[:12]}" for each in needed)
 
@@ -209,5 +213,5 @@ def test_a_newer_library_is_refused_by_name(desk):
     here = desk()
     here.library.close()
     with sqlite3.connect(here.library.folder / "ledger.sqlite") as connection:
-        connection.execute("PRAGMA user_version = 2")
-    assert "library format 2" in refusal(Code.BAD_FILE, Library, here.library.folder)
+        connection.execute("PRAGMA user_version = 3")
+    assert "library format 3" in refusal(Code.BAD_FILE, Library, here.library.folder)

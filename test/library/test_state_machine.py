@@ -1,44 +1,76 @@
-"""Random histories of a real library, with restarts and failed writes, against a model of what may be live."""
+"""Random histories of a real library, with crashes, restarts and failed writes, against a model of the rules."""
 
 import contextlib
+import copy
+import functools
 import itertools
 import shutil
 import tempfile
 from collections import Counter
 from pathlib import Path
 
-from hypothesis import settings
+import pytest
+import safetensors.numpy
+from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 
 from faults import release
+from rules_model import IN_QUEUE, SKILLS, WAITING, Model, Refused
+from skill_marshal_core.composition.spec import build_composition
+from skill_marshal_core.ecm.format import encode_ecm, parse_ecm
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.evaluation.evidence import Judgement
+from skill_marshal_core.evaluation.rates import Rate
 from skill_marshal_core.evaluation.settings import Settings
 from skill_marshal_core.fleet.monitored_writer import MonitoredWriter
-from skill_marshal_core.governance.changes import Pardon, Pause, Review, Rollback
+from skill_marshal_core.governance import changes, intake, revision, validity
 from skill_marshal_core.governance.intake import Candidate, Offer
+from skill_marshal_core.library.inspection import inspect
 from skill_marshal_core.library.library import Library
+from skill_marshal_core.library.records import new_id
 from skill_marshal_core.library.storage import StorageError
-from skill_marshal_core.schema import digest
-from support import refusal
 
-FIRST = release.adoption(release.SKILLS, release.composition())
-CHANGES = st.dictionaries(st.sampled_from(release.SKILLS), st.integers(0, 3), min_size=1)
+TASK = release.composition().task
+SIDE = build_composition({"name": "side", "task": "pick", "phases": [{"name": "only", "skill": SKILLS[2]}]}, "side")
+CHANGES = st.dictionaries(st.sampled_from(SKILLS), st.integers(0, 2), min_size=1, max_size=2)
 VERDICTS = st.sampled_from(["accept", "accept", "accept", "reject", "inconclusive"])
+SETTINGS = st.fixed_dictionaries({"approval": st.sampled_from(["never", "always"]), "tau": st.sampled_from([5, 9])})
+OWN = st.sampled_from([{}, {"approval": "never"}, {"approval": "always"}, {"tau": 9}])
+AGES = st.integers(1, 3)
+FAST_DISK = "/dev/shm" if Path("/dev/shm").is_dir() else None
+
+
+class Crash(BaseException):
+    """The governor dies after it has stored a decision, and before it has published it."""
+
+
+@functools.cache
+def file_of(skill, version, label):
+    content = release.ecm(skill, version)
+    return encode_ecm(parse_ecm(content).contract.model_copy(update={"label": label}), safetensors.numpy.load(content))
+
+
+def task_of(version):
+    return TASK.changed(horizon=TASK.horizon + version)
 
 
 class Histories(RuleBasedStateMachine):
-    """The model holds a release as the version of each skill, and a proposal as the versions that it changes."""
-
-    @initialize(approval=st.sampled_from(["never", "always"]))
-    def start(self, approval):
-        self.folder, self.settings = Path(tempfile.mkdtemp()), Settings(approval=approval)
-        self.releases, self.previous = [dict.fromkeys(release.SKILLS, 0)], [0]
-        self.changes, self.queue, self.judged, self.to_review, self.held = {}, [], set(), [], []
-        self.quarantine, self.paused, self.case, self.heard, self.failing = set(), False, None, [], None
+    @initialize(terms=SETTINGS, updates=st.lists(CHANGES, max_size=2))
+    def start(self, terms, updates):
+        self.folder, self.model = Path(tempfile.mkdtemp(dir=FAST_DISK)), Model(terms)
+        self.case, self.heard, self.failing, self.crashing = None, set(), None, False
         self._open()
-        self.writer.execute(FIRST)
+        self.writer.execute(release.adoption(SKILLS, release.composition(), SIDE))
+        for each in updates:
+            self.propose(each, "a", {"approval": "never"}, False, "accept")
 
     def teardown(self):
         if hasattr(self, "folder"):
@@ -46,15 +78,45 @@ class Histories(RuleBasedStateMachine):
             shutil.rmtree(self.folder)
 
     def _open(self):
-        self.library = Library(self.folder, writable=True)
-        self.ledger, self.writer = self.library.ledger, MonitoredWriter(self.library, self.settings, self._hear)
+        self.library, self.case = Library(self.folder, writable=True), None
+        self.ledger = self.library.ledger
+        self.writer = MonitoredWriter(self.library, Settings(**self.model.settings), self._hear)
+        self.writer.settle()
 
     def _hear(self, decision):
-        assert decision in self.ledger.decisions(), "published before it was stored"
+        if self.crashing:
+            raise Crash
+        assert self.ledger.query("SELECT 1 FROM decisions WHERE id = ?", decision.id), "published before it was stored"
         assert not decision.activated or self.ledger.live().generation < decision.generation, "live before published"
-        self.heard.append(decision.id)
+        self.heard.add(decision.id)
 
-    def _do(self, write, *arguments):
+    def _both(self, in_model, write):
+        """Does a step in the model and in the library. False if both refuse it, which must then change nothing."""
+        model, before = copy.deepcopy(self.model), self._dump()
+        try:
+            in_model(model)
+        except Refused as refused:
+            code = None
+            try:
+                write()
+            except MarshalError as error:
+                code = error.code.name
+            assert (code, self._dump()) == (refused.args[0], before)
+            return False
+        model.lapse()
+        self.model = model
+        try:
+            self._with_failure(write, before)
+        except Crash:
+            self.crashing = False
+            self.library.close()
+            self._open()
+        except MarshalError as error:
+            raise AssertionError(f"refused against the rules: {error}") from error
+        self.writer.settle()
+        return True
+
+    def _with_failure(self, write, before):
         """If a statement was chosen to fail, the write either is refused and leaves no trace, or is kept whole."""
         failing, self.failing, query, numbers = self.failing, None, self.ledger.query, itertools.count()
 
@@ -63,140 +125,226 @@ class Histories(RuleBasedStateMachine):
                 raise StorageError("the disk is full")
             return query(sql, *values)
 
-        before, self.ledger.query = self._dump(), failing_query
+        self.ledger.query = failing_query
         try:
             with contextlib.suppress(StorageError):
-                return write(*arguments)
+                return write()
         finally:
             del self.ledger.query
         assert self._dump() == before
-        return write(*arguments)
+        return write()
 
     def _dump(self):
         tables = {"releases": "body", "decisions": "body", "proposals": "*", "facts": "*"}
         return [self.ledger.query(f"SELECT {columns} FROM {table}") for table, columns in tables.items()]
 
-    def _add_release(self, versions, previous):
-        self.releases.append(versions)
-        self.previous.append(previous)
-        self.to_review, self.held = [], []
+    def _command(self, in_model, command):
+        self._both(in_model, lambda: self.writer.execute(command))
 
-    def _activate(self, proposal):
-        if self.paused:
-            self.held = sorted([*self.held, proposal], key=list(self.changes).index)
-        else:
-            self._add_release({**self.releases[-1], **self.changes[proposal]}, len(self.releases))
+    def _recent(self, age):
+        return list(self.model.proposals)[-age:][0]
 
-    def _close(self):
-        self.judged.add(proposal := self.queue.pop(0))
-        self.case = None
-        return proposal
+    @rule(statement=st.integers(0, 20), crash=st.booleans())
+    def fail_the_next_write(self, statement, crash):
+        self.failing, self.crashing = None if crash else statement, crash
 
-    @rule(statement=st.integers(0, 12))
-    def fail_a_statement_of_the_next_write(self, statement):
-        self.failing = statement
-
-    @rule()
-    def restart(self):
+    @rule(terms=SETTINGS)
+    def restart(self, terms):
         self.library.close()
+        self.model.settings = terms
         self._open()
-        self.writer.settle()
-        assert self.ledger.live() == self.ledger.head()
-        assert set(self.heard) == {decision.id for decision in self.ledger.decisions()}
-        self.case = None
+        self._both(lambda _: None, lambda: self.writer.record_settings("governor"))
 
-    @rule(changes=CHANGES, verdict=st.none() | VERDICTS)
-    def propose(self, changes, verdict):
-        offer = Offer([Candidate(skill, content=release.ecm(skill, n), label=str(n)) for skill, n in changes.items()])
-        if changes.items() & self.quarantine:
-            refusal(Code.QUARANTINED, self.writer.propose, offer)
-            return
-        self.queue.append(self._do(self.writer.propose, offer).id)
-        self.changes[self.queue[-1]] = changes
-        self.open_case()
-        if verdict and self.case:
-            self.conclude(verdict)
+    @rule(
+        changed=CHANGES,
+        label=st.sampled_from("ab"),
+        own=OWN,
+        dry_run=st.sampled_from([False] * 5 + [True]),
+        verdict=VERDICTS | st.none(),
+    )
+    def propose(self, changed, label, own, dry_run, verdict):
+        key = new_id()
+        offer = Offer(
+            [Candidate(s, content=file_of(s, n, label), label=str(n)) for s, n in changed.items()], dry_run=dry_run
+        )
+        self._both(lambda m: m.propose(key, changed, own, dry_run), lambda: self.writer.propose(offer, own, key))
+        if self.model.queue:
+            self.work(verdict)
 
-    @precondition(lambda self: self.queue)
-    @rule()
-    def open_case(self):
-        if self.changes[self.queue[0]].items() & self.quarantine:
-            refusal(Code.QUARANTINED, self.writer.open_case, self.queue[0])
-            self.cancel()
-        elif self.case is None:
-            self.case = self._do(self.writer.open_case, self.queue[0])
+    @precondition(lambda self: self.model.queue)
+    @rule(verdict=VERDICTS | st.none())
+    def work(self, verdict):
+        """Does what the governor's queue does. With no verdict, the probe is left running."""
+        key = self.model.queue[0]
+        if self.case is None or self.case.proposal.id != key or self.model.proposals[key].state == "queued":
+            if not self._both(lambda m: m.open_case(key), lambda: setattr(self, "case", self.writer.open_case(key))):
+                return self.cancel()
+        if verdict and (case := self.case):
+            judgement = Judgement(verdict=verdict, reason="drawn")
+            self._both(lambda m: m.conclude(key, verdict), lambda: self.writer.conclude(case, judgement))
+        return None
 
-    @precondition(lambda self: self.case)
-    @rule(verdict=VERDICTS)
-    def conclude(self, verdict):
-        decision = self._do(self.writer.conclude, self.case, Judgement(verdict=verdict, reason="drawn"))
-        if self.case.proposal.generation != len(self.releases):
-            assert decision is None
-            self.case = None
-        elif verdict == "accept" and not self.settings.needs_approval:
-            self._activate(self._close())
-        elif verdict == "reject":
-            self._close()
-        else:
-            self.to_review.append(self._close())
-
-    @precondition(lambda self: self.queue)
+    @precondition(lambda self: self.model.queue)
     @rule()
     def cancel(self):
-        self._do(self.writer.abandon, self._close(), MarshalError(Code.CANCELLED, "cancelled"))
+        key = self.model.queue[0]
+        self._both(lambda m: m.abandon(key), lambda: self.writer.abandon(key, MarshalError(Code.CANCELLED, "stop")))
 
-    @precondition(lambda self: self.changes)
-    @rule(age=st.integers(1, 3), approve=st.booleans())
+    @precondition(lambda self: self.model.proposals)
+    @rule(age=AGES, approve=st.sampled_from([True, True, False]))
     def review(self, age, approve):
-        proposal = list(self.changes)[-age:][0]
-        command = Review(proposal_id=proposal, approve=approve, actor="lead", reason="drawn")
-        if proposal not in self.to_review + self.held:
-            refusal(Code.WRONG_STATE if proposal in self.judged else Code.NOT_FOUND, self.writer.execute, command)
-            return
-        self._do(self.writer.execute, command)
-        (self.held if proposal in self.held else self.to_review).remove(proposal)
-        if approve:
-            self._activate(proposal)
+        key = self._recent(age)
+        self._command(
+            lambda m: m.review(key, approve),
+            changes.Review(proposal_id=key, approve=approve, actor="lead", reason="drawn"),
+        )
 
-    @rule(paused=st.booleans())
-    def pause(self, paused):
-        self._do(self.writer.execute, Pause(paused=paused))
-        self.paused = paused
-        if self.held and not paused:
-            self._activate(self.held[0])
-
-    @precondition(lambda self: len(self.releases) > 1)
-    @rule(generation=st.integers(0, 4))
-    def roll_back(self, generation):
-        target, command = generation or self.previous[-1], Rollback(generation=generation)
-        if not 1 <= target < len(self.releases):
-            code = Code.WRONG_STATE if target == len(self.releases) else Code.UNKNOWN_GENERATION
-            refusal(code, self.writer.execute, command)
-        elif self.releases[target - 1].items() & self.quarantine:
-            refusal(Code.QUARANTINED, self.writer.execute, command)
+    @precondition(lambda self: self.model.proposals)
+    @rule(age=AGES, extend=st.booleans())
+    def withdraw_or_extend(self, age, extend):
+        key = self._recent(age)
+        if extend:
+            self._command(lambda m: m.extend(key), changes.Extend(proposal_id=key, pairs=1))
         else:
-            self._do(self.writer.execute, command)
-            self.quarantine |= self.releases[-1].items() - self.releases[target - 1].items()
-            self._add_release(self.releases[target - 1], self.previous[target - 1])
+            self._command(lambda m: m.withdraw(key), changes.Withdraw(proposal_id=key))
 
-    @precondition(lambda self: self.quarantine)
     @rule()
-    def pardon(self):
-        self.quarantine.remove(pardoned := min(self.quarantine))
-        self._do(self.writer.execute, Pardon(object_id=digest(release.ecm(*pardoned))))
+    def pause_or_resume(self):
+        paused = not self.model.paused
+        self._command(lambda m: m.pause(paused), changes.Pause(paused=paused))
+
+    @rule(age=st.integers(0, 3))
+    def anchor(self, age):
+        generation = len(self.model.releases) - age
+        self._command(lambda m: m.anchor(generation), changes.Anchor(generation=generation))
+
+    @rule(generation=st.sampled_from([0, 0, 1, 2, 3, 4]))
+    def roll_back(self, generation):
+        self._command(lambda m: m.roll_back(generation), changes.Rollback(generation=generation))
+
+    @rule(skill=st.sampled_from(SKILLS), force=st.booleans())
+    def roll_back_skill(self, skill, force):
+        self._command(lambda m: m.roll_back_skill(skill, force), changes.Rollback(skill=skill, force=force))
+
+    @precondition(lambda self: self.model.quarantine)
+    @rule(pardon=st.booleans(), label=st.sampled_from("ab"))
+    def pardon_or_offer_again(self, pardon, label):
+        skill, version = pair = min(self.model.quarantine)
+        if pardon:
+            (object_id,) = [
+                k for k, what in self.ledger.facts("quarantine").items() if what == f"'{version}' of {skill}"
+            ]
+            self._command(lambda m: m.quarantine.remove(pair), changes.Pardon(object_id=object_id))
+        else:
+            self.propose({skill: version}, label, {}, False, "accept")
+
+    @rule(revise=st.sampled_from([False, False, True]))
+    def change_what_is_deployed(self, revise):
+        live = self.model.live
+        if revise:
+            version = len(self.model.releases)
+            command = changes.Revise(task=task_of(version))
+            pairs = revision._plan(self.library, command.model_copy(update={"dry_run": True})).lineups.values()
+            rates = {each.key: Rate() for pair in pairs for each in pair}
+            self._command(lambda m: m.revise(version), command.model_copy(update={"rates": rates}))
+        elif "side" in live.compositions:
+            self._command(Model.retire_or_adopt_side, changes.Retire(name="side"))
+        else:
+            side = SIDE.model_copy(update={"task": task_of(live.task)})
+            self._command(Model.retire_or_adopt_side, changes.Adopt(compositions=(side,)))
 
     @invariant()
-    def the_releases_are_the_models(self):
-        found = [{skill: int(ecm.label) for skill, ecm in each.ecms.items()} for each in self.ledger.releases()]
-        assert found == self.releases
-        assert self.ledger.live().decision_id in self.heard
+    def the_library_is_the_models(self):
+        live, model, facts = self.ledger.live(), self.model, self.ledger.facts
+        assert (live.generation, live.previous) == (len(model.releases), model.live.previous)
+        assert {skill: int(ecm.label) for skill, ecm in live.ecms.items()} == model.live.versions
+        assert (live.compositions.keys(), live.tasks) == (
+            model.live.compositions,
+            {"pick": task_of(model.live.task).id},
+        )
+        assert {key: self.ledger.proposal(key).state for key in model.proposals} == {
+            key: each.state for key, each in model.proposals.items()
+        }
+        assert facts("attempts") == model.attempts
+        assert facts("anchors") == {subject: stack for subject, stack in model.anchors.items() if stack}
+        assert set(facts("quarantine").values()) == {f"'{version}' of {skill}" for skill, version in model.quarantine}
 
     @invariant()
-    def each_proposal_waits_or_has_one_verdict(self):
-        verdicts = Counter(each.proposal_id for each in self.ledger.decisions() if each.kind == "verdict")
-        assert verdicts == dict.fromkeys(self.judged, 1)
-        assert [each.id for each in self.ledger.proposals("probing", "queued")] == self.queue
+    def the_history_is_whole(self):
+        decisions = self.ledger.decisions()
+        assert self.heard == {each.id for each in decisions}
+        verdicts = Counter(each.proposal_id for each in decisions if each.kind in ("verdict", "dry_run"))
+        assert verdicts == {
+            key: 1 for key, each in self.model.proposals.items() if each.extended or each.state not in IN_QUEUE
+        }
+        last = {each.proposal_id: each for each in decisions}
+        for key, proposal in self.model.proposals.items():
+            if proposal.state not in (*IN_QUEUE, *WAITING):
+                ends = last[key].kind in ("lapse", "withdrawal", "dry_run") or last[key].verdict in (
+                    "reject",
+                    "cancelled",
+                )
+                assert last[key].activated if proposal.state == "activated" else ends
+
+    @precondition(lambda self: len(self.model.releases) > 4)
+    @rule()
+    def verify(self):
+        assert inspect(self.library).faults == []
 
 
-TestHistories = Histories.TestCase
-TestHistories.settings = settings(max_examples=40, stateful_step_count=30)
+def explore(examples, number=1):
+    how = settings(
+        max_examples=examples,
+        stateful_step_count=30,
+        phases=[Phase.generate],
+        suppress_health_check=list(HealthCheck),
+        report_multiple_bugs=False,
+    )
+    run_state_machine_as_test(seed(number)(type("Histories", (Histories,), {})), settings=how)
+
+
+def test_random_histories_keep_the_rules():
+    explore(25)
+
+
+def test_many_more_random_histories_keep_the_rules():
+    explore(300, 2)
+
+
+def a_new_label_is_a_new_ecm(patch):
+    read = intake.read_summary
+    patch.setattr(intake, "read_summary", lambda *a: (found := read(*a)).model_copy(update={"fingerprint": found.id}))
+
+
+def a_new_anchor_is_not_looked_at(patch):
+    patch.setattr(validity, "current_anchors", lambda _: {})
+
+
+def any_release_lapses_an_approval(patch):
+    real = validity._why_other_comparisons
+    patch.setattr(
+        validity,
+        "_why_other_comparisons",
+        lambda library, proposal: (
+            "moved" if library.ledger.head().generation != proposal.generation else real(library, proposal)
+        ),
+    )
+
+
+def stricter_settings_are_not_looked_at(patch):
+    patch.setitem(validity._IS_STRICTER, "tau", lambda *_: False)
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        a_new_label_is_a_new_ecm,
+        a_new_anchor_is_not_looked_at,
+        any_release_lapses_an_approval,
+        stricter_settings_are_not_looked_at,
+    ],
+)
+def test_they_catch_a_fault_that_is_put_back(fault, monkeypatch):
+    fault(monkeypatch)
+    with pytest.raises(AssertionError):
+        explore(400)

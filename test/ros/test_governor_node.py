@@ -12,7 +12,7 @@ from skill_marshal_core.api.connection import submit
 from skill_marshal_core.errors import Code
 from skill_marshal_core.files import shipped
 from skill_marshal_core.governance.adoption import shipped_release
-from support import BETTER, FIRST, REACH, WORSE, edited, eventually, refusal, with_nan
+from support import BETTER, REACH, WORSE, edited, eventually, near_first, refusal, with_nan
 
 
 def test_the_messages_codes_are_the_cores():
@@ -90,7 +90,7 @@ def test_the_action_reports_progress_and_can_be_cancelled(system):
         return client.result_of(handle.get_result_async()).result
 
     assert result(send(path="nothing")).code == Code.UNREADABLE_FILE
-    endless = send(path=str(FIRST))
+    endless = send(path=str(near_first(system.folder)))
     eventually(lambda: any(each.stage == "certified test" and each.episodes_done for each in feedback))
     endless.cancel_goal_async()
     assert result(endless).code == Code.CANCELLED

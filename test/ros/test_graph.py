@@ -144,10 +144,13 @@ def test_each_role_may_do_what_its_commands_do_and_no_more(cell):
         return {"parameters" if "_parameter" in name else name for name in names}
 
     assert open_to("watcher") == open_to("operator") == set()
-    assert open_to("proposer") == {"propose_update", "evaluate_update"}
+    assert open_to("proposer") == {"propose_update", "evaluate_update", "extend_proposal", "withdraw_proposal"}
     assert open_to("approver") == {
         "review_proposal",
+        "withdraw_proposal",
         "rollback",
+        "retire",
+        "revise_task",
         "set_paused",
         "set_anchor",
         "lift_quarantine",

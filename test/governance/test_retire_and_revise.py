@@ -1,0 +1,137 @@
+import pytest
+
+from coins import coin
+from skill_marshal_core.composition.spec import load_composition
+from skill_marshal_core.errors import Code
+from skill_marshal_core.evaluation.probes import Prober
+from skill_marshal_core.governance import revision
+from skill_marshal_core.governance.changes import Adopt, FirstVersion, Pause, Retire, Review, Revise, Rollback
+from skill_marshal_core.governance.intake import Offer
+from skill_marshal_core.library.inspection import inspect
+from support import REACH, linear_ecm, refusal
+
+PEG = load_composition("peg_in_hole")
+LONGER = PEG.task.changed(horizon=200)
+
+
+@pytest.fixture
+def revise(monkeypatch):
+    """Measures with the desk's coins, where the product starts a worker."""
+
+    def run(here, task, **fields):
+        monkeypatch.setattr(revision.Worker, "run", lambda _, job, *more: job(Prober(here.engine, "auto", None)))
+        return here.execute(revision.measured(here.library, here.writer.settings, Revise(task=task, **fields)))
+
+    return run
+
+
+def subjects(decision):
+    return [each["subject"] for each in decision.evidence["comparisons"] if each["probe"] == "composition"]
+
+
+def test_a_retired_composition_no_longer_judges_and_a_rollback_brings_it_back(desk):
+    here = desk()
+    here.execute(Adopt(compositions=(load_composition("peg_in_hole_paper"),)))
+    assert len(subjects(here.decide(coin(0.1)))) == 2
+    decision = here.execute(Retire(name="peg_in_hole_paper", actor="lead", reason="obsolete"))
+    assert (decision.reason, decision.generation) == ("retired peg_in_hole_paper: obsolete", 3)
+    assert subjects(again := here.decide(coin(0.1))) == ["peg_in_hole"] and again.evidence["attempt"] == 2
+    assert "restored: peg_in_hole_paper" in here.execute(Rollback()).reason
+    assert here.ledger.fact("anchors", "peg_in_hole_paper") == [2] and inspect(here.library).faults == []
+
+
+def test_a_skill_retires_only_when_unused_and_keeps_its_attempts_and_its_quarantine(desk):
+    here = desk()
+    here.decide(coin(0.9))
+    here.execute(Rollback())
+    here.decide(coin(0.1))
+    queued = here.writer.propose(Offer([coin(0.8)]))
+    assert "used by peg_in_hole" in refusal(Code.WRONG_STATE, here.execute, Retire(name=REACH))
+    refusal(Code.NOT_FOUND, here.execute, Retire(name="nothing"))
+    for name in ("peg_in_hole", REACH):
+        here.execute(Retire(name=name))
+    assert [each.kind for each in here.ledger.decisions(proposal_id=queued.id)] == ["verdict", "lapse"]
+    refusal(
+        Code.QUARANTINED, here.execute, Adopt(skills=(FirstVersion(skill=REACH, content=coin(0.9).content, label="a"),))
+    )
+    here.execute(Adopt(skills=(FirstVersion(skill=REACH, content=coin(0.7).content, label="b"),)))
+    assert here.decide(coin(0.1)).evidence["attempt"] == 2
+
+
+def test_a_revision_shows_both_rates_and_lapses_only_the_proposals_on_that_task(desk, revise):
+    here = desk(approval="always", tau=50)
+    here.execute(Adopt(compositions=(load_composition("peg_in_hole_paper"),)))
+    on_it, elsewhere = here.decide(coin(0.9)), here.decide(coin(0.9, "stack/reach"))
+    running = here.open(coin(0.8))
+    assert not revise(here, LONGER, dry_run=True).activated and here.generation == 2
+    decision = revise(here, LONGER, actor="lead", reason="a slower arm")
+    assert decision.reason.startswith("revised task peg_in_hole: a slower arm; peg_in_hole succeeds in 18 of 30 under")
+    assert "peg_in_hole_paper keeps its own variant" in decision.reason
+    live = here.ledger.live()
+    assert (
+        here.library.objects.composition(live.compositions["peg_in_hole"]).task.id
+        == live.tasks["peg_in_hole"]
+        == LONGER.id
+    )
+    assert [each.proposal_id for each in here.published if each.kind == "lapse"] == [
+        on_it.proposal_id,
+        running.proposal.id,
+    ]
+    assert here.ledger.facts("attempts")[REACH] == 2
+    assert here.execute(Review(proposal_id=elsewhere.proposal_id, approve=True, actor="lead")).activated
+
+
+def test_anchors_keep_their_ecms_and_run_under_the_new_task(desk, revise):
+    here = desk(rate=0.9, allowed_selectors=("certified", "naive"))
+    here.decide(coin(0.5), selector="naive")
+    revise(here, LONGER)
+    deciding = here.decide(coin(0.6)).evidence["comparisons"][0]
+    assert (deciding["against"], deciding["generation"], deciding["verdict"]) == ("anchor", 1, "reject")
+    assert deciding["reference"]["composition"]["task"]["horizon"] == 200
+
+
+def test_a_revision_lifts_no_quarantine_and_its_rollback_adds_none(desk, revise):
+    here, edit = desk(selector="naive"), PEG.model_copy(update={"repeat": 2})
+    here.decide(composition=edit)
+    here.execute(Rollback())
+    quarantine = here.ledger.facts("quarantine")
+    revise(here, LONGER)
+    refusal(Code.QUARANTINED, here.open, composition=edit.model_copy(update={"task": LONGER}))
+    queued = here.writer.propose(Offer(composition=PEG.model_copy(update={"task": LONGER, "repeat": 3})))
+    assert "restored: task peg_in_hole" in here.execute(Rollback()).reason
+    assert (here.ledger.live().compositions["peg_in_hole"], here.ledger.facts("quarantine")) == (PEG.id, quarantine)
+    assert "must keep its task" in refusal(Code.CONTRACT_MISMATCH, here.writer.open_case, queued.id)
+
+
+def without(feature):
+    return PEG.task.changed(features={name: size for name, size in PEG.task.features.items() if name != feature})
+
+
+@pytest.mark.parametrize(
+    ("task", "code", "cause"),
+    [
+        (PEG.task, Code.ALREADY_EXISTS, "nothing changes"),
+        (PEG.task.changed(name="peg"), Code.NOT_FOUND, "valid choices"),
+        (PEG.task.changed(rate=10), Code.CONTRACT_MISMATCH, "the live ECM of 'peg_in_hole/grasp'"),
+        (without("angle"), Code.BAD_CONFIG, "phase 'reach'"),
+    ],
+    ids=["same", "unknown", "contract", "predicate"],
+)
+def test_a_task_that_does_not_fit_is_refused(desk, revise, task, code, cause):
+    here = desk()
+    assert cause in refusal(code, revise, here, task) and here.generation == 1
+
+
+def test_an_anchor_that_would_not_fit_is_named(desk, revise):
+    here = desk(selector="naive")
+    reads = linear_ecm([[0] * 7] * 12, [0] * 12, ["robot0_joint_acc"], provenance={})
+    here.execute(Adopt(skills=(FirstVersion(skill="spare", content=reads.content, label="v1"),)))
+    here.decide(coin(0.9, "spare"))
+    assert "the anchor of spare" in refusal(Code.CONTRACT_MISMATCH, revise, here, without("robot0_joint_acc"))
+
+
+def test_a_pause_refuses_both(desk, revise):
+    here = desk()
+    here.execute(Pause(paused=True))
+    assert "paused" in refusal(Code.WRONG_STATE, here.execute, Retire(name="pick"))
+    assert "paused" in refusal(Code.WRONG_STATE, revise, here, LONGER)

@@ -1,0 +1,127 @@
+"""A rollback never waits, and never claims what did not happen."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from coins import coin
+from skill_marshal_core.composition.spec import load_composition
+from skill_marshal_core.errors import Code
+from skill_marshal_core.fleet.uptake import RobotState, await_uptake
+from skill_marshal_core.governance.changes import Adopt, FirstVersion, Review, Rollback
+from skill_marshal_core.governance.intake import Offer
+from skill_marshal_core.library import objects
+from skill_marshal_core.library.objects import ObjectStore
+from support import REACH, refusal
+
+LIFT, OTHER = "peg_in_hole/lift", "stack/reach"
+PEG = load_composition("peg_in_hole")
+
+
+def labels(here, *skills):
+    return [here.ledger.live().ecms[skill].label for skill in skills]
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda path: path.unlink(), lambda path: path.write_bytes(b"rot")], ids=["missing", "damaged"]
+)
+@pytest.mark.parametrize("fields", [{}, {"skill": REACH}, {"dry_run": True}], ids=str)
+def test_it_checks_the_files_that_would_return(desk, damage, fields):
+    here = desk(selector="naive")
+    here.decide(coin(0.9))
+    damage(here.library.objects.folder / here.ledger.release(1).ecms[REACH].id)
+    assert REACH in refusal(Code.BAD_FILE, here.execute, Rollback(**fields))
+    assert (here.generation, here.ledger.facts("quarantine")) == (2, {})
+
+
+def test_a_lost_file_that_it_does_not_bring_back_does_not_stop_it(desk):
+    here = desk(selector="naive")
+    here.decide(coin(0.9))
+    for use in (REACH, OTHER, "stack"):
+        (here.library.objects.folder / here.ledger.live().files()[use]).unlink()
+    assert f"still missing: {OTHER}, stack" in here.execute(Rollback()).reason
+
+
+def test_a_dry_run_lists_what_the_real_one_then_does(desk):
+    here = desk(selector="naive")
+    update = here.decide(coin(0.9))
+    here.execute(Adopt(compositions=(load_composition("peg_in_hole_paper"),)))
+    dry = here.execute(Rollback(generation=1, dry_run=True))
+    assert (dry.activated, here.generation, len(here.published), here.ledger.facts("quarantine")) == (False, 3, 3, {})
+    real = here.execute(Rollback(generation=1))
+    assert dry.evidence == real.evidence and real.evidence["quarantined"] == here.ledger.facts("quarantine")
+    for each in (dry, real):
+        assert update.ecms[REACH].id[:12] in each.reason and "removed: peg_in_hole_paper" in each.reason
+
+
+def test_one_skill_returns_with_what_was_proposed_with_it_and_the_rest_stays(desk):
+    here = desk(rate=0.2, tau=50)
+    edit = PEG.model_copy(update={"repeat": 2})
+    here.decide(coin(0.9), coin(0.95, LIFT), composition=edit)
+    here.decide(coin(0.9, OTHER))
+    here.ledger.set_fact("anchors", "stack", [1, 3])
+    here.ledger.set_fact("anchors", "peg_in_hole", [1, 2])
+    decision = here.execute(Rollback(skill=LIFT))
+    assert labels(here, REACH, LIFT, OTHER) == ["first", "first", "90%"] and "never probed" not in decision.reason
+    assert here.ledger.live().compositions["peg_in_hole"] == PEG.id and len(here.ledger.facts("quarantine")) == 3
+    assert [here.ledger.fact("anchors", name) for name in ("peg_in_hole", "stack")] == [[1], [1, 3]]
+    assert "no previous version" in refusal(Code.UNKNOWN_GENERATION, here.execute, Rollback(skill=LIFT))
+    assert (here.execute(Rollback()).evidence["to"], labels(here, OTHER)) == (1, ["first"])
+
+
+@pytest.mark.parametrize("approval", ["never", "always"])
+def test_a_mix_that_was_never_probed_is_named_and_under_approval_needs_force(desk, approval):
+    here = desk(selector="naive", approval=approval)
+    for candidate in (coin(0.9), coin(0.9, LIFT)):
+        if not (decision := here.decide(candidate)).activated:
+            here.execute(Review(proposal_id=decision.proposal_id, approve=True, actor="lead"))
+    if approval == "always":
+        assert "--force" in refusal(Code.WRONG_STATE, here.execute, Rollback(skill=REACH))
+        assert "needs --force" in here.execute(Rollback(skill=REACH, dry_run=True)).reason
+    decision = here.execute(Rollback(skill=REACH, force=approval == "always"))
+    assert "never probed in peg_in_hole" in decision.reason and labels(here, REACH, LIFT) == ["first", "90%"]
+    refusal(Code.BAD_PARAMETER, here.execute, Rollback(skill=LIFT, generation=1))
+    refusal(Code.UNKNOWN_SKILL, here.execute, Rollback(skill="nothing"))
+
+
+@pytest.mark.parametrize("step", ["propose", "open", "conclude", "approve", "adopt"])
+def test_it_does_not_wait_for_any_read_or_write_of_a_skill_file(desk, monkeypatch, step):
+    """A rollback is tried from another thread each time that the step touches the file. It would hang on a lock."""
+    here, new, tried = desk(selector="naive", approval="always"), coin(0.9), []
+    here.execute(Adopt(compositions=(load_composition("peg_in_hole_paper"),)))
+    steps = {
+        "propose": lambda _: here.writer.propose(Offer([new])),
+        "open": lambda proposal: here.writer.open_case(proposal.id),
+        "conclude": lambda case: here.writer.conclude(case, here.judge(case)),
+        "approve": lambda verdict: here.execute(Review(proposal_id=verdict.proposal_id, approve=True, actor="lead")),
+        "adopt": lambda _: here.execute(Adopt(skills=(FirstVersion(skill="spare", content=new.content, label="v1"),))),
+    }
+    digest, result = objects.digest, None
+
+    def digest_during_a_rollback(content):
+        if content == new.content and threading.current_thread() is threading.main_thread():
+            tried.append(pool.submit(here.execute, Rollback(dry_run=True)).result(20))
+        return digest(content)
+
+    pool = ThreadPoolExecutor()
+    monkeypatch.setattr(ObjectStore, "ecm", lambda *_: pytest.fail("the governor opened an ECM"))
+    for name, run in steps.items():
+        monkeypatch.setattr(objects, "digest", digest_during_a_rollback if name == step else digest)
+        result = run(result)
+    assert tried and all(each.kind == "rollback" for each in tried)
+
+
+@pytest.mark.parametrize(
+    ("live", "robot", "taken", "words"),
+    [
+        (3, RobotState(generation=3), True, "has taken it"),
+        (3, RobotState(generation=2, load_error="the disk is full"), False, "generation 2: the disk is full"),
+        (3, RobotState(generation=9), False, "NOT taken"),
+        (3, None, None, "not known"),
+        (2, RobotState(generation=2), False, "NOT live"),
+    ],
+)
+def test_it_says_whether_the_robot_has_taken_it(live, robot, taken, words):
+    uptake = await_uptake(3, lambda: (live, robot), 0)
+    assert uptake.taken is taken and words in uptake.detail

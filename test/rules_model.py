@@ -1,0 +1,229 @@
+"""A small model of the governor's rules, which shares no code with it.
+
+A version is a number. A release maps each skill to its version, and names its compositions and its task's version.
+"""
+
+import dataclasses
+from collections import Counter
+
+USES = {"drill": ("drill/0", "drill/1"), "side": ("drill/2",)}
+SKILLS = [skill for skills in USES.values() for skill in skills]
+IN_QUEUE, WAITING = ("queued", "probing"), ("awaiting_approval", "inconclusive", "held")
+
+
+class Refused(Exception):
+    """The rules refuse the command. Its argument is the name of the code."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Release:
+    versions: dict
+    compositions: frozenset = frozenset(USES)
+    task: int = 0
+    previous: int = 0
+    update: bool = False
+
+
+@dataclasses.dataclass
+class Proposal:
+    changes: dict
+    own: dict
+    dry_run: bool
+    state: str = "queued"
+    compared: frozenset = frozenset()
+    tau: float = 0
+    approved: bool = False
+    extended: bool = False
+
+
+class Model:
+    def __init__(self, settings):
+        self.settings, self.releases, self.proposals = settings, [Release(dict.fromkeys(SKILLS, 0))], {}
+        self.anchors = {subject: [1] for subject in (*SKILLS, *USES)}
+        self.quarantine, self.attempts, self.paused = set(), Counter(), False
+
+    @property
+    def live(self):
+        return self.releases[-1]
+
+    @property
+    def queue(self):
+        return [key for key, each in self.proposals.items() if each.state in IN_QUEUE]
+
+    def terms(self, proposal):
+        return self.settings | proposal.own
+
+    def subjects(self, skills):
+        used = {name: USES[name] for name in self.live.compositions if set(USES[name]) & set(skills)}
+        return used | {skill: (skill,) for skill in skills if not any(skill in each for each in used.values())}
+
+    def comparisons(self, proposal):
+        references = lambda subject: (self.live, self.releases[self.anchors[subject][-1] - 1])  # noqa: E731
+        return frozenset(
+            (
+                subject,
+                self.live.task,
+                *((each.versions[s], proposal.changes.get(s, self.live.versions[s])) for s in skills),
+            )
+            for subject, skills in self.subjects(proposal.changes).items()
+            for each in references(subject)
+        )
+
+    def is_outdated(self, proposal):
+        other_terms = self.terms(proposal)["tau"] < proposal.tau or proposal.changes.items() & self.quarantine
+        return (other_terms and not proposal.dry_run) or not self.comparisons(proposal) <= proposal.compared
+
+    def lapse(self):
+        for each in self.proposals.values():
+            if (each.state in WAITING or (each.extended and each.state in IN_QUEUE)) and self.is_outdated(each):
+                each.state = "closed"
+
+    def add(self, **changes):
+        self.releases.append(
+            dataclasses.replace(self.live, **{"previous": len(self.releases), "update": False, **changes})
+        )
+
+    def real_changes(self, changes):
+        if changes.items() & self.quarantine:
+            raise Refused("QUARANTINED")
+        if not (changes := dict(changes.items() - self.live.versions.items())):
+            raise Refused("ALREADY_EXISTS")
+        return changes
+
+    def propose(self, key, changes, own, dry_run):
+        self.proposals[key] = Proposal(changes if dry_run else self.real_changes(changes), own, dry_run)
+
+    def open_case(self, key):
+        proposal = self.proposals[key]
+        if not proposal.extended and (proposal.state == "queued" or self.is_outdated(proposal)):
+            if not proposal.dry_run:
+                proposal.changes = self.real_changes(proposal.changes)
+                self.attempts.update(list(proposal.changes))
+        if not proposal.extended:
+            proposal.compared, proposal.tau = self.comparisons(proposal), self.terms(proposal)["tau"]
+        proposal.state = "probing"
+
+    def conclude(self, key, verdict):
+        proposal = self.proposals[key]
+        if self.is_outdated(proposal):
+            proposal.state = "queued"
+        elif proposal.dry_run or verdict == "reject":
+            proposal.state = "closed"
+        elif verdict == "inconclusive":
+            proposal.state = "inconclusive"
+        else:
+            self.go_live(proposal)
+
+    def go_live(self, proposal):
+        if self.terms(proposal)["approval"] == "always" and not proposal.approved:
+            proposal.state = "awaiting_approval"
+        elif self.paused:
+            proposal.state = "held"
+        else:
+            proposal.state = "activated"
+            self.attempts = Counter({skill: n for skill, n in self.attempts.items() if skill not in proposal.changes})
+            self.add(versions=self.live.versions | proposal.changes, update=True)
+            self.lapse()
+
+    def abandon(self, key):
+        self.proposals[key].state = "inconclusive" if self.proposals[key].extended else "closed"
+
+    def expect(self, key, *states):
+        if self.proposals[key].state not in states:
+            raise Refused("WRONG_STATE")
+        return self.proposals[key]
+
+    def review(self, key, approve):
+        if self.proposals[key].state in IN_QUEUE:
+            raise Refused("NOT_FOUND")
+        proposal = self.expect(key, *WAITING)
+        proposal.state, proposal.approved = "closed", True
+        if approve:
+            self.go_live(proposal)
+
+    def withdraw(self, key):
+        self.expect(key, *IN_QUEUE, *WAITING).state = "closed"
+
+    def extend(self, key):
+        proposal = self.expect(key, "inconclusive")
+        proposal.state, proposal.extended = "queued", True
+
+    def pause(self, paused):
+        self.paused = paused
+        while not paused and (held := [each for each in self.proposals.values() if each.state == "held"]):
+            self.go_live(held[0])
+
+    def release(self, generation):
+        if not 1 <= generation <= len(self.releases):
+            raise Refused("UNKNOWN_GENERATION")
+        return self.releases[generation - 1]
+
+    def anchor(self, generation):
+        for subject in (*SKILLS, *self.release(generation).compositions & self.live.compositions):
+            self.anchors[subject].append(generation)
+
+    def roll_back(self, generation):
+        generation = generation or self.live.previous
+        target = self.release(generation)
+        if generation == len(self.releases):
+            raise Refused("WRONG_STATE")
+        self.return_to(target, lambda subject, anchor: anchor <= generation)
+
+    def roll_back_skill(self, skill, force):
+        def versions(generation):
+            return self.release(generation).versions
+
+        numbers = range(len(self.releases), 1, -1)
+        brought = [n for n in numbers if versions(n - 1)[skill] != versions(n)[skill] == self.live.versions[skill]]
+        update = next((n for n in brought if self.release(n).update), 0)
+        undone = (versions(update).items() - versions(update - 1).items()) & self.live.versions.items()
+        mix = self.live.versions | {each: versions(update - 1)[each] for each, _ in undone}
+        touched = self.subjects(dict(undone))
+        has_run = all(
+            any(
+                name in r.compositions and r.task == self.live.task and all(r.versions[s] == mix[s] for s in USES[name])
+                for r in self.releases
+            )
+            for name in touched.keys() & USES.keys()
+        )
+        if (
+            not (mix.items() - self.live.versions.items()) & self.quarantine
+            and not (has_run or force)
+            and self.settings["approval"] == "always"
+        ):
+            raise Refused("WRONG_STATE")
+        target, earlier = dataclasses.replace(self.live, versions=mix), len(self.releases)
+        while earlier and (versions(earlier).items() & undone or self.same_content(self.release(earlier), target)):
+            earlier = self.release(earlier).previous
+        self.return_to(
+            dataclasses.replace(target, previous=earlier),
+            lambda subject, anchor: subject not in {*touched, *dict(undone)} or not versions(anchor).items() & undone,
+        )
+
+    def same_content(self, one, other):
+        return (one.versions, one.compositions, one.task) == (other.versions, other.compositions, other.task)
+
+    def return_to(self, target, stays):
+        if (target.versions.items() - self.live.versions.items()) & self.quarantine:
+            raise Refused("QUARANTINED")
+        self.quarantine |= self.live.versions.items() - target.versions.items()
+        self.releases.append(dataclasses.replace(target, update=False))
+        for subject, stack in self.anchors.items():
+            is_live = subject in SKILLS or subject in target.compositions
+            self.anchors[subject] = [each for each in stack if stays(subject, each)] or [len(self.releases)] * is_live
+
+    def refuse_paused(self):
+        if self.paused:
+            raise Refused("WRONG_STATE")
+
+    def retire_or_adopt_side(self):
+        self.refuse_paused()
+        self.add(compositions=self.live.compositions ^ {"side"})
+        if "side" in self.live.compositions:
+            self.anchors["side"].append(len(self.releases))
+
+    def revise(self, task):
+        self.refuse_paused()
+        self.add(task=task)
+        for each in self.proposals.values():
+            each.state = "closed" if each.state in (*IN_QUEUE, *WAITING) else each.state
