@@ -21,6 +21,7 @@ def test_rules_and_experts(name):
     task, seeds = load_task(name).changed(horizon=70), np.array([3, 4])
     world, reader, expert = NativeWorld(task), FrameReader(task, load_scene(task)), Expert(task, noisy=True)
     run = expert.start(seeds, torch.zeros(1, dtype=torch.float64))
+    sensors = [arm.force_sensor for arm in load_scene(task).tables.arms]
 
     def state():
         return State(*(torch.tensor(np.array([getattr(d, field) for d in world.datas])) for field in State._fields))
@@ -28,7 +29,12 @@ def test_rules_and_experts(name):
     def compare(moment):
         live = moment.active
         actions = run.act(torch.tensor(moment.observed), torch.tensor(live)).actions
-        for actual, expected in [(actions, moment.turn.actions), *zip(reader.next(state()), moment.frame, strict=True)]:
+        # A state holds the last substep's force alone, and the world's frame the peak of all substeps.
+        sensed = np.array([[d.sensordata[at : at + 3] for at in sensors] for d in world.datas])
+        frame = moment.frame._replace(force=np.linalg.norm(sensed, axis=2).max(axis=1))
+        assert (frame.force <= moment.frame.force + 1e-9)[live].all()
+        read = zip([*reader.next(state()), *reader.hands], [*frame, *world.hands], strict=True)
+        for actual, expected in [(actions, moment.turn.actions), *read]:
             np.testing.assert_allclose(actual.numpy()[live], expected[live], atol=1e-9)
 
     world.reset(seeds)
