@@ -18,7 +18,11 @@ def graph_file(body, **notes):
     model = onnx.parser.parse_model(HEADER + body)
     for name, text in notes.items():
         setattr(model, name, text)
-    wiring = {"observations": [{"name": "obs", "shape": [1, 1]}], "action": {"name": "action", "shape": [1, 1]}}
+    wiring = {
+        "observations": [{"name": "obs", "shape": [1, 1]}],
+        "action": {"name": "action", "shape": [1, 1]},
+        "action_size": 1,
+    }
     header = {"format": 2, "task": "peg_in_hole", "features": ["d"], "output": "linear", "onnx": wiring}
     tensors = {"onnx": np.frombuffer(model.SerializeToString(), np.uint8)}
     return safetensors.numpy.save(tensors, {"skill_marshal": json.dumps(header)})

@@ -40,7 +40,7 @@ class Model:
     def __init__(self, settings):
         self.settings, self.releases, self.proposals = settings, [Release(dict.fromkeys(SKILLS, 0))], {}
         self.anchors = {subject: [1] for subject in (*SKILLS, *USES)}
-        self.quarantine, self.attempts, self.paused = set(), Counter(), False
+        self.quarantine, self.attempts, self.paused, self.adoptions = set(), Counter(), False, set()
 
     @property
     def live(self):
@@ -95,12 +95,11 @@ class Model:
 
     def open_case(self, key):
         proposal = self.proposals[key]
-        if not proposal.extended and (proposal.state == "queued" or self.is_outdated(proposal)):
-            if not proposal.dry_run:
-                proposal.changes = self.real_changes(proposal.changes)
-                self.attempts.update(list(proposal.changes))
-        if not proposal.extended:
-            proposal.compared, proposal.tau = self.comparisons(proposal), self.terms(proposal)["tau"]
+        if not (proposal.extended or proposal.dry_run) and (proposal.state == "queued" or self.is_outdated(proposal)):
+            proposal.changes = self.real_changes(proposal.changes)
+            self.attempts.update(list(proposal.changes))
+        proposal.compared = self.comparisons(proposal)
+        proposal.tau = proposal.tau if proposal.extended else self.terms(proposal)["tau"]
         proposal.state = "probing"
 
     def conclude(self, key, verdict):
@@ -195,6 +194,10 @@ class Model:
         target, earlier = dataclasses.replace(self.live, versions=mix), len(self.releases)
         while earlier and (versions(earlier).items() & undone or self.same_content(self.release(earlier), target)):
             earlier = self.release(earlier).previous
+        stack = self.anchors["side"]
+        adopted = [n for n, g in enumerate(stack) if g in self.adoptions and versions(g).items() & undone]
+        if adopted and "side" in touched:
+            del stack[: adopted[-1]]
         self.return_to(
             dataclasses.replace(target, previous=earlier),
             lambda subject, anchor: subject not in {*touched, *dict(undone)} or not versions(anchor).items() & undone,
@@ -221,6 +224,7 @@ class Model:
         self.add(compositions=self.live.compositions ^ {"side"})
         if "side" in self.live.compositions:
             self.anchors["side"].append(len(self.releases))
+            self.adoptions.add(len(self.releases))
 
     def revise(self, task):
         self.refuse_paused()

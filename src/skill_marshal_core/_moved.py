@@ -20,7 +20,12 @@ MOVED: dict[str, tuple[str, ...]] = {
     },
     "ecm.policy": ("policies.policy",),
     "governance.authority": ("governance.writer", "Authority=fleet.monitored_writer:MonitoredWriter"),
-    "governance.case": ("evaluation.matchups", "evaluation.stream", "next_attempt=governance.attempts:next_attempt"),
+    "governance.case": (
+        "evaluation.matchups",
+        "evaluation.stream",
+        "next_attempt=governance.attempts:next_attempt",
+        "matchups=_moved:_matchups",
+    ),
     "governance.certified": (
         "evaluation.selectors.certified",
         "evaluation.stream",
@@ -112,6 +117,12 @@ def _status_of(governor: Any) -> Any:
 def _attempt_tests(settings: Any, attempt: int, count: int) -> Any:
     criteria = _names_in("evaluation.rule")["criteria_for"](settings, attempt, count)
     return tuple(criterion.test for criterion in criteria if not criterion.is_veto)
+
+
+def _matchups(ledger: Any, objects: Any, release: Any, proposal: Any) -> Any:
+    now = _names_in("evaluation.matchups")
+    planned = now["plan_matchups"](ledger, objects, release, proposal, now["current_anchors"](ledger))
+    return list(now["LoadedMatchups"](objects, planned))
 
 
 def _roll_back(ledger: Any, command: Any) -> Any:

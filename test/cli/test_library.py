@@ -131,9 +131,10 @@ def test_an_export_unpacks_to_the_same_library_and_a_lost_file_does_not_stop_it(
     good = (tmp_path / "backup.tar.gz").read_bytes()
     stored(folder, 0.2).write_bytes(b"rot")
     code, result = run("library", "export", "backup.tar.gz")
-    assert (code, len(result["missing"])) == (4, 1) and [p.read_bytes() for p in tmp_path.glob("*-backup.tar.gz")] == [
+    assert (code, len(result["missing"])) == (4, 1) and [p.read_bytes() for p in tmp_path.glob("backup.*.tar.gz")] == [
         good
     ]
+    assert Path(result["earlier"]).read_bytes() == good and not run("library", "export", "backup.tar.gz")[1]["earlier"]
     rest = unpack("backup.tar.gz", tmp_path / "rest")
     assert {p.name for p in (copy / "objects").iterdir()} - {p.name for p in (rest / "objects").iterdir()} == {
         stored(folder, 0.2).name

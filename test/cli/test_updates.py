@@ -94,7 +94,7 @@ def test_the_python_functions_give_the_commands_json(folder, monkeypatch):
         "new.safetensors", skill="one", library=folder, selector="full_reval", episodes=2
     )
     for result, command, varying in (
-        (probed, ("probe", "pair", "--episodes", 2), {"seconds", "start_up_seconds"}),
+        (probed, ("probe", "pair", "--episodes", 2, "--no-cache"), {"seconds", "start_up_seconds"}),
         (
             checked,
             ("check", *NEW, "--selector", "full_reval", "--episodes", 2),

@@ -18,11 +18,11 @@ def test_a_graph_that_never_ends_is_refused_and_the_next_file_is_read(monkeypatc
     with monkeypatch.context() as patch:
         patch.setattr(reader, "MAX_SECONDS", 2)
         assert "the file takes longer than the limit of 2 s" in refusal(Code.BAD_FILE, fingerprint, graph_file(ENDLESS))
-    assert read_summary(BETTER.read_bytes(), "better").action_size == 12
+    assert read_summary(edited(BETTER, label="the next"), "better").action_size == 12
 
 
 def test_the_process_has_a_limit_on_its_memory():
-    fingerprint(BETTER.read_bytes())
+    fingerprint(edited(BETTER, label="not read before"))
     limits = reader.resource.prlimit(reader._READER._process.pid, reader.resource.RLIMIT_DATA)
     assert limits[0] == reader.MAX_MEMORY_BYTES
 

@@ -121,6 +121,18 @@ def test_the_end_of_a_pause_activates_every_held_proposal_that_still_stands(desk
     assert [here.ledger.proposal(each.proposal_id).state for each in held] == ["activated", "closed", "activated"]
 
 
+def test_a_held_proposal_whose_file_is_lost_lapses_and_holds_up_no_other(desk):
+    here = desk(selector="naive")
+    here.execute(Pause(paused=True))
+    lost, whole = here.decide(coin(0.9)), here.decide(coin(0.9, OTHER))
+    (here.library.objects.folder / lost.ecms[REACH].id).unlink()
+    here.execute(Pause(paused=False))
+    assert [(each.kind, each.proposal_id) for each in here.published[-2:]] == [
+        ("lapse", lost.proposal_id),
+        ("activation", whole.proposal_id),
+    ]
+
+
 def test_the_live_version_is_no_update_and_resets_no_attempts(desk):
     here = desk(rate=0.2)
     here.decide(Candidate(REACH, str(BETTER)))

@@ -5,7 +5,7 @@ from skill_marshal_core.composition.spec import load_composition
 from skill_marshal_core.errors import Code
 from skill_marshal_core.evaluation.probes import Prober
 from skill_marshal_core.governance import revision
-from skill_marshal_core.governance.changes import Adopt, FirstVersion, Pause, Retire, Review, Revise, Rollback
+from skill_marshal_core.governance.changes import Adopt, Anchor, FirstVersion, Pause, Retire, Review, Revise, Rollback
 from skill_marshal_core.governance.intake import Offer
 from skill_marshal_core.library.inspection import inspect
 from support import REACH, linear_ecm, refusal
@@ -101,6 +101,43 @@ def test_a_revision_lifts_no_quarantine_and_its_rollback_adds_none(desk, revise)
     assert "restored: task peg_in_hole" in here.execute(Rollback()).reason
     assert (here.ledger.live().compositions["peg_in_hole"], here.ledger.facts("quarantine")) == (PEG.id, quarantine)
     assert "must keep its task" in refusal(Code.CONTRACT_MISMATCH, here.writer.open_case, queued.id)
+
+
+def test_an_attempt_that_resumed_without_a_composition_does_not_count_once_that_is_back(desk):
+    here = desk()
+    here.execute(Adopt(compositions=(load_composition("peg_in_hole_paper"),)))
+    proposal = here.open(coin(0.9)).proposal
+    here.execute(Retire(name="peg_in_hole_paper"))
+    case = here.writer.open_case(proposal.id)
+    here.execute(Rollback())
+    assert case.proposal.stream == proposal.stream and here.writer.conclude(case, here.judge(case)) is None
+
+
+def test_an_approval_moves_only_the_anchors_that_its_episodes_were_compared_with(desk):
+    here = desk(rate=0.2, approval="always", allowed_selectors=("certified", "naive"), tau=20)
+    here.execute(Review(proposal_id=here.decide(coin(0.9), selector="naive").proposal_id, approve=True, actor="lead"))
+    here.execute(Adopt(compositions=(load_composition("peg_in_hole_paper"),)))
+    waiting = here.decide(coin(0.88))
+    assert waiting.evidence["better"]["peg_in_hole"] == "candidate"
+    here.execute(Rollback())
+    here.execute(Anchor(generation=2))
+    assert here.execute(Review(proposal_id=waiting.proposal_id, approve=True, actor="lead")).activated
+    assert here.ledger.fact("anchors", "peg_in_hole")[-1] == 2
+
+
+def test_the_rollback_of_a_skill_does_not_make_a_retired_composition_the_anchor(desk):
+    here = desk(selector="naive")
+    here.decide(coin(0.9))
+    here.execute(Retire(name="peg_in_hole"))
+    here.execute(Adopt(compositions=(PEG.model_copy(update={"repeat": 2}),)))
+    assert [here.execute(Rollback(skill=REACH)).generation] == here.ledger.fact("anchors", "peg_in_hole")
+
+
+def test_the_live_task_mends_its_lost_file(desk, revise):
+    here = desk()
+    (here.library.objects.folder / PEG.task.id).unlink()
+    assert "task peg_in_hole" in refusal(Code.LIBRARY_DAMAGED, here.open, coin(0.9))
+    assert "mended" in revise(here, PEG.task).reason and here.decide(coin(0.9)).generation == 2
 
 
 def without(feature):

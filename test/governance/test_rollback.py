@@ -35,12 +35,13 @@ def test_it_checks_the_files_that_would_return(desk, damage, fields):
     assert (here.generation, here.ledger.facts("quarantine")) == (2, {})
 
 
-def test_a_lost_file_that_it_does_not_bring_back_does_not_stop_it(desk):
+@pytest.mark.parametrize("skill", ["", REACH])
+def test_a_lost_file_that_it_does_not_bring_back_does_not_stop_it(desk, skill):
     here = desk(selector="naive")
     here.decide(coin(0.9))
     for use in (REACH, OTHER, "stack"):
         (here.library.objects.folder / here.ledger.live().files()[use]).unlink()
-    assert f"still missing: {OTHER}, stack" in here.execute(Rollback()).reason
+    assert f"still missing: {OTHER}, stack" in here.execute(Rollback(skill=skill)).reason
 
 
 def test_a_dry_run_lists_what_the_real_one_then_does(desk):

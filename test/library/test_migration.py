@@ -4,6 +4,7 @@ It holds a rollback, an update that is being monitored, an accept that awaits ap
 inconclusive proposal and a queued one. Its episodes are coins.
 """
 
+import os
 import sqlite3
 import tarfile
 from contextlib import closing
@@ -63,7 +64,13 @@ def test_a_migration_that_fails_leaves_the_old_format_whole(folder, monkeypatch)
     assert run("pause")[0] == 0
 
 
+def test_settings_that_may_have_changed_since_a_verdict_are_not_taken_for_its_own(folder):
+    waiting = run("status")[1]["to_review"][0]
+    assert "judged with tau at 50, which is now 5" in run("approve", waiting)[1]["message"]
+
+
 def test_what_was_open_goes_on_and_the_new_rules_cover_the_past(folder):
+    os.utime(folder / "settings.json", (1, 1))
     waiting, inconclusive, queued = (each["id"] for each in run("status")[1]["waiting"])
     assert run("approve", waiting)[1]["generation"] == 5
     with Library(folder, writable=True) as library:

@@ -176,9 +176,11 @@ class Histories(RuleBasedStateMachine):
     def work(self, verdict):
         """Does what the governor's queue does. With no verdict, the probe is left running."""
         key = self.model.queue[0]
-        if self.case is None or self.case.proposal.id != key or self.model.proposals[key].state == "queued":
-            if not self._both(lambda m: m.open_case(key), lambda: setattr(self, "case", self.writer.open_case(key))):
-                return self.cancel()
+        is_open = self.case and self.case.proposal.id == key and self.model.proposals[key].state == "probing"
+        if not (
+            is_open or self._both(lambda m: m.open_case(key), lambda: setattr(self, "case", self.writer.open_case(key)))
+        ):
+            return self.cancel()
         if verdict and (case := self.case):
             judgement = Judgement(verdict=verdict, reason="drawn")
             self._both(lambda m: m.conclude(key, verdict), lambda: self.writer.conclude(case, judgement))

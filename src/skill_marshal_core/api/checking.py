@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from skill_marshal_core.composition.spec import load_composition
-from skill_marshal_core.errors import Code, MarshalError
+from skill_marshal_core.errors import BadArgumentError, Code, MarshalError
 from skill_marshal_core.evaluation.judge import judge
 from skill_marshal_core.evaluation.probes import Prober
 from skill_marshal_core.evaluation.settings import Settings, changed
@@ -56,6 +56,10 @@ def check(
     Raises:
         MarshalError: The input is bad, or a probe failed. A reject is no error.
     """
+    if not isinstance(also or {}, Mapping):
+        raise BadArgumentError(
+            f"also maps skills to files, as in {{'pick/lift': 'lift.safetensors'}}; got {also!r:.60}"
+        )
     more = [(name, str(path)) for name, path in (also or {}).items()]
     return check_offer(offer_from(file, skill, more, str(composition)), library, settings, cache)
 

@@ -15,6 +15,7 @@ from skill_marshal_core.api.unix_socket import ask
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.evaluation.settings import OF_THE_MACHINE, Settings, changed
 from skill_marshal_core.fleet.monitored_writer import MonitoredWriter
+from skill_marshal_core.governance.adoption import read_versions
 from skill_marshal_core.governance.changes import Adopt, Command, Extend, Revise, Rollback
 from skill_marshal_core.governance.intake import Offer
 from skill_marshal_core.governance.revision import measured
@@ -193,12 +194,14 @@ def submit(folder: Path, command: Command) -> Decision:
                 writer.record_settings(_EDITOR)
             return writer.execute(command)
 
-    if not isinstance(command, Adopt):
-        refuse_replica(folder)
+    # What takes seconds comes first, since with no governor the lock would keep a rollback waiting.
+    refuse_replica(folder)
+    if isinstance(command, Adopt):
+        read_versions(command)
+    else:
         with Library(folder) as library:
             library.active()
             if isinstance(command, Revise):
-                # It takes seconds, in which no lock may keep a rollback waiting.
                 command = measured(library, library_settings(library) or UNGOVERNED, command)
     return reach_writer(folder, alone, lambda: ask(folder, command, Decision))
 

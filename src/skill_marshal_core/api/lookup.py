@@ -10,6 +10,7 @@ from skill_marshal_core.ecm.format import MAX_ECM_BYTES, Ecm, load_ecm, parse_ec
 from skill_marshal_core.ecm.reader import read_summary
 from skill_marshal_core.errors import Code, MarshalError, unknown
 from skill_marshal_core.files import read_file, shipped_skill
+from skill_marshal_core.governance.fit import refuse_damaged
 from skill_marshal_core.library.library import Library, library_folder
 from skill_marshal_core.library.objects import ObjectStore
 from skill_marshal_core.library.records import Release
@@ -69,7 +70,11 @@ def find_program(name: str, alone: Path | None, folder: Path | None) -> Program:
         return Program(atomic(task), {"atomic": parse_ecm(content, str(alone))})
     composition = find_composition(name, folder)
     with Library(library_folder(folder)) as library:
-        return library.objects.program(composition, library.active())
+        release = library.active()
+        refuse_damaged(
+            library.objects, {skill: ecm.id for skill, ecm in release.ecms.items() if skill in composition.skills}
+        )
+        return library.objects.program(composition, release)
 
 
 def _objects(folder: Path | None) -> ObjectStore:

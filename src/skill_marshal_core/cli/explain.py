@@ -9,11 +9,21 @@ import typer
 
 from skill_marshal_core.cli.options import JsonOption, LibraryOption
 from skill_marshal_core.cli.output import emit
+from skill_marshal_core.library.ledger import Ledger
 from skill_marshal_core.library.library import Library, library_folder
+from skill_marshal_core.library.records import Decision
 
 VerdictArgument = Annotated[
     str, typer.Argument(metavar="ID", help="A decision's or a proposal's id, its start, or 'latest'.")
 ]
+
+
+def _with_evidence(ledger: Ledger, key: str) -> Decision:
+    """The verdict that `key` names. For an extension that failed or was cancelled, the one that it went on from."""
+    found = ledger.verdict(key)
+    if found.kind != "extended_verdict" or "comparisons" in found.evidence:
+        return found
+    return [each for each in ledger.decisions(proposal_id=found.proposal_id) if "comparisons" in each.evidence][-1]
 
 
 def explain(
@@ -26,7 +36,7 @@ def explain(
     from skill_marshal_core.report.explain import write_page
 
     with Library(library_folder(library)) as opened:
-        decision = opened.ledger.verdict(verdict)
+        decision = _with_evidence(opened.ledger, verdict)
         history = opened.ledger.decisions(proposal_id=decision.proposal_id)
     output = output or Path(f"{decision.id}.html")
     write_page(decision, output, [later for later in history if later.id != decision.id])
@@ -46,6 +56,6 @@ def replay(
     from skill_marshal_core.report.replay import replay_seed
 
     with Library(library_folder(library)) as opened:
-        result = replay_seed(opened.objects, opened.ledger.verdict(verdict), comparison, seed, output, height)
+        result = replay_seed(opened.objects, _with_evidence(opened.ledger, verdict), comparison, seed, output, height)
     shown = f"wrote {result.path}: seed {result.seed}, old {result.old}, new {result.new}"
     emit(as_json, result._asdict(), shown)

@@ -65,6 +65,7 @@ def export(
         f"wrote {output}, with the ledger and {saved.files} files",
         *(f"left out: {each}" for each in saved.missing),
     ]
+    lines += [f"the export that was there has what this one lacks, and is now {saved.earlier}"] if saved.earlier else []
     emit(as_json, {"path": str(output), **saved.model_dump()}, "\n".join(lines))
     raise typer.Exit(EXIT_INTERNAL if saved.missing else 0)
 

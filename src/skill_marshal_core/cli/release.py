@@ -29,6 +29,8 @@ def _carry_out(command: changes.Command, library: Path | None, ros: str | None, 
     with connect(library, ros) as link:
         decision = link.execute(command.model_copy(update={"actor": who(command.actor)}))
         data, shown = decision.model_dump(mode="json"), f"generation {decision.generation}: {decision.reason}"
+        if decision.proposal_id:
+            shown += f"\nproposal {' '.join([decision.proposal_id, *decision.ecms])}"
         if decision.kind == "rollback" and decision.activated:
             uptake = _uptake(link, decision.generation)
             data, shown = {**data, "robot": uptake.model_dump()}, f"{shown}\n{uptake.detail}"

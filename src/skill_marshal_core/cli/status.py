@@ -33,13 +33,16 @@ def status(library: LibraryOption = None, ros: RosOption = None, as_json: JsonOp
         "monitored": [
             f"{each.composition} since generation {each.generation} ({each.state})" for each in now.monitored
         ],
-        "MISSING OR DAMAGED": [f"{use} ({object_id[:12]})" for use, object_id in now.damaged.items()],
         "queue": [waiting[each] for each in now.queue],
         "to review": [waiting[each] for each in now.to_review],
         "held": [waiting[each] for each in now.held],
         "quarantine": [f"{what} ({object_id[:12]})" for object_id, what in now.quarantine.items()],
+        "MISSING OR DAMAGED": [f"{use} ({object_id[:12]})" for use, object_id in now.damaged.items()],
     }
     lines += [f"{title}: {', '.join(items)}" for title, items in lists.items() if items]
+    lines += (
+        ["  to mend one, propose the same file again (a task: revise), or propose a new version"] if now.damaged else []
+    )
     data = {**now.model_dump(mode="json"), "release": live[0].model_dump(mode="json") if live else None}
     emit(as_json, data, _text(lines))
 
@@ -78,7 +81,7 @@ def _episode_line(episode: EpisodeRecord) -> str:
 
 
 def _decision_lines(decision: Decision) -> list[str]:
-    labels = [f"{skill}={ecm.label}" for skill, ecm in decision.ecms.items() if decision.proposal_id]
+    labels = [f"{skill}={ecm.label} ({ecm.id[:12]})" for skill, ecm in decision.ecms.items() if decision.proposal_id]
     parts = [
         decision.id,
         decision.kind,

@@ -19,10 +19,12 @@ from skill_marshal_core.ecm.format import MAX_ECM_BYTES, parse_ecm
 from skill_marshal_core.ecm.summary import Summary, summarise
 from skill_marshal_core.errors import Code, MarshalError, as_marshal_error
 from skill_marshal_core.files import too_large
+from skill_marshal_core.schema import digest
 
 MAX_SECONDS = 25
 BYTES_PER_EXTRA_SECOND = 8_000_000
 MAX_MEMORY_BYTES = 4 << 30
+_MOST_KNOWN = 256
 
 
 class _Reader:
@@ -81,6 +83,8 @@ class _Reader:
 
 
 _READER = _Reader()
+_KNOWN: dict[str, Summary] = {}
+"""The latest answers, so that a command can read its files before it takes a lock."""
 atexit.register(_READER.stop)
 
 
@@ -92,7 +96,13 @@ def read_summary(content: bytes, source: str) -> Summary:
     """
     if len(content) > MAX_ECM_BYTES:
         raise too_large(source, MAX_ECM_BYTES)
-    return _READER.read(content, source)
+    ecm_id = digest(content)
+    if (summary := _KNOWN.get(ecm_id)) is None:
+        summary = _READER.read(content, source)
+        if len(_KNOWN) >= _MOST_KNOWN:
+            _KNOWN.clear()
+        _KNOWN[ecm_id] = summary
+    return summary
 
 
 def _serve() -> None:

@@ -163,8 +163,3 @@ def plan_matchups(
     subjects = subjects_using(objects, proposed, [*proposal.ecms, *proposal.compositions])
     alone = [against_incumbent("atomic", skill) for skill in proposal.ecms]
     return alone + [matchup for subject in subjects for matchup in composed(subject)]
-
-
-def matchups(ledger: Ledger, objects: ObjectStore, release: Release, proposal: Proposal) -> list[Matchup[Program]]:
-    """The planned matchups under today's anchors, with their files opened in this process."""
-    return list(LoadedMatchups(objects, plan_matchups(ledger, objects, release, proposal, current_anchors(ledger))))

@@ -10,6 +10,7 @@ from skill_marshal_core.governance.changes import Rollback
 from skill_marshal_core.governance.dispatch import carry_out
 from skill_marshal_core.governance.writer import LibraryWriter
 from skill_marshal_core.library.records import EpisodeRecord
+from skill_marshal_core.library.storage import StorageError
 
 _LOG = logging.getLogger("skill_marshal.governor")
 
@@ -51,7 +52,8 @@ class MonitoredWriter(LibraryWriter):
             try:
                 carry_out(self.library, command.model_copy(update={"update": watch.generation}), self.settings)
                 return
+            except StorageError:
+                raise
             except MarshalError as error:
-                if error.code >= Code.PROBE_FAILED:
-                    raise
+                _LOG.warning("the update of %s cannot be undone alone: %s", composition, error)
         carry_out(self.library, whole, self.settings)

@@ -11,11 +11,12 @@ from skill_marshal_core.governance.conditions import dropped_conditions
 from skill_marshal_core.governance.fit import refuse_damaged
 from skill_marshal_core.governance.history import about, because, record, sentences
 from skill_marshal_core.governance.quarantine import refuse_quarantined
-from skill_marshal_core.governance.validity import lapse_outdated, terms_of, why_outdated
+from skill_marshal_core.governance.validity import lapse, lapse_outdated, terms_of, why_outdated
 from skill_marshal_core.library.ledger import Ledger
 from skill_marshal_core.library.library import Library
 from skill_marshal_core.library.objects import ObjectStore
 from skill_marshal_core.library.records import Decision, Proposal, Release
+from skill_marshal_core.library.storage import StorageError
 
 
 def concerns(objects: ObjectStore, release: Release, proposal: Proposal) -> list[str]:
@@ -53,8 +54,9 @@ def activate(ledger: Ledger, proposal: Proposal, decision: Decision) -> Decision
     for subject in proposal.subjects:
         ledger.set_fact("attempts", subject, None)
     release = ledger.head().followed_by(proposal.ecms, proposal.compositions, origin="update")
+    decision = noting(decision, "it is live") if decision.kind == "activation" else decision
     stored = states.decide(ledger, proposal, "activate", decision, release)
-    follow_evidence(ledger, ledger.verdict(proposal.id), "candidate", release.generation)
+    follow_evidence(ledger, proposal, ledger.verdict(proposal.id), "candidate")
     return stored
 
 
@@ -65,7 +67,7 @@ def noting(decision: Decision, *notes: str) -> Decision:
 
 
 def set_paused(library: Library, settings: Settings, command: Pause) -> Decision:
-    """Starts or ends the pause. At its end each held proposal goes live in turn, unless an earlier one outdates it."""
+    """Starts or ends the pause. At its end each held proposal goes live in turn, or lapses if it cannot."""
     ledger = library.ledger
     reason = because(f"activations are {'paused' if command.paused else 'resumed'}", command.reason)
     ledger.set_fact("pause", "reason", reason if command.paused else None)
@@ -76,7 +78,12 @@ def set_paused(library: Library, settings: Settings, command: Pause) -> Decision
         if not (held := ledger.proposals("held", limit=1)):
             break
         activation = about(held[0], kind="activation", reason="the pause has ended", actor=command.actor)
-        go_live(library, settings, held[0], activation)
+        try:
+            go_live(library, settings, held[0], activation)
+        except StorageError:
+            raise
+        except MarshalError as error:
+            lapse(library, held[0], error.message)
     return decision
 
 

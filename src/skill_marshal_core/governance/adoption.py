@@ -16,7 +16,7 @@ from skill_marshal_core.governance.activation import refuse_paused
 from skill_marshal_core.governance.changes import Adopt, FirstVersion
 from skill_marshal_core.governance.fit import SummaryOf, check_fit, refuse_damaged
 from skill_marshal_core.governance.history import because, record
-from skill_marshal_core.governance.quarantine import edit_fingerprint, refuse_fingerprints
+from skill_marshal_core.governance.quarantine import offered_fingerprints, refuse_fingerprints
 from skill_marshal_core.library.library import Library
 from skill_marshal_core.library.objects import ObjectStore
 from skill_marshal_core.library.postponing import slowly
@@ -42,15 +42,18 @@ def adopt(library: Library, command: Adopt) -> Decision:
     ledger = library.ledger
     refuse_paused(ledger)
     release, files, summaries = _plan(library.objects, ledger.head(), command, library.summary)
-    brought = {key for each in summaries for key in (each.id, each.fingerprint)}
-    brought |= {key for each in command.compositions for key in (each.id, edit_fingerprint(each))}
-    refuse_fingerprints(library, brought)
+    refuse_fingerprints(library, offered_fingerprints(summaries, command.compositions))
     slowly("store", lambda: library.store(files, summaries))
     ecms = {version.skill: release.ecms[version.skill] for version in command.skills}
     what = f"adopted {', '.join([*ecms, *(composition.name for composition in command.compositions)])}"
     reason = because(what, command.reason)
     decision = Decision(kind="adoption", reason=reason, skill=next(iter(ecms), ""), ecms=ecms, actor=command.actor)
     return record(ledger, decision, release)
+
+
+def read_versions(command: Adopt) -> list[Summary]:
+    """Verifies the files of an adoption. A second call finds the answers kept."""
+    return [read_summary(each.content, f"'{each.label}'") for each in command.skills]
 
 
 def adopted_release(objects: ObjectStore, release: Release, command: Adopt) -> Release:
@@ -69,7 +72,7 @@ def _plan(
     for version in command.skills:
         if check_name(version.skill) in release.ecms:
             raise _exists("skill", version.skill)
-    summaries = slowly("read", lambda: [read_summary(each.content, f"'{each.label}'") for each in command.skills])
+    summaries = slowly("read", lambda: read_versions(command))
     ecms, tasks, documents = {}, dict(release.tasks), list[bytes]()
     for version, summary in zip(command.skills, summaries, strict=True):
         home = summary.contract.task

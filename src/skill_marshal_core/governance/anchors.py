@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from skill_marshal_core.evaluation.matchups import lineup
+from skill_marshal_core.evaluation.matchups import current_anchors, lineup
 from skill_marshal_core.governance.changes import Anchor
 from skill_marshal_core.governance.fit import check_fit
 from skill_marshal_core.governance.history import because, move_anchor, record
 from skill_marshal_core.library.ledger import Ledger
 from skill_marshal_core.library.library import Library
-from skill_marshal_core.library.records import Decision
+from skill_marshal_core.library.records import Decision, Proposal
 
 
 def name_anchor(library: Library, command: Anchor) -> Decision:
@@ -27,10 +27,15 @@ def name_anchor(library: Library, command: Anchor) -> Decision:
     return record(ledger, Decision(kind="anchor", reason=reason, actor=command.actor, evidence=evidence))
 
 
-def follow_evidence(ledger: Ledger, verdict: Decision, winner: str, generation: int) -> None:
-    """Makes `generation` the anchor wherever a verdict's episodes showed that `winner` beats the present one."""
-    subjects = [subject for subject, side in verdict.evidence.get("better", {}).items() if side == winner]
-    if moved := [subject for subject in subjects if ledger.fact("anchors", subject)[-1] != generation]:
+def follow_evidence(ledger: Ledger, proposal: Proposal, verdict: Decision, winner: str) -> None:
+    """Makes the newest release the anchor wherever a verdict's episodes showed that `winner` beats the present one."""
+    head, anchors = ledger.head(), current_anchors(ledger)
+    subjects = [
+        name for name, side in verdict.evidence.get("better", {}).items() if side == winner and name in head.files()
+    ]
+    compared = [subject for subject in subjects if proposal.anchors.get(subject, anchors[subject]) == anchors[subject]]
+    generation = head.generation
+    if moved := [subject for subject in compared if anchors[subject] != generation]:
         for subject in moved:
             move_anchor(ledger, subject, generation)
         what = f"generation {generation} is the anchor of {', '.join(moved)}"

@@ -7,7 +7,7 @@ from typing import Any
 
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.evaluation import stream
-from skill_marshal_core.evaluation.matchups import Case, Lineup, LoadedMatchups, Matchup, current_anchors
+from skill_marshal_core.evaluation.matchups import Case, Lineup, LoadedMatchups, Matchup
 from skill_marshal_core.evaluation.selectors import SELECTORS
 from skill_marshal_core.evaluation.settings import Settings
 from skill_marshal_core.governance import states
@@ -48,7 +48,9 @@ def open_case(library: Library, settings: Settings, proposal_id: str) -> Case:
         if SELECTORS[proposal.selector].spends_alpha and not proposal.dry_run:
             for subject in proposal.subjects:
                 ledger.set_fact("attempts", subject, (ledger.fact("attempts", subject) or 0) + 1)
-    case = _case(ledger, library.objects, terms, proposal, planned)
+    case = _case(
+        ledger, library.objects, terms, proposal.model_copy(update={"generation": release.generation}), planned
+    )
     return dataclasses.replace(case, proposal=states.advance(ledger, case.proposal, "probe"))
 
 
@@ -84,15 +86,16 @@ def latest_evidence(ledger: Ledger, proposal: Proposal) -> dict[str, Any]:
 def _case(
     ledger: Ledger, objects: ObjectStore, terms: Settings, proposal: Proposal, planned: list[Matchup[Lineup]]
 ) -> Case:
-    kind, anchors = SELECTORS[proposal.selector], current_anchors(ledger)
+    """The case, whose proposal notes what it is compared with. A resumed attempt may have fewer references by now."""
+    kind = SELECTORS[proposal.selector]
     planned, unread = _without_lost_references(objects, planned) if kind.terms else (planned, set())
     known: dict[str, Any] = {"unread": tuple(sorted(unread.union(proposal.unread)))}
+    known["anchors"] = {each.subject: each.generation for each in planned if each.against == "anchor"}
     if proposal.extended_to:
         kept = {name: value for name, value in proposal.judged_under.items() if name in kind.terms}
         terms = terms.model_copy(update={**kept, "max_pairs": proposal.extended_to})
     else:
         known["judged_under"] = terms.model_dump(mode="json", include=set(kind.terms))
-        known["anchors"] = {each.subject: anchors[each.subject] for each in planned if each.against == "anchor"}
     earlier = latest_evidence(ledger, proposal) if proposal.extended_to else {}
     return Case(proposal.model_copy(update=known), terms, LoadedMatchups(objects, planned), earlier)
 

@@ -19,7 +19,7 @@ from skill_marshal_core.evaluation.selectors import SELECTORS
 from skill_marshal_core.evaluation.settings import Settings
 from skill_marshal_core.files import read_file
 from skill_marshal_core.governance.fit import SummaryOf, check_fit, refuse_damaged
-from skill_marshal_core.governance.quarantine import edit_fingerprint, refuse_fingerprints
+from skill_marshal_core.governance.quarantine import offered_fingerprints, refuse_fingerprints
 from skill_marshal_core.governance.quarantine import refuse_quarantined as refuse_quarantined  # A released path.
 from skill_marshal_core.library.library import Library
 from skill_marshal_core.library.objects import ObjectStore
@@ -81,8 +81,9 @@ class Examined(NamedTuple):
     """An offer that has passed its checks.
 
     Attributes:
-        proposal: It has no subjects if it only brings good copies of live files that were lost.
+        proposal: It has no subjects if all that it does is mend.
         fingerprints: The ids and fingerprints of all that it brings.
+        mends: The skills and compositions whose lost live file it brings a good copy of.
     """
 
     proposal: Proposal
@@ -90,6 +91,7 @@ class Examined(NamedTuple):
     summaries: list[Summary]
     fingerprints: set[str]
     matchups: list[Matchup[Lineup]]
+    mends: list[str]
 
 
 def read_edit(library: Library, data: dict[str, Any], source: str, folder: Path = Path()) -> Composition:
@@ -129,19 +131,20 @@ def examine(library: Library, settings: Settings, offer: Offer) -> Examined:
     proposal = Proposal(
         ecms=ecms, compositions=compositions, selector=selector, dry_run=dry_run, actor=actor, reason=reason
     )
-    fingerprints = {*proposal.object_ids(), *(each.fingerprint for each in summaries.values())}
-    fingerprints |= set(map(edit_fingerprint, edits))
+    fingerprints = offered_fingerprints(summaries.values(), edits)
+    live = {name: each for name, each in proposal.files().items() if each == release.files().get(name)}
+    lost = library.objects.damaged(live.values())
+    mends = [name for name, each in live.items() if each in lost]
 
     def summary_of(ecm_id: str) -> Summary | None:
         return summaries.get(ecm_id) or library.summary(ecm_id)
 
     if not dry_run:
         refuse_fingerprints(library, fingerprints)
-        mends = library.objects.damaged(release.object_ids().intersection(proposal.object_ids()))
         if not (proposal := without_live(library, release, proposal, summary_of)).subjects and not mends:
             raise already_live()
     planned = check_change(library, library.objects.with_unsaved(files), release, proposal, summary_of)
-    return Examined(proposal, files, list(summaries.values()), fingerprints, planned)
+    return Examined(proposal, files, list(summaries.values()), fingerprints, planned, mends)
 
 
 def admit(library: Library, settings: Settings, offer: Offer) -> tuple[Proposal, list[bytes]]:
@@ -213,6 +216,7 @@ def _check_candidate(library: Library, release: Release, candidate: Candidate) -
             Code.CONTRACT_MISMATCH,
             f"{candidate.source} was trained for task '{trained_for}', but '{candidate.skill}' needs '{home}'",
         )
+    refuse_damaged(library.objects, {f"task {home}": release.tasks[home]})
     library.objects.task(release.tasks[home]).check_fits(summary, candidate.source)
     return ActiveEcm(id=summary.id, label=candidate.label_for(summary.contract, content), task=home), summary, content
 
@@ -221,6 +225,7 @@ def _deployed(objects: ObjectStore, release: Release, name: str) -> Composition:
     if name not in release.compositions:
         cause = unknown("composition", name, release.compositions)
         raise MarshalError(Code.UNKNOWN_COMPOSITION, f"{cause}; a new one is deployed with 'skill-marshal adopt'")
+    refuse_damaged(objects, {name: release.compositions[name]})
     return objects.composition(release.compositions[name])
 
 

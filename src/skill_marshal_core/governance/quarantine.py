@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from skill_marshal_core.composition.spec import Composition
+from skill_marshal_core.ecm.summary import Summary
 from skill_marshal_core.errors import Code, MarshalError, unknown
 from skill_marshal_core.governance.changes import Pardon
 from skill_marshal_core.governance.history import because, record
@@ -40,6 +41,12 @@ def fingerprints(library: Library, change: Proposal | Release) -> set[str]:
     found = {ecm_fingerprint(library.ledger, ecm.id) for ecm in change.ecms.values()}
     found |= {stored_edit_fingerprint(library.objects, each) for each in change.compositions.values()}
     return found.union(change.object_ids())
+
+
+def offered_fingerprints(summaries: Iterable[Summary], compositions: Iterable[Composition]) -> set[str]:
+    """As `fingerprints`, for files that are not stored yet."""
+    found = {key for each in summaries for key in (each.id, each.fingerprint)}
+    return found | {key for each in compositions for key in (each.id, edit_fingerprint(each))}
 
 
 def in_quarantine(library: Library, offered: Iterable[str], read_files: bool = True) -> str | None:

@@ -43,6 +43,7 @@ class _Plan(NamedTuple):
 def deployed_task(library: Library, release: Release, name: str) -> Task:
     """The task that `name` means in a release: a home task, or else a composition's."""
     if name in release.tasks:
+        refuse_damaged(library.objects, {f"task {name}": release.tasks[name]})
         return library.objects.task(release.tasks[name])
     tasks = [library.objects.composition(each).task for each in release.compositions.values()]
     for task in tasks:
@@ -60,6 +61,8 @@ def measured(
     report: Report | None = None,
 ) -> Revise:
     """`command` with the release's success under both tasks. It takes no lock, and runs a worker of its own."""
+    if _mends(library, command):
+        return command
     old, new = zip(*_plan(library, command).lineups.values(), strict=True)
     job = functools.partial(measure_rates, library.objects, old, new, settings)
     try:
@@ -71,7 +74,13 @@ def measured(
 
 def revise(library: Library, command: Revise) -> Decision:
     """Makes the release with the new task, and lapses the open proposals on that task."""
-    ledger, name, plan = library.ledger, command.task.name, _plan(library, command)
+    ledger, name = library.ledger, command.task.name
+    if _mends(library, command):
+        slowly("store", lambda: library.store([command.task.to_bytes()]))
+        reason = because(f"the lost file of task {name} is mended, and nothing else changes", command.reason)
+        return record(ledger, Decision(kind="revision", reason=reason, actor=command.actor))
+    plan = _plan(library, command)
+    lapsing = [each for each in ledger.proposals(*IN_QUEUE, *WAITING) if plan.touched & each.files().keys()]
     if not all(each.key in command.rates for pair in plan.lineups.values() for each in pair):
         raise MarshalError(Code.WRONG_STATE, f"the release changed while task '{name}' was measured; try again")
     rates = {subject: [command.rates[each.key] for each in pair] for subject, pair in plan.lineups.items()}
@@ -81,6 +90,7 @@ def revise(library: Library, command: Revise) -> Decision:
         for subject, (old, new) in rates.items()
     ]
     kept = [f"{each} keeps its own variant of the task" for each in plan.variants]
+    kept += [f"proposal {each.id} lapses" for each in lapsing]
     success = {subject: {"old": old.model_dump(), "new": new.model_dump()} for subject, (old, new) in rates.items()}
     decision = Decision(
         kind="revision",
@@ -93,10 +103,15 @@ def revise(library: Library, command: Revise) -> Decision:
         return decision.model_copy(update={"id": ""})
     slowly(("store", *plan.files), lambda: library.store(plan.files))
     decision = record(ledger, decision, plan.release)
-    for proposal in ledger.proposals(*IN_QUEUE, *WAITING):
-        if plan.touched & proposal.files().keys():
-            lapse(library, proposal, f"task '{name}' was revised")
+    for proposal in lapsing:
+        lapse(library, proposal, f"task '{name}' was revised")
     return decision
+
+
+def _mends(library: Library, command: Revise) -> bool:
+    """Whether the task is the live one, whose file is lost."""
+    is_live = library.ledger.head().tasks.get(command.task.name) == command.task.id
+    return is_live and not command.dry_run and bool(library.objects.damaged([command.task.id]))
 
 
 def _plan(library: Library, command: Revise) -> _Plan:
@@ -105,6 +120,7 @@ def _plan(library: Library, command: Revise) -> _Plan:
         refuse_paused(ledger)
     if (old := deployed_task(library, head, task.name)) == task:
         raise MarshalError(Code.ALREADY_EXISTS, f"task '{task.name}' is already as in that file; nothing changes")
+    refuse_damaged(library.objects, head.compositions)
     deployed = [library.objects.composition(each) for each in head.compositions.values()]
     moved = [with_task(each, task) for each in deployed if each.task == old]
     tasks = {name: task.id if name == task.name else task_id for name, task_id in head.tasks.items()}

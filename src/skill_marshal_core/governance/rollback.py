@@ -129,17 +129,17 @@ def _undo_update(library: Library, current: Release, command: Rollback) -> _Plan
     content = current.followed_by(ecms, {name: edit.id for name, edit in edits.items()})
 
     undone = {name: current.files()[name] for name in (*ecms, *edits)}
-    touched = {subject: lineup(objects, subject, content) for subject in subjects_using(objects, content, list(undone))}
+    # A composition whose file is lost may use these skills, so it counts as unprobed.
+    whole = {name: each for name, each in content.compositions.items() if objects.has(each)}
+    subjects = subjects_using(objects, content.model_copy(update={"compositions": whole}), list(undone))
+    touched = {subject: lineup(objects, subject, content) for subject in subjects}
     untried = {name: each for name, each in touched.items() if not _has_run(ledger, name, each, content)}
     check_fit(ledger.summary, [*untried.values(), *(lineup(objects, skill, content) for skill in ecms)], "the earlier")
-    anchors = {
-        subject: [each for each in ledger.fact("anchors", subject) if not _holds(ledger.release(each), undone)]
-        for subject in {*touched, *undone}
-    }
+    anchors = {subject: _anchors_without(ledger, subject, undone) for subject in {*touched, *undone}}
     previous = _latest_without(ledger, current, undone, content)
     content = content.model_copy(update={"generation": before.generation, "previous": previous})
     headline = f"{', '.join(undone)} back to before generation {update.generation}"
-    return _Plan(content, headline, anchors, tuple(untried))
+    return _Plan(content, headline, anchors, (*untried, *sorted(content.compositions.keys() - whole)))
 
 
 def _update_of(ledger: Ledger, current: Release, command: Rollback) -> int:
@@ -163,6 +163,18 @@ def _has_run(ledger: Ledger, subject: str, mix: Lineup, release: Release) -> boo
 
 def _holds(release: Release, versions: dict[str, str]) -> bool:
     return bool(release.files().items() & versions.items())
+
+
+def _anchors_without(ledger: Ledger, subject: str, undone: dict[str, str]) -> list[int]:
+    """A subject's anchors that do not hold `undone`. Those from before it was retired and adopted anew stay buried."""
+    kept = []
+    for generation in ledger.fact("anchors", subject):
+        release = ledger.release(generation)
+        if not _holds(release, undone):
+            kept.append(generation)
+        elif release.origin == "adoption" and generation > 1 and subject not in ledger.release(generation - 1).files():
+            kept = []
+    return kept
 
 
 def _latest_without(ledger: Ledger, release: Release, undone: dict[str, str], content: Release) -> int:

@@ -41,7 +41,7 @@ def conclude(library: Library, settings: Settings, case: Case, judgement: Judgem
         return states.decide(ledger, proposal, "close", noting(decision, note))
 
     if not proposal.unread:
-        follow_evidence(ledger, decision, "incumbent", release.generation)
+        follow_evidence(ledger, proposal, decision, "incumbent")
     if judgement.verdict == "accept":
         return go_live(library, settings, proposal, decision)
     if judgement.verdict == "reject":
@@ -59,6 +59,14 @@ def verdict_on(proposal: Proposal, judgement: Judgement) -> Decision:
     return about(
         proposal, kind=states.judgement_kind(proposal), verdict=judgement.verdict, reason=reason, evidence=evidence
     )
+
+
+def record_mending(ledger: Ledger, proposal: Proposal, mended: list[str]) -> None:
+    """Closes a queued proposal that only brought good copies of the live files of `mended`."""
+    reason = f"the lost file of {', '.join(mended)} is mended; it is the live version, so nothing else changes"
+    ecms = {skill: ecm for skill, ecm in ledger.head().ecms.items() if skill in mended}
+    judgement = Judgement(verdict="accept", reason=reason)
+    states.decide(ledger, proposal, "close", verdict_on(proposal.model_copy(update={"ecms": ecms}), judgement))
 
 
 def abandon(ledger: Ledger, proposal_id: str, error: MarshalError) -> None:

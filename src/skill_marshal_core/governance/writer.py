@@ -29,9 +29,6 @@ Publish = Callable[[Decision], None]
 Result = TypeVar("Result")
 
 _LOG = logging.getLogger("skill_marshal.governor")
-_MENDED = Judgement(
-    verdict="accept", reason="it is the live version, whose lost file is now mended; nothing else changes"
-)
 
 
 class LibraryWriter:
@@ -143,7 +140,7 @@ class LibraryWriter:
         def write() -> Proposal:
             queued = states.advance(self._ledger, proposal, "propose")
             if not proposal.subjects:
-                states.decide(self._ledger, queued, "close", verdicts.verdict_on(queued, _MENDED))
+                verdicts.record_mending(self._ledger, queued, examined.mends)
             return queued
 
         with self._files_lock:

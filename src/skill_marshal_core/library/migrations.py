@@ -41,7 +41,7 @@ def _to_format_2(db: sqlite3.Connection, folder: Path) -> None:
     for statement in _TABLES_2:
         db.execute(statement)
     anchors = {key: json.loads(v)[-1] for key, v in db.execute("SELECT key, value FROM facts WHERE topic = 'anchors'")}
-    library_settings = _settings_1(folder)
+    library_settings, saved_at = _settings_1(folder / "settings.json")
     for number, body, verdict in db.execute(
         "SELECT p.number, p.body, d.body FROM proposals p LEFT JOIN decisions d ON d.proposal_id = p.id "
         "AND d.kind = 'verdict' WHERE state IN ('probing', 'inconclusive', 'awaiting_approval', 'held')"
@@ -51,20 +51,21 @@ def _to_format_2(db: sqlite3.Connection, folder: Path) -> None:
         if verdict and proposal["selector"] == "certified":
             compared = (each for each in evidence.get("comparisons", ()) if each["against"] == "anchor")
             proposal["anchors"] = {each["subject"]: each["generation"] for each in compared}
-        # Format 1 did not record `--set`. What differs from the library's settings is taken for it.
-        used = proposal["judged_under"]
+        # Format 1 did not record `--set`. Only that explains a difference from settings that were there first.
+        used = proposal["judged_under"] if verdict and json.loads(verdict)["time"] > saved_at else {}
         proposal["own_settings"] = {k: used[k] for k, value in library_settings.items() if used.get(k, value) != value}
         db.execute("UPDATE proposals SET body = ? WHERE number = ?", (json.dumps(proposal), number))
 
 
-def _settings_1(folder: Path) -> dict[str, Any]:
+def _settings_1(path: Path) -> tuple[dict[str, Any], float]:
+    """The library's settings, and when they were saved: before all else if they never were, after if unreadable."""
     try:
-        saved = json.loads((folder / "settings.json").read_bytes())
-        return {name: saved.get(name, value) for name, value in _DEFAULTS_1.items()} | {
-            name: saved[name] for name in ("selector", "allowed_selectors") if name in saved
-        }
-    except (OSError, ValueError, AttributeError):
-        return _DEFAULTS_1
+        saved = _DEFAULTS_1 | json.loads(path.read_bytes())
+        return {k: v for k, v in saved.items() if k in _DEFAULTS_1 or "selector" in k}, path.stat().st_mtime
+    except FileNotFoundError:
+        return _DEFAULTS_1, 0.0
+    except (OSError, ValueError, TypeError):
+        return _DEFAULTS_1, float("inf")
 
 
 STEPS: tuple[Callable[[sqlite3.Connection, Path], None], ...] = (_to_format_2,)

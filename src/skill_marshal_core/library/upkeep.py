@@ -7,6 +7,7 @@ import os
 import tarfile
 import tempfile
 import time
+from collections.abc import Iterable
 from pathlib import Path
 
 from skill_marshal_core.errors import Code, MarshalError
@@ -26,10 +27,11 @@ class Sweep(Record):
 
 
 class Export(Record):
-    """How many stored files an export holds, and one sentence on each that it lacks."""
+    """How many stored files an export holds, a sentence on each that it lacks, and where an earlier one was moved."""
 
     files: int
     missing: list[str]
+    earlier: str = ""
 
 
 def export(library: Library, output: Path) -> int:
@@ -43,10 +45,10 @@ def export(library: Library, output: Path) -> int:
 def export_what_is_whole(library: Library, output: Path) -> Export:
     """Writes a tar.gz that unpacks to a folder `library`. It is of one moment, even while a governor runs.
 
-    A file that is missing or damaged is left out. An earlier export at `output` may hold the last good copy of such a
-    file, so it is then kept beside the new one. On any other failure `output` stays as it was.
+    A file that is missing or damaged is left out. An earlier export at `output` that holds such a file is kept beside
+    the new one. On any other failure `output` stays as it was.
     """
-    missing = []
+    missing, earlier = {}, ""
     try:
         with tempfile.TemporaryDirectory(dir=output.parent) as scratch, frozen(library) as (ledger, ledger_path):
             users, partial = needed(ledger), Path(scratch, output.name)
@@ -57,15 +59,24 @@ def export_what_is_whole(library: Library, output: Path) -> Export:
                     try:
                         _add(archive, f"objects/{object_id}", library.objects.get(object_id))
                     except MarshalError as error:
-                        missing.append(f"{error} ({user} needs it)")
+                        missing[f"library/objects/{object_id}"] = f"{error} ({user} needs it)"
             with partial.open("rb") as written:
                 os.fsync(written.fileno())
-            if missing and output.is_file():
-                output.rename(output.with_name(f"{output.stat().st_mtime_ns}-{output.name}"))
+            if missing and output.is_file() and _may_hold(output, missing):
+                stem, _, ending = output.name.rpartition(".t")
+                earlier = str(output.rename(output.with_name(f"{stem}.{output.stat().st_mtime_ns}.t{ending}")))
             partial.replace(output)
     except OSError as error:
         raise MarshalError(Code.UNREADABLE_FILE, f"cannot write {output}: {error.strerror}") from error
-    return Export(files=len(users) - len(missing), missing=missing)
+    return Export(files=len(users) - len(missing), missing=list(missing.values()), earlier=earlier)
+
+
+def _may_hold(archive: Path, members: Iterable[str]) -> bool:
+    try:
+        with tarfile.open(archive) as opened:
+            return not set(opened.getnames()).isdisjoint(members)
+    except (tarfile.TarError, EOFError):
+        return True
 
 
 def _add(archive: tarfile.TarFile, name: str, content: bytes) -> None:

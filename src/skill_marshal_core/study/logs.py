@@ -86,10 +86,9 @@ def _cached_log(program: Program, seeds: np.ndarray, stock: bool, cache: Path) -
         return read_logs(path), 0
     except MarshalError:
         pass
-    from skill_marshal_core.sim.stock.world import StockWorld
-    from skill_marshal_core.sim.worlds import Rows, open_world
+    from skill_marshal_core.sim.worlds import open_world
 
-    world = Rows(program.task, StockWorld) if stock else open_world(program.task)
+    world = open_world(program.task, "stock" if stock else "native")
     batches = [_log_batch(world, program, batch) for batch in share_out(seeds, 1, world.batch)]
     arrays = {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
     steps = len(arrays["states"])

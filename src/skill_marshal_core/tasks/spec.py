@@ -165,6 +165,8 @@ def load_task(reference: object, folder: Path = Path(), find_sizes: FindSizes | 
     if isinstance(reference, str):
         path = folder / reference if is_yaml_path(reference) else _shipped_task(reference)
         reference, source = read_yaml(path), str(path)
+    if isinstance(reference, dict) and "phases" in reference:
+        raise MarshalError(Code.BAD_CONFIG, f"{source} is a composition; this takes a task, which has no 'phases'")
     if isinstance(reference, dict) and "base" in reference:
         changes = dict(reference)
         base = read_yaml(_shipped_task(str(changes.pop("base"))))
