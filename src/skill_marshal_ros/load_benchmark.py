@@ -35,7 +35,7 @@ _WIDE = 7800
 
 def _ecm(version: int, width: int = 1) -> bytes:
     contract = Contract(format=1, task="pick", features=("cube_pos",), activation="relu", output="linear")
-    tensors = {}
+    tensors: dict[str, np.ndarray] = {}
     for number, shape in enumerate([(width, 3), (width, width), (7, width)]):
         tensors |= {f"layers.{number}.weight": np.zeros(shape), f"layers.{number}.bias": np.full(shape[0], version)}
     return encode_ecm(contract, tensors)
@@ -116,6 +116,7 @@ def measure_rollback(system: LocalSystem) -> str:
         "--dry-run",
         "--wait",
     ]
+    environment, lines = {**os.environ, "ROS_DOMAIN_ID": str(system.domain_id)}, []
     loads = {
         "idle": lambda: time.sleep(3),
         "a proposal over ROS": lambda: subprocess.run(
@@ -123,7 +124,6 @@ def measure_rollback(system: LocalSystem) -> str:
         ),
         "one over the socket": lambda: subprocess.run([*command, "--library", str(system.library)], check=True),
     }
-    environment, lines = {**os.environ, "ROS_DOMAIN_ID": str(system.domain_id)}, []
     with ThreadPoolExecutor() as pool:
         for name, load in loads.items():
             running, times = pool.submit(load), list[float]()

@@ -148,7 +148,7 @@ def _wait(link: Link, proposal_id: str, timeout: float) -> Decision:
     if not _follow(link, is_decided, deadline):
         raise MarshalError(
             Code.UNAVAILABLE,
-            f"proposal {proposal_id} got no verdict within {timeout} s, and stays in the queue; see 'skill-marshal watch'",
+            f"proposal {proposal_id} got no verdict within {timeout} s, and goes on; see 'skill-marshal watch'",
         )
     return link.verdict(proposal_id)
 
