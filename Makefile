@@ -4,7 +4,7 @@ PYTEST := $(ENTER) scripts/isolated pytest --numprocesses 2 --dist loadfile
 DONE := .venv/.done
 ROS_FILES := CMakeLists.txt package.xml scripts/entry_point.py.in $(wildcard msg/* srv/* action/* launch/*.py config/*.yaml)
 
-.PHONY: demo setup test test-all lint skills reproduce faults installs clean
+.PHONY: demo setup test test-slow test-all lint skills reproduce faults installs clean
 .NOTPARALLEL:
 
 # The tests start hundreds of processes, each of which would compile its imports again.
@@ -17,6 +17,9 @@ setup: $(DONE)-test .workspace/.built
 
 test: lint
 	$(PYTEST) -m 'not slow' $(ARGS)
+
+test-slow: setup
+	$(PYTEST) -m slow $(ARGS)
 
 test-all: lint
 	$(PYTEST) $(ARGS)

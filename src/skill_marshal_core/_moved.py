@@ -65,6 +65,8 @@ MOVED: dict[str, tuple[str, ...]] = {
         f"robot.{name}": (f"bridge.{name}",)
         for name in ("arms", "bridge", "formulas", "poses", "profile", "ranges", "sensors")
     },
+    "sim.native.kernel.law": ("sim.native.kernel.operational_space",),
+    "sim.native.parts": ("sim.native.controller_arrays",),
 }
 """Each old module, and where its names are now: in a module, or one by one as `OLD=module:NEW`."""
 

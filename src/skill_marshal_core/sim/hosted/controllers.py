@@ -8,7 +8,7 @@ import mujoco
 import numpy as np
 
 from skill_marshal_core.sim.native import kernel
-from skill_marshal_core.sim.native.parts import Parts
+from skill_marshal_core.sim.native.controller_arrays import Parts
 from skill_marshal_core.sim.scene.control import inertia_entries
 from skill_marshal_core.sim.scene.xml import force_sensor
 from skill_marshal_core.sim.stock.compat import load_robosuite

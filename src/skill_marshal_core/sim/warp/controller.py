@@ -1,6 +1,6 @@
 """robosuite's operational-space controller and gripper as a Warp kernel, one thread an arm.
 
-The law is that of `sim/native/kernel/law.py`. With M = L L^T and the rows of J L^-T as B, its W is B B^T.
+The law is that of `sim/native/kernel/operational_space.py`. With M = L L^T and the rows of J L^-T as B, its W is B B^T.
 Forming that product would square the condition number, which float32 cannot afford near a stretched
 arm, so W's triangular factor comes from Gram-Schmidt on B.
 """

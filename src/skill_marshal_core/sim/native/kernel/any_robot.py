@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from skill_marshal_core.sim.native.controller_arrays import Parts
 from skill_marshal_core.sim.native.kernel.force import largest_force
 from skill_marshal_core.sim.native.kernel.jit import compiled
-from skill_marshal_core.sim.native.kernel.law import operational_space, pose_error
 from skill_marshal_core.sim.native.kernel.memory import (
     BIAS,
     CTRL,
@@ -17,8 +17,8 @@ from skill_marshal_core.sim.native.kernel.memory import (
     SITE_XPOS,
     view,
 )
+from skill_marshal_core.sim.native.kernel.operational_space import operational_space, pose_error
 from skill_marshal_core.sim.native.kernel.physics import mj_jacSite, mj_step1, mj_step2
-from skill_marshal_core.sim.native.parts import Parts
 from skill_marshal_core.sim.scene.control import POSTURE_KD, POSTURE_KP
 
 

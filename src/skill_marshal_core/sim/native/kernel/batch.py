@@ -7,7 +7,6 @@ import numpy as np
 from skill_marshal_core.sim.native.kernel.algebra import rotation_matrix
 from skill_marshal_core.sim.native.kernel.force import largest_force
 from skill_marshal_core.sim.native.kernel.jit import compiled, inlined
-from skill_marshal_core.sim.native.kernel.law import operational_space, pose_error
 from skill_marshal_core.sim.native.kernel.memory import (
     BIAS,
     CDOF,
@@ -21,6 +20,7 @@ from skill_marshal_core.sim.native.kernel.memory import (
     gather,
     view,
 )
+from skill_marshal_core.sim.native.kernel.operational_space import operational_space, pose_error
 from skill_marshal_core.sim.native.kernel.physics import mj_step1, mj_step2, step2_apart
 from skill_marshal_core.sim.scene.control import GRIPPER_SPEED, JOINTS, POSTURE_KD, POSTURE_KP, Control
 

@@ -9,7 +9,7 @@ import numba
 
 from skill_marshal_core.sim.versions import source_digest
 
-_SOURCES = ("sim/native/kernel", "sim/native/parts.py", "sim/scene/control.py", "tasks/rules/base.py")
+_SOURCES = ("sim/native/kernel", "sim/native/controller_arrays.py", "sim/scene/control.py", "tasks/rules/base.py")
 """Every file whose code or constants end up in the machine code."""
 
 inlined = numba.njit(inline="always", error_model="numpy")
