@@ -59,7 +59,8 @@ class Model:
 
     def comparisons(self, proposal):
         references = lambda subject: (self.live, self.releases[self.anchors[subject][-1] - 1])  # noqa: E731
-        return frozenset(
+        alone = {(skill, self.live.task, self.live.versions[skill]) for skill in proposal.changes}
+        return frozenset(alone).union(
             (
                 subject,
                 self.live.task,

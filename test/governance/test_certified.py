@@ -103,8 +103,9 @@ def test_the_anchor_stops_a_ratchet_of_twenty_small_losses(desk):
 
 def test_a_release_shown_better_becomes_the_anchor_until_it_is_rolled_back(desk):
     here = desk(rate=0.2)
-    here.decide(coin(0.9))
-    assert here.ledger.facts("anchors")["peg_in_hole"][-1] == 2
+    moving = here.decide(coin(0.9))
+    assert "the anchor of peg_in_hole moves to generation 2" in moving.reason
+    assert moving.evidence["anchors"] == {"peg_in_hole": 2} and here.ledger.facts("anchors")["peg_in_hole"][-1] == 2
     here.decide(coin(0.9, salt=1))
     assert here.ledger.facts("anchors")["peg_in_hole"][-1] == 2
     here.execute(Rollback(generation=1))
@@ -116,7 +117,7 @@ def test_a_later_proposal_can_show_that_the_incumbent_beats_the_anchor(desk):
     here.decide(coin(0.64))
     assert here.ledger.facts("anchors")["peg_in_hole"][-1] == 1
     # Level with the anchor, so that both comparisons run long.
-    here.decide(coin(0.57))
+    assert here.decide(coin(0.57)).evidence["anchors"] == {"peg_in_hole": 2}
     assert here.ledger.facts("anchors")["peg_in_hole"][-1] == 2
 
 

@@ -56,7 +56,7 @@ def test_a_restart_keeps_the_queue_and_the_stream_and_a_killed_worker_costs_no_a
     os.kill(governor.worker.pid, signal.SIGKILL)
     assert (verdict(published, first).verdict, verdict(published, first).evidence["stream"]) == ("reject", stream)
     assert (verdict(published, second).verdict, verdict(published, second).evidence["attempt"]) == ("accept", 2)
-    assert [each.kind for each in published if each.kind != "anchor"] == ["adoption", "verdict", "verdict"]
+    assert [each.kind for each in published] == ["adoption", "verdict", "verdict"]
 
 
 def test_a_worker_that_keeps_dying_is_an_error_and_never_a_verdict_on_the_skill(start):

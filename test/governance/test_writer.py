@@ -28,7 +28,7 @@ def test_a_decision_is_stored_then_published_then_live(desk):
 
     here.writer = MonitoredWriter(here.library, Settings(), publish)
     assert here.decide(coin(0.9)).generation == 2
-    assert (seen, here.generation) == ([(True, 1), (True, 2)], 2)
+    assert (seen, here.generation) == ([(True, 1)], 2)
 
 
 def test_a_crash_before_publishing_leaves_the_old_release_until_a_restart_finishes_it(desk):
@@ -40,7 +40,7 @@ def test_a_crash_before_publishing_leaves_the_old_release_until_a_restart_finish
     with Library(here.library.folder, writable=True) as library:
         assert library.active().generation == 1
         MonitoredWriter(library, Settings(), (published := []).append).settle()
-        assert ([each.kind for each in published], library.active().generation) == (["verdict", "anchor"], 2)
+        assert ([each.verdict for each in published], library.active().generation) == (["accept"], 2)
 
 
 def test_evidence_against_an_old_release_is_gathered_again(desk):
@@ -108,7 +108,7 @@ def test_a_pause_holds_activations_until_it_ends(desk):
     assert (held.verdict, held.activated, here.generation) == ("accept", False, 1)
     refusal(Code.WRONG_STATE, here.execute, Adopt(compositions=(load_composition("peg_in_hole_paper"),)))
     here.execute(Pause(paused=False, actor="lead"))
-    story = [(each.kind, each.proposal_id) for each in here.published[-4:] if each.kind != "anchor"]
+    story = [(each.kind, each.proposal_id) for each in here.published[-3:]]
     assert story == [("resume", ""), ("activation", held.proposal_id), ("lapse", other.proposal_id)]
     assert here.label == "90%"
 

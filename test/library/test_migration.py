@@ -65,6 +65,7 @@ def test_a_migration_that_fails_leaves_the_old_format_whole(folder, monkeypatch)
 
 
 def test_settings_that_may_have_changed_since_a_verdict_are_not_taken_for_its_own(folder):
+    (folder / "settings.json").touch()
     waiting = run("status")[1]["to_review"][0]
     assert "judged with tau at 50, which is now 5" in run("approve", waiting)[1]["message"]
 

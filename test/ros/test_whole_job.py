@@ -60,16 +60,17 @@ def test_reject_accept_swap_rollback_and_restart(system):
     for node in NODES:
         system.start(node)
     late = system.client()
-    late.wait_for(lambda: len(late.decisions) == 4, "history")
-    assert list(late.decisions) == history
+    late.wait_for(lambda: len(late.decisions) == 5, "history")
+    assert list(late.decisions)[:4] == history
     assert [(d.kind, d.generation) for d in late.decisions.values()] == [
-        ("adoption", 1), ("verdict", 1), ("verdict", 2), ("rollback", 3)
+        ("adoption", 1), ("verdict", 1), ("verdict", 2), ("rollback", 3), ("settings", 3)
     ]  # fmt: skip
+    assert list(late.decisions.values())[-1].reason == "the settings changed: episodes from 6 to 30"
     assert late.execute("peg_in_hole").generation == 3
     refusal(Code.QUARANTINED, late.propose, REACH, BETTER)
     assert [
         each.decision_id for each in late.call(srv.ListDecisions, "version_server/list_decisions").decisions
-    ] == history
+    ] == list(late.decisions)
     versions = late.call(srv.ListEcms, "version_server/list_ecms", skill=REACH).ecms
     assert [each.label for each in versions] == ["first", "better"]
     assert bytes(late.call(srv.GetFile, "version_server/get_file", id=versions[1].id).data) == BETTER.read_bytes()

@@ -81,15 +81,13 @@ def _episode_line(episode: EpisodeRecord) -> str:
 
 
 def _decision_lines(decision: Decision) -> list[str]:
-    labels = [f"{skill}={ecm.label} ({ecm.id[:12]})" for skill, ecm in decision.ecms.items() if decision.proposal_id]
-    parts = [
-        decision.id,
-        decision.kind,
-        decision.proposal_id and f"of {decision.proposal_id}",
-        decision.verdict,
-        *labels,
-        decision.actor and f"by {decision.actor}",
-    ]
+    ecms = decision.ecms if decision.proposal_id else {}
+    labels, ids = (
+        [f"{skill}={ecm.label}" for skill, ecm in ecms.items()],
+        [f"ECM {ecm.id[:12]}" for ecm in ecms.values()],
+    )
+    about = f"({', '.join([f'proposal {decision.proposal_id}', *ids])})" if decision.proposal_id else ""
+    parts = [decision.id, decision.kind, decision.verdict, *labels, decision.actor and f"by {decision.actor}", about]
     return ["  ".join(filter(None, [_start(decision), *parts])), f"    {decision.reason}"]
 
 

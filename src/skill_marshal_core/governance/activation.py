@@ -55,9 +55,8 @@ def activate(ledger: Ledger, proposal: Proposal, decision: Decision) -> Decision
         ledger.set_fact("attempts", subject, None)
     release = ledger.head().followed_by(proposal.ecms, proposal.compositions, origin="update")
     decision = noting(decision, "it is live") if decision.kind == "activation" else decision
-    stored = states.decide(ledger, proposal, "activate", decision, release)
-    follow_evidence(ledger, proposal, ledger.verdict(proposal.id), "candidate")
-    return stored
+    decision = follow_evidence(ledger, proposal, decision, "candidate", release.generation)
+    return states.decide(ledger, proposal, "activate", decision, release)
 
 
 def noting(decision: Decision, *notes: str) -> Decision:

@@ -8,7 +8,7 @@ from skill_marshal_core.governance.fit import check_fit
 from skill_marshal_core.governance.history import because, move_anchor, record
 from skill_marshal_core.library.ledger import Ledger
 from skill_marshal_core.library.library import Library
-from skill_marshal_core.library.records import Decision, Proposal
+from skill_marshal_core.library.records import JUDGEMENTS, Decision, Proposal
 
 
 def name_anchor(library: Library, command: Anchor) -> Decision:
@@ -27,20 +27,19 @@ def name_anchor(library: Library, command: Anchor) -> Decision:
     return record(ledger, Decision(kind="anchor", reason=reason, actor=command.actor, evidence=evidence))
 
 
-def follow_evidence(ledger: Ledger, proposal: Proposal, verdict: Decision, winner: str) -> None:
-    """Makes the newest release the anchor wherever a verdict's episodes showed that `winner` beats the present one."""
-    head, anchors = ledger.head(), current_anchors(ledger)
-    subjects = [
-        name for name, side in verdict.evidence.get("better", {}).items() if side == winner and name in head.files()
-    ]
-    compared = [subject for subject in subjects if proposal.anchors.get(subject, anchors[subject]) == anchors[subject]]
-    generation = head.generation
-    if moved := [subject for subject in compared if anchors[subject] != generation]:
-        for subject in moved:
-            move_anchor(ledger, subject, generation)
-        what = f"generation {generation} is the anchor of {', '.join(moved)}"
-        reason = because(
-            what, f"the episodes of proposal {verdict.proposal_id} show that it beats the anchor before it"
-        )
-        evidence = {"anchors": dict.fromkeys(moved, generation)}
-        record(ledger, Decision(kind="anchor", reason=reason, actor="governor", evidence=evidence))
+def follow_evidence(ledger: Ledger, proposal: Proposal, decision: Decision, winner: str, generation: int) -> Decision:
+    """Makes `generation` the anchor wherever a proposal's episodes showed that `winner` beats the present one.
+
+    Returns `decision`, which is yet to be stored, with the moves in its reason and its evidence.
+    """
+    verdict = decision if decision.kind in JUDGEMENTS else ledger.verdict(proposal.id)
+    live, anchors = ledger.head().files(), current_anchors(ledger)
+    subjects = [name for name, side in verdict.evidence.get("better", {}).items() if side == winner and name in live]
+    moved = [name for name in subjects if proposal.anchors.get(name, anchors[name]) == anchors[name] != generation]
+    if not moved:
+        return decision
+    for subject in moved:
+        move_anchor(ledger, subject, generation)
+    reason = f"{decision.reason}; the anchor of {', '.join(moved)} moves to generation {generation}, shown to be better"
+    evidence = {"anchors": decision.evidence.get("anchors", {}) | dict.fromkeys(moved, generation)}
+    return decision.model_copy(update={"reason": reason, "evidence": decision.evidence | evidence})

@@ -41,7 +41,7 @@ def conclude(library: Library, settings: Settings, case: Case, judgement: Judgem
         return states.decide(ledger, proposal, "close", noting(decision, note))
 
     if not proposal.unread:
-        follow_evidence(ledger, proposal, decision, "incumbent")
+        decision = follow_evidence(ledger, proposal, decision, "incumbent", release.generation)
     if judgement.verdict == "accept":
         return go_live(library, settings, proposal, decision)
     if judgement.verdict == "reject":
