@@ -195,13 +195,13 @@ class Model:
         target, earlier = dataclasses.replace(self.live, versions=mix), len(self.releases)
         while earlier and (versions(earlier).items() & undone or self.same_content(self.release(earlier), target)):
             earlier = self.release(earlier).previous
-        stack = self.anchors["side"]
-        adopted = [n for n, g in enumerate(stack) if g in self.adoptions and versions(g).items() & undone]
+        spoilt = {n for n in range(update, len(self.releases) + 1) if versions(n).items() & undone}
+        adopted = [n for n, each in enumerate(self.anchors["side"]) if each in self.adoptions & spoilt]
         if adopted and "side" in touched:
-            del stack[: adopted[-1]]
+            del self.anchors["side"][: adopted[-1]]
         self.return_to(
             dataclasses.replace(target, previous=earlier),
-            lambda subject, anchor: subject not in {*touched, *dict(undone)} or not versions(anchor).items() & undone,
+            lambda subject, anchor: subject not in {*touched, *dict(undone)} or anchor not in spoilt,
         )
 
     def same_content(self, one, other):

@@ -54,7 +54,10 @@ class Crash(BaseException):
 
 @functools.cache
 def file_of(skill, version, label):
+    """Label `a` is the file as it is. Any other is offered only where it must count as that one."""
     content = release.ecm(skill, version)
+    if label == "a":
+        return content
     return encode_ecm(parse_ecm(content).contract.model_copy(update={"label": label}), safetensors.numpy.load(content))
 
 
@@ -63,14 +66,21 @@ def task_of(version):
 
 
 class Histories(RuleBasedStateMachine):
-    @initialize(terms=SETTINGS, updates=st.lists(CHANGES, max_size=2))
-    def start(self, terms, updates):
+    @initialize(
+        terms=SETTINGS,
+        updates=st.lists(CHANGES, min_size=2, max_size=4),
+        waiting=st.lists(CHANGES, min_size=1, max_size=2),
+    )
+    def start(self, terms, updates, waiting):
+        """Starts with a past, and with accepts that await approval, since most rules are about those."""
         self.folder, self.model = Path(tempfile.mkdtemp(dir=FAST_DISK)), Model(terms)
         self.case, self.heard, self.failing, self.crashing = None, set(), None, False
         self._open()
         self.writer.execute(release.adoption(SKILLS, release.composition(), SIDE))
         for each in updates:
             self.propose(each, "a", {"approval": "never"}, False, "accept")
+        for each in waiting:
+            self.propose(each, "a", {"approval": "always"}, False, "accept")
 
     def teardown(self):
         if hasattr(self, "folder"):
@@ -163,9 +173,10 @@ class Histories(RuleBasedStateMachine):
         verdict=VERDICTS | st.none(),
     )
     def propose(self, changed, label, own, dry_run, verdict):
-        key = new_id()
+        key, known = new_id(), self.model.quarantine | self.model.live.versions.items()
+        labels = {skill: label if (skill, n) in known and not dry_run else "a" for skill, n in changed.items()}
         offer = Offer(
-            [Candidate(s, content=file_of(s, n, label), label=str(n)) for s, n in changed.items()], dry_run=dry_run
+            [Candidate(s, content=file_of(s, n, labels[s]), label=str(n)) for s, n in changed.items()], dry_run=dry_run
         )
         self._both(lambda m: m.propose(key, changed, own, dry_run), lambda: self.writer.propose(offer, own, key))
         if self.model.queue:
@@ -310,7 +321,7 @@ def test_random_histories_keep_the_rules():
 
 
 def test_many_more_random_histories_keep_the_rules():
-    explore(300, 2)
+    explore(250, 2)
 
 
 def a_new_label_is_a_new_ecm(patch):

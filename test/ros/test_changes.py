@@ -49,7 +49,7 @@ def test_each_new_command_works_over_ros(system, monkeypatch):
     assert run("withdraw", proposal[:8], *ros)[1]["reason"] == "withdrawn by lead"
     assert run("rollback", "--skill", "one", "--dry-run", *ros)[1]["generation"] == 2
     assert run("revise", task, *ros)[1]["evidence"]["success"]["pair"]["new"]["episodes"] == 1
-    assert run("rollback", "--skill", "one", *ros)[1]["reason"].startswith("rolled one back")
+    assert run("rollback", "--skill", "one", *ros)[1]["reason"].startswith("back to the previous version of one")
     assert run("retire", "pair", *ros)[1]["generation"] == 5
     client = system.client()
     for option, cause in (({"key": "dry_run", "value": "perhaps"}, "dry_run"), ({"key": "update"}, "skill, force")):

@@ -82,13 +82,13 @@ def _episode_line(episode: EpisodeRecord) -> str:
 
 def _decision_lines(decision: Decision) -> list[str]:
     ecms = decision.ecms if decision.proposal_id else {}
-    labels, ids = (
-        [f"{skill}={ecm.label}" for skill, ecm in ecms.items()],
-        [f"ECM {ecm.id[:12]}" for ecm in ecms.values()],
-    )
+    labels = [f"{skill}={ecm.label}" for skill, ecm in ecms.items()]
+    ids = [f"ECM {ecm.id[:12]}" for ecm in ecms.values()]
     about = f"({', '.join([f'proposal {decision.proposal_id}', *ids])})" if decision.proposal_id else ""
     parts = [decision.id, decision.kind, decision.verdict, *labels, decision.actor and f"by {decision.actor}", about]
-    return ["  ".join(filter(None, [_start(decision), *parts])), f"    {decision.reason}"]
+    lines = ["  ".join(filter(None, [_start(decision), *parts])), f"    {decision.reason}"]
+    moves = decision.evidence.get("anchors", {}) if decision.proposal_id else {}
+    return lines + [f"    anchor of {subject}: generation {generation}" for subject, generation in moves.items()]
 
 
 def _run_lines(run: Run) -> list[str]:

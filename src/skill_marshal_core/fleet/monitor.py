@@ -9,12 +9,14 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
+import numpy as np
+
 from skill_marshal_core.errors import MarshalError
 from skill_marshal_core.evaluation.settings import Settings
 from skill_marshal_core.library.ledger import Ledger
 from skill_marshal_core.library.objects import ObjectStore
 from skill_marshal_core.library.records import EpisodeRecord, Outcome, Record, Release
-from skill_marshal_core.stats.sequential import compare
+from skill_marshal_core.stats.sequential import paired_test
 
 WINDOW = 4096
 """The most episodes of either release that are read."""
@@ -47,6 +49,7 @@ class Watch(Record):
         tests: How many compositions the update changed, which share alpha.
         finding: None until the outcomes have been read. `clear` is final.
         terms: The settings that it was found under.
+        is_full: It has read all the new outcomes that it ever will.
     """
 
     composition: str
@@ -55,6 +58,7 @@ class Watch(Record):
     tests: int
     finding: Finding | None = None
     terms: tuple[float, ...] = ()
+    is_full: bool = False
 
     @property
     def is_clear(self) -> bool:
@@ -64,7 +68,8 @@ class Watch(Record):
 def keep_episode(ledger: Ledger, episode: EpisodeRecord) -> None:
     """Stores an episode, and now and then drops old ones that no watch can read again."""
     count = ledger.add_episode(episode)
-    if (watched := stored_watch(ledger, episode.composition)) and not watched.is_clear:
+    watched = stored_watch(ledger, episode.composition)
+    if watched and not watched.is_clear and not (watched.is_full and episode.generation >= watched.generation):
         _store(ledger, watched.model_copy(update={"finding": None}))
     if count > KEPT_EPISODES and count % _PRUNE_EVERY == 0:
         in_use = [each.before[0] for each in _stored(ledger).values() if not each.is_clear]
@@ -141,21 +146,29 @@ def _assessed(ledger: Ledger, watched: Watch, settings: Settings) -> Watch:
         return watched
     old = ledger.outcomes(name, watched.before, WINDOW, newest=True)
     new = ledger.outcomes_since(name, watched.generation, WINDOW)
-    return watched.model_copy(update={"finding": assess(name, old, new, settings, watched.tests), "terms": terms})
+    finding = assess(name, old, new, settings, watched.tests)
+    return watched.model_copy(update={"finding": finding, "terms": terms, "is_full": len(new) == WINDOW})
 
 
 def assess(name: str, old: list[Outcome], new: list[Outcome], settings: Settings, tests: int = 1) -> Finding:
     """Pairs the first new outcome with the last old one, and so on outward. `tests` share alpha."""
     known_old, known_new = ([o == "success" for o in side if o in ("success", "failure")] for side in (old, new))
     pairs = min(len(known_old), len(known_new))
-    result = compare(known_old[:pairs], known_new[:pairs], settings.tau / 100, settings.alpha / tests)
-    used = result.pairs_used
+    test = paired_test(settings.tau / 100, settings.alpha / tests, settings.alpha / tests)
+    differences = np.array(known_new[:pairs], np.int64) - np.array(known_old[:pairs], np.int64)
+    verdict, used = test.read(differences)
     was, now = sum(known_old[:used]), sum(known_new[:used])
     tally = f"on the robot {name} succeeded in {now} of {used} episodes, against {was} before the update"
-    if result.verdict == "reject":
-        evidence = {"composition": name, "pairs": used, "old": was, "new": now, "interval": result.interval}
+    if verdict == "reject":
+        evidence = {
+            "composition": name,
+            "pairs": used,
+            "old": was,
+            "new": now,
+            "interval": test.interval(differences[:used]),
+        }
         return Finding("harmful", tally, evidence)
-    if result.verdict == "accept":
+    if verdict == "accept":
         return Finding("clear", tally)
     if len(known_old) < settings.monitor_baseline:
         need = f"and needs {settings.monitor_baseline}"

@@ -30,7 +30,7 @@ def name_anchor(library: Library, command: Anchor) -> Decision:
 def follow_evidence(ledger: Ledger, proposal: Proposal, decision: Decision, winner: str, generation: int) -> Decision:
     """Makes `generation` the anchor wherever a proposal's episodes showed that `winner` beats the present one.
 
-    Returns `decision`, which is yet to be stored, with the moves in its reason and its evidence.
+    Returns `decision`, which is yet to be stored, with the moves in its evidence. A verdict's reason names them too.
     """
     verdict = decision if decision.kind in JUDGEMENTS else ledger.verdict(proposal.id)
     live, anchors = ledger.head().files(), current_anchors(ledger)
@@ -40,6 +40,6 @@ def follow_evidence(ledger: Ledger, proposal: Proposal, decision: Decision, winn
         return decision
     for subject in moved:
         move_anchor(ledger, subject, generation)
-    reason = f"{decision.reason}; the anchor of {', '.join(moved)} moves to generation {generation}, shown to be better"
     evidence = {"anchors": decision.evidence.get("anchors", {}) | dict.fromkeys(moved, generation)}
-    return decision.model_copy(update={"reason": reason, "evidence": decision.evidence | evidence})
+    told = f"; the anchor of {', '.join(moved)} moves to generation {generation}" if verdict is decision else ""
+    return decision.model_copy(update={"reason": decision.reason + told, "evidence": decision.evidence | evidence})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import NamedTuple
 
 from skill_marshal_core.errors import Code, MarshalError, unknown
@@ -56,7 +57,7 @@ def roll_back(library: Library, settings: Settings, command: Rollback) -> Decisi
     lost = [use for use, object_id in target.files().items() if not (library.objects.folder / object_id).exists()]
     reason = sentences(
         [
-            because(f"{'a dry run: it would roll' if command.dry_run else 'rolled'} {plan.headline}", command.reason),
+            because(f"{'a dry run: it would go ' if command.dry_run else ''}{plan.headline}", command.reason),
             f"{mix}, so it needs --force" if needs_force else mix,
             _listed("into quarantine", [f"{what} ({each[:12]})" for each, what in suspects.items()]),
             _listed("removed", removed),
@@ -135,10 +136,10 @@ def _undo_update(library: Library, current: Release, command: Rollback) -> _Plan
     touched = {subject: lineup(objects, subject, content) for subject in subjects}
     untried = {name: each for name, each in touched.items() if not _has_run(ledger, name, each, content)}
     check_fit(ledger.summary, [*untried.values(), *(lineup(objects, skill, content) for skill in ecms)], "the earlier")
-    anchors = {subject: _anchors_without(ledger, subject, undone) for subject in {*touched, *undone}}
+    anchors = {subject: _anchors_without(ledger, subject, undone, update.generation) for subject in {*touched, *undone}}
     previous = _latest_without(ledger, current, undone, content)
     content = content.model_copy(update={"generation": before.generation, "previous": previous})
-    headline = f"{', '.join(undone)} back to before generation {update.generation}"
+    headline = f"back to the previous version of {', '.join(undone)}, from before generation {update.generation}"
     return _Plan(content, headline, anchors, (*untried, *sorted(content.compositions.keys() - whole)))
 
 
@@ -161,16 +162,18 @@ def _has_run(ledger: Ledger, subject: str, mix: Lineup, release: Release) -> boo
     return subject not in release.compositions or ledger.has_deployed(subject, mix.composition.id, mix.ecms)
 
 
-def _holds(release: Release, versions: dict[str, str]) -> bool:
-    return bool(release.files().items() & versions.items())
+def _holds(ledger: Ledger, release: Release, versions: dict[str, str]) -> bool:
+    """Whether `release` has any of `versions`, which are ids by name, under any label."""
+    files, same = release.files(), functools.partial(quarantine.ecm_fingerprint, ledger)
+    return any(name in files and same(files[name]) == same(each) for name, each in versions.items())
 
 
-def _anchors_without(ledger: Ledger, subject: str, undone: dict[str, str]) -> list[int]:
-    """A subject's anchors that do not hold `undone`. Those from before it was retired and adopted anew stay buried."""
+def _anchors_without(ledger: Ledger, subject: str, undone: dict[str, str], update: int) -> list[int]:
+    """A subject's anchors, less those that hold `undone` since `update`. If its adoption goes, all before it go too."""
     kept = []
     for generation in ledger.fact("anchors", subject):
         release = ledger.release(generation)
-        if not _holds(release, undone):
+        if generation < update or not _holds(ledger, release, undone):
             kept.append(generation)
         elif release.origin == "adoption" and generation > 1 and subject not in ledger.release(generation - 1).files():
             kept = []
@@ -179,7 +182,7 @@ def _anchors_without(ledger: Ledger, subject: str, undone: dict[str, str]) -> li
 
 def _latest_without(ledger: Ledger, release: Release, undone: dict[str, str], content: Release) -> int:
     """Where a further rollback goes: back from `release`, to the first without `undone` that differs from `content`."""
-    while _holds(release, undone) or release.files() == content.files():
+    while _holds(ledger, release, undone) or release.files() == content.files():
         if not release.previous:
             return 0
         release = ledger.release(release.previous)
