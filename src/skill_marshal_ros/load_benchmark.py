@@ -101,7 +101,7 @@ def measure_rollback(system: LocalSystem) -> str:
     """Rolls back again and again while a large skill is proposed, over ROS and then over the library's socket."""
     _fill(system.library, 0)
     system.start("version_server")
-    client, rounds = _start(system), 60
+    client, rounds = _start(system), 40
     for version in range(2, 2 + 3 * rounds):
         _update(client, version)
     large = system.folder / "large.safetensors"
