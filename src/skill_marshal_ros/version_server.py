@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import array
 import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 from rclpy.node import Node
@@ -59,13 +60,12 @@ class VersionServer(Node):
         self._opened = self._opened or Library(self._folder)
         return self._opened.active()
 
-    def _library(self) -> Library:
+    @contextlib.contextmanager
+    def _library(self) -> Iterator[Library]:
         """The library, opened anew for one request."""
-        with contextlib.ExitStack() as opened:
-            library = opened.enter_context(Library(self._folder))
+        with Library(self._folder) as library:
             library.active()
-            opened.pop_all()
-        return library
+            yield library
 
     def _follow_ledger(self) -> None:
         try:

@@ -35,7 +35,7 @@ from skill_marshal_core.cli.options import (
 )
 from skill_marshal_core.cli.output import emit, exit_with_verdict, progress_bars
 from skill_marshal_core.errors import Code, MarshalError
-from skill_marshal_core.governance.changes import Extend
+from skill_marshal_core.governance.changes import MAX_EXTENSION, Extend
 from skill_marshal_core.library.records import Decision
 
 _FIRST_POLL_SECONDS, _LAST_POLL_SECONDS = 0.3, 2.0
@@ -90,7 +90,7 @@ def propose(
 
 def extend(
     proposal: ProposalArgument,
-    pairs: Annotated[int, typer.Option(min=1, max=1_000_000, help="The most further pairs to run.")],
+    pairs: Annotated[int, typer.Option(min=1, max=MAX_EXTENSION, help="The most further pairs to run.")],
     timeout: TimeoutOption = 7200,
     actor: ActorOption = "",
     reason: ReasonOption = "",

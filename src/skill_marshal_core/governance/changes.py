@@ -10,6 +10,9 @@ from skill_marshal_core.composition.spec import Composition
 from skill_marshal_core.evaluation.rates import Rate
 from skill_marshal_core.tasks.spec import Task
 
+MAX_EXTENSION = 1_000_000
+"""The most pairs that one extension may add."""
+
 
 class _Command(BaseModel):
     """A request for a change. `actor` and `reason` are who asks and why, and both go into the decision."""
@@ -59,7 +62,7 @@ class Extend(_Command):
 
     kind: Literal["extend"] = "extend"
     proposal_id: str
-    pairs: int = Field(ge=1, le=1_000_000)
+    pairs: int = Field(ge=1, le=MAX_EXTENSION)
 
 
 class Rollback(_Command):

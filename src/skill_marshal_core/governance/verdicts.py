@@ -10,6 +10,7 @@ from skill_marshal_core.governance import states
 from skill_marshal_core.governance.activation import concerns, go_live, noting
 from skill_marshal_core.governance.anchors import follow_evidence
 from skill_marshal_core.governance.attempts import in_queue
+from skill_marshal_core.governance.changes import MAX_EXTENSION
 from skill_marshal_core.governance.history import about
 from skill_marshal_core.governance.intake import check_change
 from skill_marshal_core.governance.validity import lapse, terms_of, why_outdated
@@ -46,7 +47,7 @@ def conclude(library: Library, settings: Settings, case: Case, judgement: Judgem
         return go_live(library, settings, proposal, decision)
     if judgement.verdict == "reject":
         return states.decide(ledger, proposal, "close", decision)
-    pairs = min(judgement.evidence.more_pairs or _USUAL_EXTENSION, 1_000_000)
+    pairs = min(judgement.evidence.more_pairs or _USUAL_EXTENSION, MAX_EXTENSION)
     hint = f"the incumbent stays; 'skill-marshal extend {proposal.id} --pairs {pairs}' runs more pairs"
     return states.decide(ledger, proposal, "leave_open", noting(decision, hint))
 
