@@ -4,15 +4,25 @@ PYTEST := $(ENTER) scripts/isolated pytest --numprocesses 2 --dist loadfile
 DONE := .venv/.done
 ROS_FILES := CMakeLists.txt package.xml scripts/entry_point.py.in $(wildcard msg/* srv/* action/* launch/*.py config/*.yaml)
 
-.PHONY: demo setup test test-slow test-all lint skills reproduce faults installs clean
+.PHONY: demo venv build setup test test-slow test-all lint skills reproduce faults installs clean always
 .NOTPARALLEL:
 
 # The tests start hundreds of processes, each of which would compile its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-demo: .workspace/.built
+# A first build compiles the demo's kernels meanwhile.
+demo: BUILD_FOR := demo
+demo: build
 	@$(ENTER) scripts/isolated python -m skill_marshal_ros.demo
 
+# Only the Python libraries that the nodes and the CLI need, for a workspace that colcon builds.
+venv: $(DONE)-run
+
+# Those, and the ROS package.
+build: .workspace/.built
+
+# Those, every extra and the test tools.
+setup: NEEDS := tests
 setup: $(DONE)-test .workspace/.built
 
 test: lint
@@ -42,11 +52,15 @@ installs:
 clean:
 	rm -rf .venv .workspace
 
-$(DONE)-run: setup.py requirements/ros-wheels.txt
+# The script runs each time, but writes this file only for a new .venv. Every later stage then runs again.
+.venv/.ros: always
+	@scripts/make_venv $(NEEDS)
+
+$(DONE)-run: .venv/.ros setup.py requirements/ros-wheels.txt
 	@scripts/setup run && touch $@
 
 $(DONE)-test: $(DONE)-run requirements/test.txt
 	@scripts/setup test && touch $@
 
 .workspace/.built: $(DONE)-run $(ROS_FILES)
-	@scripts/setup build && mkdir -p .workspace && touch $@
+	@scripts/setup build $(BUILD_FOR) && mkdir -p .workspace && touch $@

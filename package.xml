@@ -27,18 +27,13 @@
   <exec_depend>std_srvs</exec_depend>
   <exec_depend>tf2_msgs</exec_depend>
 
-  <!-- Also run `pip install` on this folder. setup.py asks for newer versions than Ubuntu has,
-       and for safetensors and robosuite, which have no rosdep key. -->
-  <exec_depend>python3-jinja2</exec_depend>
-  <exec_depend>python3-matplotlib</exec_depend>
-  <exec_depend>python3-mujoco-pip</exec_depend>
-  <exec_depend>python3-numba</exec_depend>
+  <!-- The Python libraries of setup.py are newer than Ubuntu's, or have no rosdep key, and pip refuses the system's
+       Python. `make venv` installs them, and these are what it needs. OpenCV loads OpenGL and GLib. -->
+  <exec_depend>libglib-dev</exec_depend>
+  <exec_depend>opengl</exec_depend>
+  <exec_depend>python3-dev</exec_depend>
   <exec_depend>python3-numpy</exec_depend>
-  <exec_depend>python3-pil</exec_depend>
-  <exec_depend>python3-pydantic</exec_depend>
-  <exec_depend>python3-rich</exec_depend>
-  <exec_depend>python3-scipy</exec_depend>
-  <exec_depend>python3-typer</exec_depend>
+  <exec_depend>python3-venv</exec_depend>
   <exec_depend>python3-yaml</exec_depend>
 
   <test_depend>ament_cmake_test</test_depend>

@@ -1,4 +1,5 @@
 # A start for `params_file:=`. These are the defaults; docs/configuration.md lists every parameter.
+# Keep the `/**/` before each node's name: without it, a key misses a node that has a namespace.
 /**/governor:
   ros__parameters:
     selector: certified

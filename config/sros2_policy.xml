@@ -1,8 +1,24 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- An SROS2 policy for skill_marshal. Whatever it does not allow is denied. See docs/security.md. -->
+<!-- An SROS2 policy for skill_marshal. Whatever it does not allow is denied. See docs/security.md.
+     The first four enclaves are for people and programs. The last two are for role:=governor and role:=robot.
+     Keep comments up here: sros2 takes one that stands between the enclaves for an enclave, and crashes. -->
 <!DOCTYPE policy [
   <!-- The launch file's namespace. -->
   <!ENTITY ns "/">
+
+  <!-- The names in your robot's profile. These are those of config/robots.
+       A Franka Hand needs its move, grasp and gripper_action actions listed. -->
+  <!ENTITY hardware '
+    <topics subscribe="ALLOW">
+      <topic>joint_states</topic>
+      <topic>/tf</topic>
+      <topic>/tf_static</topic>
+      <topic>cube/pose</topic>
+      <topic>*_controller/current_pose</topic>
+      <topic>*_controller/transition_event</topic>
+    </topics>
+    <topics publish="ALLOW"><topic>*_controller/target_frame</topic></topics>
+    <actions call="ALLOW"><action>panda_hand_controller/gripper_cmd</action></actions>'>
 
   <!-- What rclpy makes for any node. -->
   <!ENTITY any_node '
@@ -59,7 +75,6 @@
 ]>
 <policy version="0.2.0">
   <enclaves>
-    <!-- People and programs. -->
     <enclave path="/skill_marshal/watcher">
       <profiles>
         <profile ns="&ns;" node="client">&watching;</profile>
@@ -92,7 +107,6 @@
       </profiles>
     </enclave>
 
-    <!-- role:=governor -->
     <enclave path="/skill_marshal/governor">
       <profiles>
         <profile ns="&ns;" node="governor">
@@ -119,7 +133,6 @@
       </profiles>
     </enclave>
 
-    <!-- role:=robot -->
     <enclave path="/skill_marshal/robot">
       <profiles>
         <profile ns="&ns;" node="scheduler">
@@ -144,16 +157,7 @@
           <topics publish="ALLOW"><topic>observation</topic></topics>
           <topics subscribe="ALLOW"><topic>command</topic></topics>
           <services reply="ALLOW">&arming;<service>reset</service></services>
-          <!-- The names in your robot's profile. These are those of config/robots. -->
-          <topics subscribe="ALLOW">
-            <topic>joint_states</topic>
-            <topic>/tf</topic>
-            <topic>/tf_static</topic>
-            <topic>cube/pose</topic>
-            <topic>*_controller/current_pose</topic>
-          </topics>
-          <topics publish="ALLOW"><topic>*_controller/target_frame</topic></topics>
-          <actions call="ALLOW"><action>panda_hand_controller/gripper_cmd</action></actions>
+          &hardware;
         </profile>
         <profile ns="&ns;" node="sim_robot">
           &our_node;

@@ -2,48 +2,77 @@
 
 from __future__ import annotations
 
+import posixpath
 from pathlib import Path
 
 from launch import LaunchContext, LaunchDescription
 from launch.actions import DeclareLaunchArgument, OpaqueFunction
+from launch.logging import get_logger
 from launch_ros.actions import Node
 from launch_ros.parameter_descriptions import ParameterValue
+
+from skill_marshal_ros import parameter_files
 
 ARGUMENTS = [
     ("namespace", "", "The namespace of every node.", None),
     ("params_file", "", "A YAML file of parameters; see config/params.yaml.", None),
     ("library", "", "The library's folder; by default $SKILL_MARSHAL_LIBRARY.", None),
     ("role", "all", "Which side to start.", ["all", "governor", "robot"]),
-    ("robot", "auto", "auto is sim with role:=all and no bridge, else external.", ["auto", "sim", "external"]),
+    ("robot", "auto", "auto is sim with role:=all and no sign of a real robot.", ["auto", "sim", "external"]),
     ("bridge", "", "A robot profile, by file or shipped name. It starts robot_bridge.", None),
     ("engine", "", "auto, stock, native or warp; overrides params_file.", None),
     ("selector", "", "certified, or one of the paper's selectors; overrides params_file.", None),
-    ("loop", "peg_in_hole", "The composition that a simulated robot keeps running, or 'none'.", None),
-    ("use_sim_time", "false", "Take message stamps from /clock.", ["true", "false", "True", "False"]),
+    ("loop", "auto", "What a simulated robot keeps running, or 'none'. auto is params_file's, or peg_in_hole.", None),
+    (
+        "use_sim_time",
+        "",
+        "Take message stamps from /clock; overrides params_file.",
+        ["", "true", "false", "True", "False"],
+    ),
     ("log_level", "info", "The nodes' log level.", ["debug", "info", "warn", "error", "fatal"]),
 ]
+SAFEGUARDS = ("approval", "max_force", "max_speed", "max_duration", "tau", "alpha", "min_success")
+"""Parameters of the governor that it would be unsafe to believe set. ROS says nothing of an unknown argument."""
 
 
 def start_nodes(context: LaunchContext) -> list[Node]:
     given = context.launch_configurations
     role, robot, profile = given["role"], given["robot"], given["bridge"]
-    if robot == "auto":
-        robot = "sim" if role == "all" and not profile else "external"
-    if profile and (robot == "sim" or role == "governor"):
-        raise ValueError("bridge drives a real robot, so it goes with neither robot:=sim nor role:=governor")
     files = [Path(given["params_file"]).expanduser()] if given["params_file"] else []
     # launch_ros would only warn, and the governor would then run on defaults that nobody chose.
     if files and not files[0].is_file():
         raise FileNotFoundError(f"params_file {files[0]} does not exist")
 
+    if ignored := [name for name in SAFEGUARDS if name in given]:
+        get_logger("skill_marshal").warning(
+            f"{', '.join(ignored)}: IGNORED as a launch argument; put it in params_file"
+        )
+
+    def full_name(executable: str) -> str:
+        return posixpath.join("/", given.get("ros_namespace") or "", given["namespace"], executable)
+
+    def in_file(executable: str, name: str) -> str | None:
+        return parameter_files.value_of(files[0], full_name(executable), name) if files else None
+
+    if robot == "auto":
+        simulated = role == "all" and not profile and in_file("governor", "robot") != "external"
+        robot = "sim" if simulated else "external"
+    if profile and (robot == "sim" or role == "governor"):
+        raise ValueError("bridge drives a real robot, so it goes with neither robot:=sim nor role:=governor")
+
     def node(executable: str, **texts: str) -> Node:
-        own = {name: ParameterValue(text, value_type=str) for name, text in texts.items() if text}
+        # The node checks this too, but the others would then run on without it.
+        for file in files:
+            parameter_files.check(file, full_name(executable))
+        own: dict[str, object] = {name: ParameterValue(text, value_type=str) for name, text in texts.items() if text}
+        if given["use_sim_time"]:
+            own["use_sim_time"] = given["use_sim_time"].lower() == "true"
         return Node(
             package="skill_marshal",
             executable=executable,
             name=executable,
             namespace=given["namespace"],
-            parameters=[*files, {"use_sim_time": given["use_sim_time"].lower() == "true", **own}],
+            parameters=[*files, own] if own else files,
             ros_arguments=["--log-level", given["log_level"]],
             output="screen",
         )
@@ -56,7 +85,8 @@ def start_nodes(context: LaunchContext) -> list[Node]:
     if role != "governor":
         nodes.append(node("scheduler", library=library))
         if robot == "sim":
-            nodes.append(node("sim_robot", loop="" if given["loop"] == "none" else given["loop"]))
+            default = "peg_in_hole" if in_file("sim_robot", "loop") is None else ""
+            nodes.append(node("sim_robot", loop=default if given["loop"] == "auto" else given["loop"] or "none"))
         if profile:
             nodes.append(node("robot_bridge", profile=profile))
     return nodes

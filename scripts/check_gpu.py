@@ -9,32 +9,52 @@ import argparse
 import logging
 import resource
 import sys
+import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import numpy as np
+import safetensors.numpy
+from door_opener import DOOR, DoorOpener
 
+from skill_marshal_core.api.checking import check
+from skill_marshal_core.api.connection import submit
 from skill_marshal_core.bench.workload import workload
+from skill_marshal_core.ecm.format import encode_ecm, load_ecm
+from skill_marshal_core.errors import Code, MarshalError
+from skill_marshal_core.evaluation.evidence import Evidence
+from skill_marshal_core.files import shipped_skill
+from skill_marshal_core.governance.adoption import shipped_release
 from skill_marshal_core.sim.engine import Engine
-from skill_marshal_core.sim.engines import Engines
+from skill_marshal_core.sim.engines import WARP_EPISODES_PER_CORE, Engines
 from skill_marshal_core.sim.episodes import Episodes
 from skill_marshal_core.sim.warp import gpu
 from skill_marshal_core.sim.warp.compilation import Compiler
-from skill_marshal_core.stats.intervals import paired_interval
+from skill_marshal_core.sim.warp.qualification import Qualifier
+from skill_marshal_core.sim.warp.witness import candidates
 from skill_marshal_core.tasks.driver import Driver
-from skill_marshal_core.tasks.experts.expert import Expert
 from skill_marshal_core.tasks.spec import Task, load_task
 
-TASKS = ("peg_in_hole", "pick", "place", "stack", "nut_assembly", "pick_place_multi")
-SEEDS, PROBE = 2048, 8192
-TOLERANCE_POINTS = 3
+TASKS = ("peg_in_hole", "pick", "place", "stack", "nut_assembly", "pick_place_multi", "door")
+SEEDS, PROBE, VERDICT_PAIRS = 2048, 8192, 4096
+SMALL_PROBES = (32, 64, 128, 256, 512, 1024, 2048)
 TARGETS = {"peg_in_hole": 150_000, "pick": 110_000}
 """Control steps a second on an H100 or H200."""
+FIRST_AIM, WARM_AIM = 150_000, 300_000
+"""What tuning works toward on those tasks. Falling short fails nothing."""
 MEMORY_GROWTH = 1.1
 
 Finding = tuple[str, bool | None]
 """A line of the report, and whether it passes; None where nothing is required."""
+Check = Callable[[Engines, Task], Iterator[Finding]]
+
+
+def engine_for(engines: Engines, name: str, task: Task) -> Engine:
+    engine, reason = engines.choose(name, task, PROBE)
+    if engine.name != name:
+        raise MarshalError(Code.UNAVAILABLE, f"it does not run on {name}: {reason}")
+    return engine
 
 
 def timed(engine: Engine, driver: Driver, count: int, first_seed: int = 0) -> tuple[Episodes, float]:
@@ -43,51 +63,53 @@ def timed(engine: Engine, driver: Driver, count: int, first_seed: int = 0) -> tu
     return episodes, time.perf_counter() - start
 
 
-def agreement(native: Engine, warp: Engine, tasks: Sequence[Task]) -> Iterator[Finding]:
-    """Compares the engines' success under noisy experts. Nothing is timed, so the cores and the GPU work at once."""
-    seeds, experts = np.arange(SEEDS), [Expert(task, noisy=True) for task in tasks]
-    pool = ThreadPoolExecutor(1)
-    try:
-        references = [pool.submit(native.run, expert, seeds) for expert in experts]
-        for expert, reference in zip(experts, references, strict=True):
-            first, again = (warp.run(expert, seeds).success for _ in range(2))
-            truth = reference.result().success
-            gained, lost = int((first & ~truth).sum()), int((truth & ~first).sum())
-            low, high = paired_interval(gained, lost, SEEDS)
-            line = (
-                f"{expert.task.name}: native {truth.mean():.1%}, warp {first.mean():.1%}, difference "
-                f"{100 * (gained - lost) / SEEDS:+.2f} points (99%: {100 * low:+.2f} to {100 * high:+.2f}); "
-                f"{(first != truth).mean():.1%} of seeds differ, {(first != again).mean():.1%} between two warp runs"
-            )
-            yield line, 100 * abs(gained - lost) <= TOLERANCE_POINTS * SEEDS
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+def driver_of(task: Task) -> Driver:
+    return DoorOpener(task) if task.name == DOOR["name"] else workload(task.name)
 
 
-def speed(_: Engine, warp: Engine, tasks: Sequence[Task]) -> Iterator[Finding]:
-    """Times whole probes.
-
-    A task's first also loads its model and records graphs; those with a target run three more.
-    """
-    for task in tasks:
-        warp.close()
-        driver, target = workload(task.name), TARGETS.get(task.name)
-        runs = [timed(warp, driver, PROBE, number * PROBE) for number in range(4 if target else 1)]
-        (episodes, seconds), rates = runs[0], [episodes.steps.sum() / seconds for episodes, seconds in runs]
-        line = (
-            f"{task.name}: {episodes.success.mean():.1%} succeed in a mean of {episodes.steps.mean():.0f} steps; "
-            f"first probe {seconds:.1f} s, {rates[0]:,.0f} steps/s"
-        )
-        if target:
-            later = ", ".join(f"{rate:,.0f}" for rate in rates[1:])
-            yield f"{line}; later probes {later} (target {target:,})", bool(np.median(rates[1:]) >= target)
-        else:
-            yield line, None
+def first_compile(engines: Engines, task: Task) -> Iterator[Finding]:
+    """Times the compile of the kernels that are not in the cache."""
+    engine_for(engines, "warp", task)
+    start = time.perf_counter()
+    if compilation := Compiler(gpu.DEVICE, engines.workers).pending(task):
+        compilation.wait(lambda: None)
+        yield f"{task.name}: {time.perf_counter() - start:.0f} s", None
 
 
-def scaling(_: Engine, warp: Engine, tasks: Sequence[Task]) -> Iterator[Finding]:
+def agreement(engines: Engines, task: Task) -> Iterator[Finding]:
+    """Waits for each task's qualification, which `auto` then follows, and shows how far `warp` differs from itself."""
+    qualifier = Qualifier(gpu.DEVICE, engines.workers)
+    name, driver = next(iter(candidates(task, None).items()), ("the door script", driver_of(task)))
+    start = time.perf_counter()
+    passed, reason = qualifier.wait(task, {name: driver})
+    yield f"{reason}; waited {time.perf_counter() - start:.0f} s", passed
+    warp = engine_for(engines, "warp", task)
+    first, again = (warp.run(driver, np.arange(SEEDS)).success for _ in range(2))
+    yield f"{task.name}: {(first != again).mean():.1%} of seeds differ between two warp runs", None
+
+
+def speed(engines: Engines, task: Task) -> Iterator[Finding]:
+    """Times four whole probes. The first also loads the model and records graphs."""
+    warp, driver = engine_for(engines, "warp", task), driver_of(task)
+    warp.close()
+    runs = [timed(warp, driver, PROBE, number * PROBE) for number in range(4)]
+    (episodes, seconds), (first, *later) = runs[0], [episodes.steps.sum() / seconds for episodes, seconds in runs]
+    yield f"{task.name}: {episodes.success.mean():.1%} succeed in a mean of {episodes.steps.mean():.0f} steps", None
+    yield f"{task.name}: first probe {seconds:.1f} s, {first:,.0f} steps/s{toward(task, first, FIRST_AIM)}", None
+    rate, target = np.median(later), TARGETS.get(task.name)
+    line = f"{task.name}: later probes {rate:,.0f} steps/s{toward(task, rate, WARM_AIM)}"
+    yield (f"{line} (at least {target:,})", bool(rate >= target)) if target else (line, None)
+
+
+def toward(task: Task, rate: float, aim: int) -> str:
+    return f", {rate / aim:.0%} of the aim of {aim:,}" if task.name in TARGETS else ""
+
+
+def scaling(engines: Engines, task: Task) -> Iterator[Finding]:
     """Measures time, and the peak memory of the whole card and of this process, at ten times the episodes."""
     import torch
+
+    warp = engine_for(engines, "warp", task)
 
     def measure(driver: Driver, count: int) -> tuple[float, int, int]:
         used = []
@@ -100,32 +122,63 @@ def scaling(_: Engine, warp: Engine, tasks: Sequence[Task]) -> Iterator[Finding]
         warp.run(driver, np.arange(count), look)
         return time.perf_counter() - start, max(used) >> 20, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
 
-    for task in tasks:
-        if task.name in TARGETS:
-            driver = workload(task.name)
-            _, once, tenfold = (measure(driver, count) for count in (PROBE, PROBE, 10 * PROBE))
-            growth = np.divide(tenfold, once)
-            line = "; ".join(
-                f"{count:,} episodes {seconds:.1f} s, GPU {card:,} MiB, host {host:,} MiB"
-                for count, (seconds, card, host) in ((PROBE, once), (10 * PROBE, tenfold))
+    if task.name in TARGETS:
+        driver = workload(task.name)
+        _, once, tenfold = (measure(driver, count) for count in (PROBE, PROBE, 10 * PROBE))
+        growth = np.divide(tenfold, once)
+        line = "; ".join(
+            f"{count:,} episodes {seconds:.1f} s, GPU {card:,} MiB, host {host:,} MiB"
+            for count, (seconds, card, host) in ((PROBE, once), (10 * PROBE, tenfold))
+        )
+        yield f"{task.name}: {line}", bool(growth[0] <= 10 and growth[1:].max() <= MEMORY_GROWTH)
+
+
+def crossover(engines: Engines, task: Task) -> Iterator[Finding]:
+    """Times small probes on both engines, once they are warm, and gives the size from which the GPU stays ahead."""
+    if task.name in TARGETS:
+        driver, ahead_from = workload(task.name), None
+        native, warp = (engine_for(engines, name, task) for name in ("native", "warp"))
+        timed(native, driver, 64), timed(warp, driver, SMALL_PROBES[-1])
+        for count in SMALL_PROBES:
+            on_cpu, on_gpu = (timed(engine, driver, count)[1] for engine in (native, warp))
+            ahead_from = (ahead_from or count) if on_gpu < on_cpu else None
+            yield f"{task.name}: {count} episodes, native {on_cpu:.2f} s, warp {on_gpu:.2f} s", None
+        found = f"from {ahead_from} episodes" if ahead_from else "at none of these sizes"
+        yield f"{task.name}: warp is ahead {found}; auto assumes {WARP_EPISODES_PER_CORE * engines.workers}", None
+
+
+def verdict(engines: Engines, task: Task) -> Iterator[Finding]:
+    """Times `certified` on a near-equal `reach` with no tolerance, which uses up all of its pairs."""
+    if task.name != "peg_in_hole":
+        return
+    skill = "peg_in_hole/reach"
+    tensors = safetensors.numpy.load_file(shipped_skill(skill))
+    tensors["layers.0.bias"] += 1e-3
+    with tempfile.TemporaryDirectory() as folder:
+        library, near = Path(folder, "library"), Path(folder, "near.safetensors")
+        near.write_bytes(encode_ecm(load_ecm(shipped_skill(skill)).contract, tensors))
+        submit(library, shipped_release("check_gpu"))
+        for name in ("warp", "native"):
+            terms = {"engine": name, "workers": engines.workers, "tau": 0, "max_pairs": VERDICT_PAIRS}
+            decision = check(near, skill, library, cache=False, **terms)
+            evidence = Evidence.model_validate(decision.evidence)
+            pairs = max(len(each.seeds) for each in evidence.comparisons)
+            cost = f"{pairs:,} pairs, {evidence.steps:,} steps and {evidence.seconds} s"
+            yield (
+                f"{name}: {decision.verdict} after {cost}",
+                None,
             )
-            yield f"{task.name}: {line}", bool(growth[0] <= 10 and growth[1:].max() <= MEMORY_GROWTH)
 
 
-def crossover(native: Engine, warp: Engine, tasks: Sequence[Task]) -> Iterator[Finding]:
-    """Times small probes on both engines, once they are warm."""
-    for task in tasks:
-        if task.name in TARGETS:
-            driver = workload(task.name)
-            timed(native, driver, 64), timed(warp, driver, 512)
-            for count in (32, 64, 128, 256, 512):
-                on_cpu, on_gpu = (timed(engine, driver, count)[1] for engine in (native, warp))
-                yield f"{task.name}: {count} episodes, native {on_cpu:.2f} s, warp {on_gpu:.2f} s", None
+CHECKS: dict[str, Check] = {each.__name__: each for each in (speed, scaling, crossover, verdict, agreement)}
 
 
-CHECKS: dict[str, Callable[[Engine, Engine, Sequence[Task]], Iterator[Finding]]] = {
-    check.__name__: check for check in (speed, scaling, crossover, agreement)
-}
+def findings(run: Check, engines: Engines, task: Task) -> Iterator[Finding]:
+    """What a check finds. An error fails it, and the other tasks and checks still run."""
+    try:
+        yield from run(engines, task)
+    except MarshalError as error:
+        yield f"{task.name}: {error}", False
 
 
 def main() -> int:
@@ -140,18 +193,14 @@ def main() -> int:
         print(f"nothing was checked: {obstacle}", file=sys.stderr)
         return 2
     logging.basicConfig(level=logging.INFO, format="%(message)s")
-    tasks, passed = [load_task(name) for name in options.tasks], True
+    tasks, passed = [load_task(DOOR if name == DOOR["name"] else name) for name in options.tasks], True
     with Engines(options.workers) as engines:
-        compiler = Compiler(gpu.DEVICE, engines.workers)
-        for task in tasks:
-            if compilation := compiler.pending(task):
-                compilation.wait(lambda: None)
-        native, warp = (engines.choose(name, tasks[0], PROBE).engine for name in ("native", "warp"))
         print(f"{gpu.gpu_name()}, {engines.workers} cores", flush=True)
-        for name in options.checks:
-            for line, verdict in CHECKS[name](native, warp, tasks):
-                print(f"{ {True: 'pass', False: 'FAIL', None: '    '}[verdict] } {name} {line}", flush=True)
-                passed &= verdict is not False
+        for name, run in {"compile": first_compile, **{name: CHECKS[name] for name in options.checks}}.items():
+            for task in tasks:
+                for line, passes in findings(run, engines, task):
+                    print(f"{ {True: 'pass', False: 'FAIL', None: '    '}[passes] } {name} {line}", flush=True)
+                    passed &= passes is not False
     return 0 if passed else 1
 
 

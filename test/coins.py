@@ -37,10 +37,10 @@ class CoinEngine(Engine):
     def _run(self, driver, seeds, progress, stop_early):
         self.asked.append(seeds)
         rate = min(ecm.contract.provenance.get("rate", 1) for ecm in driver.ecms.values())
-        zeros = np.zeros(len(seeds), int)
+        zeros, last = np.zeros(len(seeds), int), len(driver.composition.phases) - 1
         progress(len(seeds))
         return Episodes(
-            seeds, seeds * 617 % 1000 < round(1000 * rate), zeros, zeros + 1, zeros, zeros, zeros, zeros > 0
+            seeds, seeds * 617 % 1000 < round(1000 * rate), zeros, zeros + 1, zeros + last, zeros, zeros, zeros > 0
         )
 
     def close(self):

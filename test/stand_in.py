@@ -8,10 +8,8 @@ import time
 import mujoco
 import numpy as np
 import rclpy
-from control_msgs.action import GripperCommand
 from geometry_msgs.msg import Point, PoseStamped, Quaternion, TransformStamped, TwistStamped, Vector3
 from numpy.linalg import inv
-from rclpy.action import ActionServer, GoalResponse
 from rclpy.executors import SingleThreadedExecutor, TimeoutException
 from rclpy.time import Time
 from rosgraph_msgs.msg import Clock
@@ -20,6 +18,7 @@ from tf2_msgs.msg import TFMessage
 
 from skill_marshal_core.sim.native.world import NativeWorld
 from skill_marshal_ros import qos
+from stand_in_drivers import PositionController
 
 PERIOD = 0.05
 
@@ -28,19 +27,19 @@ class StandIn:
     """Steps once for each command, and then moves /clock on, so that no load can change an episode.
 
     `arms` has each arm's controller name, its base frame and its command's type. Poses are 4 x 4 matrices.
+    Unless it is `active`, it takes commands and stays as it is.
     """
 
-    def __init__(self, near, task, arms):
+    def __init__(self, near, task, arms, gripper=PositionController):
         self.node = rclpy.create_node("stand_in", namespace=near.get_namespace(), context=near.context)
         self.world, self.arms, self.nanoseconds = NativeWorld(task), arms, 10**9
-        self.commands, self.finger, self.flags = {}, None, []
+        self.commands, self.gripper, self.flags = {}, gripper(self.node), []
+        self.active = True
         self._executor = SingleThreadedExecutor(context=near.context)
         self._executor.add_node(self.node)
         self._publishers, self._random = {}, random.Random(0)
         for number, (controller, _, kind) in enumerate(arms):
             self.node.create_subscription(kind, f"{controller}/target_frame", self._receiver(number), qos.CONTROL)
-        action = "panda_hand_controller/gripper_cmd"
-        ActionServer(self.node, GripperCommand, action, self._finish, goal_callback=self._on_grip, result_timeout=1)
 
     def reset(self, seed):
         self.flags = [bool(self.world.reset(np.array([seed])).success[0])]
@@ -78,6 +77,9 @@ class StandIn:
         self._send("/clock", Clock(clock=Time(nanoseconds=self.nanoseconds).to_msg()))
 
     def _step(self):
+        if not self.active:
+            self.publish()
+            return
         actions = []
         for number, command in sorted(self.commands.items()):
             hand = self._hand(number)
@@ -96,8 +98,10 @@ class StandIn:
             )
             mujoco.mju_quat2Vel(turn, _quaternion(change), 1)
             actions += [*(change @ tip - tip)[:3] / 0.05, *turn / 0.5]
-        if self.finger is not None:
-            self.world.grips[0, 0] = 1 - self.finger / 0.02
+        if len(self.arms) == 1:
+            self.gripper.advance(PERIOD, float(self.world.datas[0].qpos[7]))
+            if self.gripper.target is not None:
+                self.world.grips[0, 0] = 1 - self.gripper.target / 0.02
             actions.append(0.0)
         self.flags.append(bool(self.world.step(np.array([actions]), np.ones(1, bool)).success[0]))
         self.publish()
@@ -109,14 +113,6 @@ class StandIn:
                 self.commands[number] = command
 
         return receive
-
-    def _on_grip(self, goal):
-        self.finger = goal.command.position
-        return GoalResponse.ACCEPT
-
-    def _finish(self, handle):
-        handle.succeed()
-        return GripperCommand.Result()
 
     def _in_base(self, number, name):
         base, body = (self.world.datas[0].body(each) for each in (f"robot{number}_link0", name))

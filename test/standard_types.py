@@ -1,4 +1,4 @@
-"""`tf2_msgs` and `control_msgs` have no wheels. Where they are missing, this builds the two types that the bridge uses.
+"""Builds the types that the bridge uses from packages that have no wheels, where those are missing.
 
 A type with the same package, name and fields is the same on the wire.
 """
@@ -13,13 +13,26 @@ from skill_marshal_core.files import cache_folder
 from skill_marshal_core.schema import digest_of
 
 _STATE = "float64 position\nfloat64 effort\nbool stalled\nbool reached_goal\n"
+_PARALLEL = "sensor_msgs/JointState state\n"
+_OUTCOME = "---\nbool success\nstring error\n---\nfloat64 current_width\n"
 _PACKAGES = {
     "tf2_msgs": ("geometry_msgs", {"msg/TFMessage.msg": "geometry_msgs/TransformStamped[] transforms\n"}),
     "control_msgs": (
-        "action_msgs",
+        "action_msgs sensor_msgs",
         {
             "msg/GripperCommand.msg": "float64 position\nfloat64 max_effort\n",
             "action/GripperCommand.action": f"GripperCommand command\n---\n{_STATE}---\n{_STATE}",
+            "action/ParallelGripperCommand.action": (
+                f"sensor_msgs/JointState command\n---\n{_PARALLEL}bool stalled\nbool reached_goal\n---\n{_PARALLEL}"
+            ),
+        },
+    ),
+    "franka_msgs": (
+        "action_msgs",
+        {
+            "msg/GraspEpsilon.msg": "float64 inner 0.005\nfloat64 outer 0.005\n",
+            "action/Grasp.action": f"float64 width\nGraspEpsilon epsilon\nfloat64 speed\nfloat64 force\n{_OUTCOME}",
+            "action/Move.action": f"float64 width\nfloat64 speed\n{_OUTCOME}",
         },
     ),
 }
@@ -42,7 +55,7 @@ rosidl_generate_interfaces({name} {files} DEPENDENCIES {needs})
 
 
 def provide():
-    """Makes both packages importable, here and in the processes that this one starts."""
+    """Makes these packages importable, here and in the processes that this one starts."""
     for name in _PACKAGES:
         if importlib.util.find_spec(name) is None:
             folder = cache_folder() / "test_types" / digest_of([name, sys.prefix, _PACKAGES[name], _CMAKE])[:12]

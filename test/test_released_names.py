@@ -6,14 +6,21 @@ from pathlib import Path
 
 import pytest
 
-from skill_marshal_core._moved import MOVED
+from skill_marshal_core._moved import LEFT, MOVED
 from skill_marshal_core.composition.spec import load_composition
 from small import adopt_pair, constant
 
 
 @pytest.mark.parametrize("old", MOVED)
 def test_each_old_path_imports(old):
-    assert [name for name in vars(importlib.import_module(f"skill_marshal_core.{old}")) if not name.startswith("__")]
+    names = vars(importlib.import_module(f"skill_marshal_core.{old}"))
+    assert "__path__" in names or [name for name in names if not name.startswith("__")]
+
+
+@pytest.mark.parametrize("path", LEFT)
+def test_a_name_that_left_its_module_is_still_there(path):
+    module = importlib.import_module(f"skill_marshal_core.{path}")
+    assert all(hasattr(module, place.partition("=")[0]) for place in LEFT[path]) and not hasattr(module, "never")
 
 
 def test_no_code_of_ours_uses_an_old_path():

@@ -34,6 +34,7 @@ features:
 goal: d < 0.06 and -0.12 <= t <= 0.14 and angle > 0.95
 
 # The bridge will not arm until each arm has limits, as in pick.yaml.
+# These scales are a cautious start: after an episode, take the suggested ones from the diagnostics.
 arms:
   - {pose: robot0_eef, frame: right_link0, topic: right_controller/target_frame, type: pose, scale: [0.25, 0.25]}
   - {pose: robot1_eef, frame: left_link0, topic: left_controller/target_frame, type: pose, scale: [0.25, 0.25]}

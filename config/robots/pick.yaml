@@ -2,7 +2,8 @@
 #   joint_state_broadcaster/JointStateBroadcaster, and robot_state_publisher for tf
 #   cartesian_motion_controller/CartesianMotionController, from FZI's cartesian_controllers,
 #     with robot_base_link: panda_link0 and end_effector_link: panda_hand
-#   position_controllers/GripperActionController, named panda_hand_controller, with joint: panda_finger_joint1
+#   a GripperActionController, of position_controllers or parallel_gripper_action_controller,
+#     named panda_hand_controller, with joint: panda_finger_joint1
 # Your perception publishes the cube's pose. docs/robot.md describes every key.
 task: pick
 rate: 20
@@ -32,8 +33,10 @@ arms:
     frame: panda_link0
     topic: cartesian_motion_controller/target_frame
     type: pose
-    # The simulated arm is soft, and covers about a quarter of each step that it is asked for. This one is stiff.
+    # A cautious start, which suits a stiff arm. FZI's controller is soft with the gains of its README, and needs more:
+    # after an episode, take arm0_suggested_scale from the diagnostics.
     scale: [0.25, 0.25]
+    # Add joint: panda_finger_joint1, and the bridge can tell when the gripper ignores its goals.
     gripper: {action: panda_hand_controller/gripper_cmd, open: 0.04, closed: 0.0, max_effort: 20}
     # The bridge will not arm until you set these for your cell.
     # limits: {low: [0.3, -0.25, -0.11], high: [0.75, 0.25, 0.3], speed: 0.4, turn_rate: 2.0}

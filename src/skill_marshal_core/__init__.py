@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 from skill_marshal_core import _moved
 from skill_marshal_core._version import __version__ as __version__
 from skill_marshal_core.errors import Code, MarshalError
-from skill_marshal_core.stats.sequential import CompareResult, compare
 
 if TYPE_CHECKING:
     from skill_marshal_core.api.checking import check
     from skill_marshal_core.api.probing import ProbeResult, probe
     from skill_marshal_core.library.records import Decision
+    from skill_marshal_core.stats.sequential import CompareResult, compare
 
 __all__ = ["Code", "CompareResult", "Decision", "MarshalError", "ProbeResult", "check", "compare", "probe"]
 
@@ -20,10 +20,16 @@ _ON_DEMAND = {
     "probe": "api.probing",
     "ProbeResult": "api.probing",
     "Decision": "library.records",
+    "compare": "stats.sequential",
+    "CompareResult": "stats.sequential",
 }
-"""These load most of the package, which a robot and a helper process have no use for."""
+"""These load NumPy or most of the package, which would slow the start of every process."""
 
 _moved.install()
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_ON_DEMAND})
 
 
 def __getattr__(name: str) -> Any:

@@ -30,6 +30,7 @@ MOVED: dict[str, tuple[str, ...]] = {
         "evaluation.selectors.certified",
         "evaluation.stream",
         "attempt_tests=_moved:_attempt_tests",
+        "FIRST_CHUNK=_moved:_FIRST_CHUNK",
     ),
     "governance.channel": ("api.connection", "api.unix_socket"),
     "governance.commands": ("governance.changes",),
@@ -70,6 +71,14 @@ MOVED: dict[str, tuple[str, ...]] = {
 }
 """Each old module, and where its names are now: in a module, or one by one as `OLD=module:NEW`."""
 
+LEFT: dict[str, tuple[str, ...]] = {
+    "cli.output": ("stdout=cli.consoles:stdout", "stderr=cli.consoles:stderr"),
+    "sim.engines": ("WARP_AGREES=_moved:_WARP_AGREES",),
+    "sim.scene.control": ("GRIPPER_SPEED=_moved:_GRIPPER_SPEED",),
+    "tasks.spec": ("Scale=tasks.controller:Scale",),
+}
+"""The names that have left a module which is still there. Each of those modules calls `keep_old_names`."""
+
 
 class _OldPaths:
     """An import hook. A module that moved whole is the same object under both paths."""
@@ -97,9 +106,26 @@ def _names_in(place: str) -> dict[str, Any]:
     return {old: found[new]} if old else {name: value for name, value in found.items() if not name.startswith("__")}
 
 
+def keep_old_names(module: str) -> None:
+    """Has `module` give its names in `LEFT` when they are asked for."""
+
+    def find(name: str) -> Any:
+        for place in LEFT[module.removeprefix(_PACKAGE)]:
+            if place.startswith(f"{name}="):
+                return _names_in(place)[name]
+        raise AttributeError(f"module '{module}' has no attribute '{name}'")
+
+    vars(sys.modules[module])["__getattr__"] = find
+
+
 def install() -> None:
     sys.meta_path.insert(0, _OldPaths())
 
+
+# Released constants that nothing reads any more.
+_FIRST_CHUNK = {"stock": 8, "native": 32, "warp": 512}
+_WARP_AGREES = frozenset({"TwoArmPegInHole", "Lift", "Stack"})
+_GRIPPER_SPEED = 0.2
 
 # Released functions whose work is now done with other arguments.
 
@@ -123,7 +149,8 @@ def _attempt_tests(settings: Any, attempt: int, count: int) -> Any:
 
 def _matchups(ledger: Any, objects: Any, release: Any, proposal: Any) -> Any:
     now = _names_in("evaluation.matchups")
-    planned = now["plan_matchups"](ledger, objects, release, proposal, now["current_anchors"](ledger))
+    anchors = _names_in("library.anchors")["current_anchors"](ledger)
+    planned = now["plan_matchups"](ledger, objects, release, proposal, anchors)
     return list(now["LoadedMatchups"](objects, planned))
 
 

@@ -33,15 +33,32 @@ def place(values: np.ndarray, like: Array) -> Array:
 
 def constant(values: Sequence[float], like: Array) -> Array:
     """A small read-only vector on the same device as `like`. It is sent there once, so loops may call this."""
-    array = np.array(values)
+    array = _on_host(*values)
     if isinstance(like, np.ndarray):
         return array
     return _on_device(tuple(values), like.dtype if array.dtype.kind == "f" else None, like.device)
 
 
+def columns(array: Array, order: tuple[int, ...]) -> Array:
+    """`array[..., order]`, in the quickest way for a small batch."""
+    return array.take(_on_host(*order), -1) if isinstance(array, np.ndarray) else array[..., constant(order, array)]
+
+
+@functools.lru_cache(maxsize=4096, typed=True)
+def _on_host(*values: float) -> np.ndarray:
+    array = np.array(values)
+    array.flags.writeable = False
+    return array
+
+
 @functools.lru_cache(maxsize=4096)
 def _on_device(values: tuple[float, ...], dtype: Any, device: Any) -> Array:
     return sys.modules["torch"].tensor(values, dtype=dtype, device=device)
+
+
+def may_hold(flags: Array) -> bool:
+    """False only if no flag is true, so that work on those rows can be skipped. A GPU is not waited for."""
+    return not isinstance(flags, np.ndarray) or bool(flags.any())
 
 
 def to_host(array: Array) -> np.ndarray:

@@ -6,6 +6,8 @@ import difflib
 from collections.abc import Iterable
 from enum import IntEnum
 
+from skill_marshal_core.text import printable, storable
+
 
 class Code(IntEnum):
     """Why a request failed. Codes below 100 are the caller's to fix; `msg/Code.msg` mirrors them."""
@@ -38,9 +40,8 @@ class MarshalError(Exception):
     """A failure with a code and one sentence that names its cause."""
 
     def __init__(self, code: Code, message: str) -> None:
-        super().__init__(code, message)
-        self.code = code
-        self.message = message
+        self.code, self.message = code, storable(message)
+        super().__init__(code, self.message)
 
     def __str__(self) -> str:
         return self.message
@@ -56,6 +57,9 @@ class BadArgumentError(MarshalError, ValueError):
 
 def as_marshal_error(error: Exception) -> MarshalError:
     """Wraps an unexpected exception as an `INTERNAL` error, so that a reply can carry it. A `MarshalError` is kept."""
+    if isinstance(error, UnicodeEncodeError) and error.encoding == "utf-8":
+        near = error.object[max(error.start - 60, 0) : error.end + 60]
+        return BadArgumentError(f"'{printable(near)}' holds a byte that is not UTF-8")
     return error if isinstance(error, MarshalError) else MarshalError(Code.INTERNAL, f"{type(error).__name__}: {error}")
 
 
@@ -64,4 +68,4 @@ def unknown(kind: str, name: object, valid: Iterable[object]) -> str:
     choices = [str(choice) for choice in valid]
     close = difflib.get_close_matches(str(name), choices, n=1, cutoff=0.75)
     hint = f" (did you mean '{close[0]}'?)" if close else ""
-    return f"unknown {kind} '{name}'{hint}; valid choices: {', '.join(choices) or 'none'}"
+    return printable(f"unknown {kind} '{name}'{hint}; valid choices: {', '.join(choices) or 'none'}")

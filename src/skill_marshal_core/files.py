@@ -103,6 +103,7 @@ def _refuse_outside(file: Path, link: Path) -> None:
 
 def write_file(path: Path, content: bytes) -> None:
     """Writes all of `content` or nothing, and makes it survive a power cut."""
+    new_folders = [folder for folder in path.parents if not folder.exists()]
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
@@ -113,8 +114,21 @@ def write_file(path: Path, content: bytes) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
-    folder = os.open(path.parent, os.O_RDONLY)
+    for entry in (path, *new_folders):
+        _sync_folder(entry.parent)
+
+
+def remove_files(paths: Sequence[Path]) -> None:
+    """Removes files so that they stay removed after a power cut."""
+    for path in paths:
+        path.unlink()
+    for folder in {path.parent for path in paths}:
+        _sync_folder(folder)
+
+
+def _sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
     try:
-        os.fsync(folder)
+        os.fsync(descriptor)
     finally:
-        os.close(folder)
+        os.close(descriptor)

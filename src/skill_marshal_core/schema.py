@@ -7,14 +7,15 @@ import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, TypeVar
 
 import pydantic
-import yaml
 
 from skill_marshal_core.errors import BadArgumentError, Code, MarshalError, unknown
 from skill_marshal_core.files import read_file, shipped, too_large
-from skill_marshal_core.strict_yaml import MAX_YAML_BYTES, LimitError, StrictLoader
+
+if TYPE_CHECKING:
+    from skill_marshal_core.strict_yaml import StrictLoader
 
 
 def check_name(name: str) -> str:
@@ -82,8 +83,11 @@ def validate(model: type[Model], data: object, source: str, code: Code = Code.BA
     try:
         return model.model_validate(data)
     except pydantic.ValidationError as error:
-        faults = "; ".join(_describe(fault) for fault in error.errors())
-        raise MarshalError(code, f"{source}: {faults}") from None
+        found = error.errors()
+        # pydantic leaves a faulty item out of its list, and then finds the list too short.
+        holders = {fault["loc"][:depth] for fault in found for depth in range(len(fault["loc"]))}
+        faults = [fault for fault in found if fault["type"] != "too_short" or fault["loc"] not in holders]
+        raise MarshalError(code, f"{source}: {'; '.join(map(_describe, faults))}") from None
 
 
 def _describe(fault: Mapping[str, Any]) -> str:
@@ -97,12 +101,16 @@ def _describe(fault: Mapping[str, Any]) -> str:
     return f"{where}: {what}" if where else what
 
 
-def parse_yaml(content: bytes | str, source: str, loader: type[StrictLoader] = StrictLoader) -> dict[str, Any]:
-    """The mapping that a YAML document holds."""
+def parse_yaml(content: bytes | str, source: str, loader: type[StrictLoader] | None = None) -> dict[str, Any]:
+    """The mapping that a YAML document holds. `loader` is by default `StrictLoader`."""
+    import yaml
+
+    from skill_marshal_core.strict_yaml import MAX_YAML_BYTES, LimitError, StrictLoader
+
     if len(content) > MAX_YAML_BYTES:
         raise too_large(source, MAX_YAML_BYTES)
     try:
-        data = yaml.load(content, loader)
+        data = yaml.load(content, loader or StrictLoader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         cause = error.problem if isinstance(error, LimitError) else f"not valid YAML: {error.problem}"
@@ -115,14 +123,16 @@ def parse_yaml(content: bytes | str, source: str, loader: type[StrictLoader] = S
     return data
 
 
-def read_yaml(path: str | Path, loader: type[StrictLoader] = StrictLoader) -> dict[str, Any]:
+def read_yaml(path: str | Path, loader: type[StrictLoader] | None = None) -> dict[str, Any]:
     """The mapping in a YAML file."""
+    from skill_marshal_core.strict_yaml import MAX_YAML_BYTES
+
     return parse_yaml(read_file(path, MAX_YAML_BYTES), str(path), loader)
 
 
 def is_yaml_path(name: str) -> bool:
-    """Whether `name` is a file's path and not the name of a shipped or deployed document."""
-    return name.lower().endswith((".yaml", ".yml"))
+    """Whether `name` is a file's path and not the name of a shipped or deployed document. JSON is YAML too."""
+    return name.lower().endswith((".yaml", ".yml", ".json"))
 
 
 def shipped_names(kind: str) -> list[str]:

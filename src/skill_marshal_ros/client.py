@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import array
 import contextlib
+import functools
 import threading
 import uuid
 from collections.abc import Callable
@@ -20,6 +21,7 @@ from skill_marshal import action, msg, srv
 from skill_marshal_core.ecm.format import MAX_ECM_BYTES
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.files import read_file
+from skill_marshal_core.text import storable
 from skill_marshal_ros import qos
 from skill_marshal_ros.runtime import call, checked, result_of
 
@@ -97,17 +99,22 @@ class Client:
             self._execute = ActionClient(self.node, action.ExecuteComposition, "scheduler/execute")
         if not self._execute.wait_for_server(self.timeout):
             raise MarshalError(Code.UNAVAILABLE, "nobody offers scheduler/execute")
-        goal = action.ExecuteComposition.Goal(composition=composition, seed=seed)
-        handle = self.result_of(self._execute.send_goal_async(goal))
+        goal = action.ExecuteComposition.Goal(composition=storable(composition), seed=seed)
+        handle = self.result_of(self.request(functools.partial(self._execute.send_goal_async, goal)))
         try:
-            return checked(self.result_of(handle.get_result_async(), timeout).result)
+            return checked(self.result_of(self.request(handle.get_result_async), timeout).result)
         except BaseException:
             handle.cancel_goal_async()
             raise
 
     def call(self, kind: Any, name: str, **fields: Any) -> Any:
-        """Calls the service `name`, of type `kind`, with `fields` as its request, and returns the reply."""
-        return self.send(kind, name, kind.Request(**fields))
+        """Calls the service `name`, of type `kind`, with `fields` as its request, and returns the reply.
+
+        Raises:
+            MarshalError: Nobody answers, or the reply has a failure's `code`, or for `Trigger` no `success`.
+        """
+        texts = {key: storable(value) for key, value in fields.items() if isinstance(value, str)}
+        return self.send(kind, name, kind.Request(**fields | texts))
 
     def send(self, kind: Any, name: str, request: Any, patience: float = 0.0) -> Any:
         """As `call`, with a whole request. It waits `patience` seconds longer for the answer."""
@@ -124,6 +131,13 @@ class Client:
                 self._changed.notify_all()
 
         self.node.create_subscription(kind, topic, callback, profile)
+
+    def request(self, send: Callable[[], Any]) -> Any:
+        """Calls `send`, which makes a request of an action, on the thread that spins the node. Returns its future.
+
+        rclpy drops an answer that this thread gets before another thread has noted down the request.
+        """
+        return self.result_of(self._executor.create_task(send))
 
     def wait_for(self, find: Callable[[], Found | None], what: str, timeout: float | None = None) -> Found:
         """Waits until `find` returns something true, and returns that. `what` names it in the error at a time-out."""

@@ -10,6 +10,7 @@ from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from rclpy.node import Node
 
 from skill_marshal_core.errors import as_marshal_error
+from skill_marshal_core.text import printable
 from skill_marshal_ros import qos
 from skill_marshal_ros.runtime import every
 
@@ -44,9 +45,9 @@ class Diagnostics:
         status = DiagnosticStatus(
             level=_LEVELS[health.level],
             name=f"{self._node.get_namespace().rstrip('/')}/{self._node.get_name()}",
-            message=health.message,
+            message=printable(health.message),
             hardware_id=socket.gethostname(),
-            values=[KeyValue(key=key, value=str(value)) for key, value in health.values.items()],
+            values=[KeyValue(key=key, value=printable(str(value))) for key, value in health.values.items()],
         )
         message = DiagnosticArray(status=[status])
         message.header.stamp = self._node.get_clock().now().to_msg()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import time
 from collections import deque
 from collections.abc import Callable
@@ -146,6 +147,7 @@ class GoalQueue:
             outcome=ending.outcome,
             steps=episode.steps,
             message=ending.cause,
+            details_json=json.dumps({"rate": self._robot.rate}),
         )
         if ending.outcome == "aborted":
             LOG.warning("an episode was aborted: %s", ending.cause)
@@ -165,6 +167,7 @@ class GoalQueue:
                 outcome=ending.outcome,
                 steps=episode.steps,
                 cause=ending.cause,
+                rate=self._robot.rate,
             )
         )
         goal.done.set_result(result)

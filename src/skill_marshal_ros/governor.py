@@ -21,9 +21,11 @@ from skill_marshal_core.governance import changes
 from skill_marshal_core.library.library import library_folder
 from skill_marshal_core.library.records import Decision
 from skill_marshal_core.library.replica import refuse_replica
+from skill_marshal_core.text import printable
 from skill_marshal_ros import qos
 from skill_marshal_ros.background import Lane, serve_in
 from skill_marshal_ros.diagnostics import Diagnostics, Health
+from skill_marshal_ros.distributions import DistributionCheck
 from skill_marshal_ros.messages import (
     COMMAND_OPTIONS,
     COMMAND_SERVICES,
@@ -32,7 +34,7 @@ from skill_marshal_ros.messages import (
     read_episode,
     read_offer,
 )
-from skill_marshal_ros.parameters import LibraryParameters, declare
+from skill_marshal_ros.parameters import LibraryParameters, check_given, declare
 from skill_marshal_ros.runtime import LOG, every, fail, run_node, serve_action
 
 WRITABLE = ("episodes", "first_seed", "margin", "max_pairs")
@@ -61,6 +63,7 @@ class GovernorNode(Node):
 
     def __init__(self) -> None:
         super().__init__("governor")
+        check_given(self, Settings, LibraryParameters)
         folder = library_folder(declare(self, LibraryParameters).library)
         settings = declare(self, Settings, WRITABLE, lambda changed: self._governor.use_settings(changed))
         self._decisions = self.create_publisher(msg.Decision, "~/decisions", qos.HISTORY)
@@ -79,16 +82,17 @@ class GovernorNode(Node):
             lane = Lane(self, threads=4 if command is changes.Rollback else 1)
             serve_in(lane, self, kind, f"~/{name}", self._command(command), COMMAND_OPTIONS.get(command, ()))
         self._action = serve_action(self, action.EvaluateUpdate, "~/evaluate_update", self._evaluate)
+        self._distributions = DistributionCheck(self)
         self._robot = self.create_subscription(msg.SchedulerStatus, "scheduler/status", self._hear_robot, qos.LATCHED)
         every(self, 0.2, self._follow_goals)
         every(self, 1.0, self._forget_absent_robot)
-        self._damaged, self._closing = list[str](), threading.Event()
+        self._damaged, self._warnings, self._closing = list[str](), list[str](), threading.Event()
         self._reporter = threading.Thread(target=self._report, name="status", daemon=True)
         self._reporter.start()
         Diagnostics(self, self._health)
         self._serving = True
         self.get_logger().info(
-            f"governing {folder} at generation {self._ledger.live().generation} with {settings.selector}"
+            printable(f"governing {folder} at generation {self._ledger.live().generation} with {settings.selector}")
         )
 
     def destroy_node(self) -> None:
@@ -99,10 +103,12 @@ class GovernorNode(Node):
 
     def _hear_robot(self, status: Any) -> None:
         self._governor.robot = RobotState(generation=status.generation, load_error=status.load_error)
+        self._distributions.hear_robot(status)
 
     def _forget_absent_robot(self) -> None:
         if not self.count_publishers(self._robot.topic_name):
             self._governor.robot = None
+            self._distributions.hear_robot(None)
 
     def _publish(self, decision: Decision) -> None:
         self._decisions.publish(decision_message(decision))
@@ -172,6 +178,8 @@ class GovernorNode(Node):
             feedback.stage = "queued"
             if now.proposal_id == proposal_id:
                 feedback.stage, feedback.episodes_done, feedback.episodes_max = now.stage, now.done, now.total
+                if now.interim:
+                    feedback.details_json = json.dumps({**now.interim.model_dump(), "summary": str(now.interim)})
             goal.publish_feedback(feedback)
 
     def _report(self) -> None:
@@ -187,7 +195,7 @@ class GovernorNode(Node):
 
     def _publish_status(self) -> None:
         now = self._governor.status()
-        self._damaged = list(now.damaged)
+        self._damaged, self._warnings = list(now.damaged), now.warnings
         status = msg.GovernorStatus(
             stage=self._governor.progress.stage,
             details_json=now.model_dump_json(),
@@ -202,11 +210,14 @@ class GovernorNode(Node):
 
     def _health(self) -> Health:
         self._ledger.refuse_if_replaced()
-        now = self._status
+        now, robot = self._status, self._governor.robot
         concerns = {
             "the library is empty": self._ledger.live().generation == 0,
             "activations are paused": now.paused,
+            self._distributions.complaint: self._distributions.complaint,
+            f"on the robot, {robot and robot.load_error}": robot and robot.load_error,
             f"the monitor is blind: {now.monitor_detail}": now.monitor == "blind",
+            **dict.fromkeys(self._warnings, True),
             **{f"a probe failed: {each.reason}": each.verdict == "error" for each in self._ledger.decisions(1)},
         }
         found = "; ".join(text for text, holds in concerns.items() if holds)

@@ -3,95 +3,121 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import time
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from geometry_msgs.msg import Point, PoseStamped, Quaternion, TwistStamped, Vector3
-from rclpy.action import ActionClient
 from rclpy.node import Node
 from sensor_msgs.msg import JointState
 
 from skill_marshal_core.bridge.arms import Motion
 from skill_marshal_core.bridge.profile import Arm, Profile
 from skill_marshal_core.bridge.sensors import STATIC, Fault, Link, Sensors
-from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_ros import qos
+from skill_marshal_ros.drivers import ControllerState, restamper_of, standard_types
+from skill_marshal_ros.grippers import GripperLink
+from skill_marshal_ros.inbox import Inbox
+from skill_marshal_ros.runtime import every
 
 _HOLD_REPEATS = 4
-
-
-def _standard_types(module: str, use: str) -> Any:
-    """Imports from `tf2_msgs` or `control_msgs`, which have no wheels, or says which ROS package to install."""
-    try:
-        return importlib.import_module(module)
-    except ImportError:
-        package = module.split(".")[0]
-        raise MarshalError(
-            Code.UNAVAILABLE,
-            f"the profile uses {use}, which needs the ROS package {package}: install ros-$ROS_DISTRO-"
-            f"{package.replace('_', '-')}. Joint states, and poses in the profile's own frames, work without it",
-        ) from None
+_IDLE_SECONDS = 0.1
 
 
 def _xyz(kind: Any, values: Any) -> Any:
     return kind(**dict(zip("xyzw", values.tolist(), strict=False)))
 
 
+def _joints_named(fields: set[str], message: Any) -> list[str]:
+    """A message's joints, if it has all the `fields` that are read: then an older one can add nothing."""
+    return list(message.name) if all(getattr(message, field) for field in fields) else []
+
+
+def _frames_named(message: Any) -> list[str]:
+    return [each.child_frame_id for each in message.transforms]
+
+
 class Sources:
-    """Subscribes to a profile's sources, and puts what comes into `sensors`."""
+    """Subscribes to a profile's sources, and puts their newest messages into `sensors` whenever those are read."""
 
     def __init__(self, node: Node, profile: Profile, sensors: Sensors) -> None:
-        self._clock, self._sensors = node.get_clock(), sensors
-        for topic in {joints.topic for joints in profile.joints.values()}:
-            node.create_subscription(JointState, topic, functools.partial(self._on_joints, topic), qos.SENSOR)
+        self._node, self._clock, self._sensors = node, node.get_clock(), sensors
+        self._inboxes: list[tuple[Inbox, Callable[[Any, float], None]]] = []
+        self._joint_topics = sorted({joints.topic for joints in profile.joints.values()})
+        for topic in self._joint_topics:
+            fields = {
+                j.field.replace("derived_velocity", "position") for j in profile.joints.values() if j.topic == topic
+            }
+            inbox = Inbox(node, JointState, topic, qos.SENSOR, functools.partial(_joints_named, fields))
+            self._inboxes.append((inbox, functools.partial(self._on_joints, topic)))
         for topic in {source.topic for source in profile.poses.values() if source.topic}:
-            node.create_subscription(PoseStamped, topic, functools.partial(self._on_pose, topic), qos.NEWEST)
+            inbox = Inbox(node, PoseStamped, topic, qos.NEWEST, lambda _: ())
+            self._inboxes.append((inbox, functools.partial(self._on_pose, topic)))
         if profile.needs_tf:
-            kind = _standard_types("tf2_msgs.msg", "tf frames").TFMessage
-            node.create_subscription(kind, profile.tf, functools.partial(self._on_tf, False), qos.SENSOR)
-            node.create_subscription(kind, f"{profile.tf}_static", functools.partial(self._on_tf, True), qos.HISTORY)
+            kind = standard_types("tf2_msgs.msg", "tf frames").TFMessage
+            self._inboxes.append((Inbox(node, kind, profile.tf, qos.SENSOR, _frames_named), self._on_tf))
+            node.create_subscription(kind, f"{profile.tf}_static", lambda m: self._on_tf(m, STATIC), qos.HISTORY)
+        sensors.refresh = self._refresh
+        every(node, _IDLE_SECONDS, self._refresh)
 
-    def _time_of(self, header: Any) -> float:
-        """When a message was true, on the steady clock: now, less the age of its stamp if it has one."""
+    def doubts(self) -> list[str]:
+        """Warnings for the diagnostics, of sources whose stamps cannot be trusted."""
+        return [doubt for topic in self._joint_topics if (doubt := restamper_of(self._node, topic))]
+
+    def _refresh(self) -> None:
+        for inbox, put in self._inboxes:
+            for message, arrival in inbox.take():
+                put(message, arrival)
+
+    def _time_of(self, header: Any, arrival: float) -> float:
+        """When a message was true, on the steady clock: at its stamp if it has one, and no later than its arrival."""
         stamp = header.stamp.sec * 10**9 + header.stamp.nanosec
-        return time.monotonic() - (max(0, self._clock.now().nanoseconds - stamp) / 1e9 if stamp else 0)
+        return min(arrival, time.monotonic() - (self._clock.now().nanoseconds - stamp) / 1e9) if stamp else arrival
 
-    def _on_joints(self, topic: str, message: Any) -> None:
+    def _on_joints(self, topic: str, message: Any, arrival: float) -> None:
         fields = {field: getattr(message, field) for field in ("position", "velocity", "effort")}
-        self._sensors.put_joints(topic, message.name, fields, self._time_of(message.header))
+        stamp = message.header.stamp.sec + message.header.stamp.nanosec / 1e9
+        self._sensors.put_joints(topic, message.name, fields, self._time_of(message.header, arrival), stamp)
 
-    def _on_pose(self, topic: str, message: Any) -> None:
-        self._sensors.topics[topic] = self._link(message.header, message.pose.position, message.pose.orientation)
+    def _on_pose(self, topic: str, message: Any, arrival: float) -> None:
+        pose = message.pose
+        self._sensors.topics[topic] = self._link(message.header, pose.position, pose.orientation, arrival)
 
-    def _on_tf(self, static: bool, message: Any) -> None:
+    def _on_tf(self, message: Any, arrival: float) -> None:
         for each in message.transforms:
-            link = self._link(each.header, each.transform.translation, each.transform.rotation)
-            self._sensors.tf[each.child_frame_id.lstrip("/")] = link._replace(time=STATIC) if static else link
+            link = self._link(each.header, each.transform.translation, each.transform.rotation, arrival)
+            self._sensors.tf[each.child_frame_id.lstrip("/")] = link
 
-    def _link(self, header: Any, p: Any, q: Any) -> Link:
-        return Link(header.frame_id.lstrip("/"), (p.x, p.y, p.z, q.x, q.y, q.z, q.w), self._time_of(header))
+    def _link(self, header: Any, p: Any, q: Any, arrival: float) -> Link:
+        true_at = STATIC if arrival == STATIC else self._time_of(header, arrival)
+        return Link(header.frame_id.lstrip("/"), (p.x, p.y, p.z, q.x, q.y, q.z, q.w), true_at)
 
 
 class ArmLink:
     """Sends one arm's commands to its topic, and its gripper's goals to its action."""
 
     def __init__(self, node: Node, arm: Arm, on_fault: Callable[[str], None]) -> None:
-        self._node, self._arm, self._on_fault = node, arm, on_fault
+        self._node, self._arm = node, arm
         kind = PoseStamped if arm.type == "pose" else TwistStamped
         self._publisher = node.create_publisher(kind, arm.topic, qos.CONTROL)
         self._repeats: list[Any] = []
-        if arm.gripper:
-            self._grip = _standard_types("control_msgs.action", "a gripper").GripperCommand
-            self._gripper = ActionClient(node, self._grip, arm.gripper.action)
+        self._gripper = GripperLink(node, arm.gripper, on_fault) if arm.gripper else None
+        names = [arm.topic, arm.gripper.action] if arm.gripper else [arm.topic]
+        self._controllers = [ControllerState(node, name) for name in names]
+
+    def doubts(self) -> list[str]:
+        """Warnings for the diagnostics."""
+        return [self._gripper.doubt] if self._gripper and self._gripper.doubt else []
 
     def check_connected(self) -> None:
-        """Raises `Fault` unless the arm's controller, and its gripper's if it has one, are listening."""
+        """Raises `Fault` unless the arm's controller, and its gripper's if it has one, are listening and active."""
         if not self._publisher.get_subscription_count():
             raise Fault(f"no controller subscribes to {self._publisher.topic_name} as a {self._arm.type}")
-        if self._arm.gripper and not self._gripper.server_is_ready():
-            raise Fault(f"nobody offers the action {self._arm.gripper.action}")
+        if self._gripper:
+            self._gripper.check_connected()
+        for controller in self._controllers:
+            controller.check_active()
 
     def move(self, motion: Motion, repeats: int = 0) -> None:
         """Publishes `motion` as a pose or a twist, and leaves `repeats` copies for `repeat` to send."""
@@ -100,8 +126,10 @@ class ArmLink:
             message.pose.position = _xyz(Point, motion.target.position)
             message.pose.orientation = _xyz(Quaternion, motion.target.orientation)
         else:
-            message = TwistStamped()
-            message.twist.linear, message.twist.angular = _xyz(Vector3, motion.linear), _xyz(Vector3, motion.angular)
+            message, twist = TwistStamped(), np.array([motion.linear, motion.angular])
+            if self._arm.unitless:
+                twist = np.clip(twist / np.array(self._arm.unitless)[:, None], -1, 1)
+            message.twist.linear, message.twist.angular = (_xyz(Vector3, part) for part in twist)
         message.header.frame_id, message.header.stamp = self._arm.frame, self._node.get_clock().now().to_msg()
         self._publisher.publish(message)
         self._repeats = [message] * repeats
@@ -112,6 +140,8 @@ class ArmLink:
         A controller may listen at best effort, so `repeat` sends it a few more times. Then the topic is left to others.
         """
         self.move(motion, _HOLD_REPEATS)
+        if self._gripper:
+            self._gripper.rest()
 
     def repeat(self) -> None:
         """Publishes the latest hold again, if any of its repeats are left."""
@@ -119,17 +149,6 @@ class ArmLink:
             self._publisher.publish(self._repeats.pop())
 
     def grip(self, position: float) -> None:
-        """Sends the gripper a goal, and calls `on_fault` if it is rejected.
-
-        A goal's result is not read: a gripper that stalls on an object aborts, and still holds it.
-        """
-        if (gripper := self._arm.gripper) is None:
-            return
-
-        def on_answer(future: Any) -> None:
-            if not future.result().accepted:
-                self._on_fault(f"{gripper.action} rejected the position {position:g}")
-
-        goal = self._grip.Goal()
-        goal.command.position, goal.command.max_effort = position, gripper.max_effort
-        self._gripper.send_goal_async(goal).add_done_callback(on_answer)
+        """Asks the gripper for `position`. `on_fault` is called if it rejects or fails the goal."""
+        if self._gripper:
+            self._gripper.grip(position)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import array
+import json
+import math
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +42,14 @@ COMMAND_OPTIONS: dict[type[changes.Command], tuple[str, ...]] = {changes.Rollbac
 
 def _stamp(time: float) -> Time:
     return Time(sec=int(time), nanosec=int(time % 1 * 1e9))
+
+
+def detail(message: Any, key: str) -> object:
+    """The value of `key` in a message's `details_json`, or None."""
+    try:
+        return json.loads(message.details_json)[key]
+    except (ValueError, LookupError, TypeError):
+        return None
 
 
 def decision_message(decision: Decision) -> msg.Decision:
@@ -83,11 +93,14 @@ def release_message(release: Release) -> msg.Release:
 
 
 def episode_message(episode: EpisodeRecord) -> msg.Episode:
-    return msg.Episode(stamp=_stamp(episode.time), **episode.model_dump(exclude={"time"}))
+    fields, details = episode.model_dump(exclude={"time", "rate"}), episode.model_dump_json(include={"rate"})
+    return msg.Episode(stamp=_stamp(episode.time), details_json=details, **fields)
 
 
 def read_episode(message: msg.Episode) -> EpisodeRecord:
-    fields = {name: getattr(message, name) for name in EpisodeRecord.model_fields if name != "time"}
+    fields = {name: getattr(message, name) for name in EpisodeRecord.model_fields if name not in ("time", "rate")}
+    if isinstance(rate := detail(message, "rate"), int | float) and 0 < rate < math.inf:
+        fields["rate"] = rate
     time = message.stamp.sec + message.stamp.nanosec / 1e9
     return validate(EpisodeRecord, {**fields, "time": time}, "the episode", Code.BAD_PARAMETER)
 

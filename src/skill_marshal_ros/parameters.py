@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -13,6 +14,8 @@ from rclpy.node import Node
 from skill_marshal_core.errors import Code, MarshalError, unknown
 from skill_marshal_core.evaluation.settings import Settings
 from skill_marshal_core.schema import Document, Model, validate
+from skill_marshal_core.text import printable
+from skill_marshal_ros import parameter_files
 
 
 class LibraryParameters(Document):
@@ -50,7 +53,17 @@ class BridgeParameters(Document):
 # One file may serve all nodes under `/**`, so a name is a typo only if no node knows it.
 _MODELS = (Settings, LibraryParameters, SchedulerParameters, SimRobotParameters, BridgeParameters)
 _KNOWN = [name for model in _MODELS for name in model.model_fields]
-_ROS_OWN = ("use_sim_time", "start_type_description_service", "qos_overrides.")
+
+
+def check_given(node: Node, *models: type[Document]) -> None:
+    """Checks the command line and the parameter files of a node whose parameters are those of `models`.
+
+    It warns of each value that has no effect, and raises `MarshalError` where ROS would drop a file or misread a value.
+    """
+    own = {name for model in models for name in model.model_fields}
+    for path in parameter_files.named_in(sys.argv[1:]):
+        for warning in parameter_files.check(path, node.get_fully_qualified_name(), own, _KNOWN):
+            node.get_logger().warning(printable(warning))
 
 
 def declare(
@@ -60,9 +73,14 @@ def declare(
     source = f"parameters of {node.get_name()}"
     given = {name: parameter.value for name, parameter in node._parameter_overrides.items()}
     for name in given:
-        if name not in _KNOWN and not name.startswith(_ROS_OWN):
+        if name not in _KNOWN and not name.startswith(parameter_files.ROS_OWN):
             raise MarshalError(Code.BAD_PARAMETER, f"{source}: {unknown('parameter', name, _KNOWN)}")
-    values = validate(model, {k: v for k, v in given.items() if k in model.model_fields}, source, Code.BAD_PARAMETER)
+    # ROS reads `[]` as no value, and `null`, which `ros2 param dump` writes for that, as a word.
+    empty = {
+        k for k, field in model.model_fields.items() if field.default in ("", ()) and given.get(k) in (None, "null")
+    }
+    own = {name: value for name, value in given.items() if name in model.model_fields and name not in empty}
+    values = validate(model, own, source, Code.BAD_PARAMETER)
     for name, value in values.model_dump(mode="json").items():
         descriptor = _describe(model.model_fields[name], read_only=name not in writable)
         node.declare_parameter(name, None if value == [] else value, descriptor, ignore_override=True)

@@ -17,5 +17,5 @@ REQUESTS = QoSProfile(depth=1000, reliability=ReliabilityPolicy.RELIABLE)
 NEWEST = QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT)
 """Observations and poses, as they are read. It fits any publisher, and never works through a backlog."""
 
-SENSOR = QoSProfile(depth=10, reliability=ReliabilityPolicy.BEST_EFFORT)
-"""Joint states and tf, as they are read. Several publishers may each send a part."""
+SENSOR = QoSProfile(depth=500, reliability=ReliabilityPolicy.BEST_EFFORT)
+"""Joint states and tf, as they are read. Several publishers may each send a part, and a fast one must leave room."""

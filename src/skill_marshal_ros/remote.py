@@ -1,12 +1,14 @@
-"""The `Link` that `skill-marshal --ros` uses: a governor's side on any machine of the DDS domain."""
+"""What `skill-marshal --ros` uses to reach a governor's side, or a bridge, on any machine of the DDS domain."""
 
 from __future__ import annotations
 
+import posixpath
 from typing import Any
 
 from rclpy.exceptions import InvalidNamespaceException
 from rclpy.validate_namespace import validate_namespace
 from skill_marshal import srv
+from std_srvs.srv import Trigger
 
 from skill_marshal_core.api.connection import Episodes, History, Overview
 from skill_marshal_core.api.messages import Receipt
@@ -24,19 +26,33 @@ _READING_SECONDS, _PROBING_SECONDS = 150.0, 7200.0
 """How much longer an answer may take when the governor has to read files, or to probe."""
 
 
+def _connect(namespace: str) -> Client:
+    namespace = f"/{namespace.strip('/')}"
+    try:
+        validate_namespace(namespace)
+    except InvalidNamespaceException:
+        raise MarshalError(
+            Code.BAD_PARAMETER,
+            f"--ros takes a ROS namespace, such as /cell_1, or / for none; got '{namespace[1:]}'",
+        ) from None
+    return Client(namespace, _READ_SECONDS, listen=False)
+
+
+def switch_bridge(namespace: str, service: str) -> str:
+    """Calls the bridge's `arm`, `disarm` or `clear`, and returns its state after that.
+
+    Raises:
+        MarshalError: No bridge answers in `namespace`, or it refuses.
+    """
+    with _connect(namespace) as client:
+        return str(client.call(Trigger, posixpath.join("/", namespace, "robot_bridge", service)).message)
+
+
 class RosLink:
     """The `Link` over ROS. Changes go to `governor`, and all reading to `version_server`."""
 
     def __init__(self, namespace: str) -> None:
-        namespace = f"/{namespace.strip('/')}"
-        try:
-            validate_namespace(namespace)
-        except InvalidNamespaceException:
-            raise MarshalError(
-                Code.BAD_PARAMETER,
-                f"--ros takes a ROS namespace, such as /cell_1, or / for none; got '{namespace[1:]}'",
-            ) from None
-        self._client = Client(namespace, listen=False)
+        self._client = _connect(namespace)
 
     def propose(self, offer: Offer) -> Receipt:
         request = srv.ProposeUpdate.Request(**offer_fields(offer))

@@ -22,7 +22,7 @@ from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_ros import qos
 from skill_marshal_ros.diagnostics import Diagnostics, Health
 from skill_marshal_ros.hardware import ArmLink, Sources
-from skill_marshal_ros.parameters import BridgeParameters, declare
+from skill_marshal_ros.parameters import BridgeParameters, check_given, declare
 from skill_marshal_ros.robot_link import ACHIEVED, is_fault, task_of
 from skill_marshal_ros.runtime import every, run_node, serve
 
@@ -35,23 +35,24 @@ class RobotBridge(Node):
     Publishes:
         observation (Observation), each arm's PoseStamped or TwistStamped, /diagnostics
     Subscribes:
-        command (Command), the profile's JointState, PoseStamped and tf topics
+        command (Command), the profile's JointState, PoseStamped and tf topics, each controller's transition_event
     Services:
         reset, ~/arm, ~/disarm, ~/clear (Trigger)
     Calls:
-        each gripper's GripperCommand action
+        each gripper's GripperCommand or ParallelGripperCommand action, or the Franka Hand's grasp and move
     Parameters:
         `profile`
     """
 
     def __init__(self) -> None:
         super().__init__("robot_bridge")
+        check_given(self, BridgeParameters)
         reference = declare(self, BridgeParameters).profile
         profile = load_profile(reference)
         sensors = Sensors(profile)
         self._bridge = bridge = Bridge(profile, sensors, self)
         try:
-            Sources(self, profile, sensors)
+            self._sources = Sources(self, profile, sensors)
             self._arms = [ArmLink(self, arm, bridge.trip) for arm in profile.arms]
         except (NameValidationException, ValueError) as error:
             raise MarshalError(Code.BAD_CONFIG, f"{reference}: {error}") from None
@@ -142,6 +143,7 @@ class RobotBridge(Node):
         bridge, doubt = self._bridge, ""
         values: dict[str, object] = {"state": bridge.state, "episodes": self._episodes, "last_hold": bridge.last_hold}
         values["limited_commands"] = bridge.limited
+        values |= bridge.coverage()
         try:
             features, strays = bridge.survey()
             values |= {name: each.round(4).tolist() for name, each in features.items()}
@@ -150,6 +152,8 @@ class RobotBridge(Node):
                 bridge.check_armable()
         except Fault as fault:
             doubt = doubt or fault.message
+        lasting = self._sources.doubts() + [each for arm in self._arms for each in arm.doubts()]
+        doubt = "; ".join(filter(None, [doubt, *lasting]))
         if bridge.fault:
             return Health("error", f"holding until cleared: {bridge.fault}", values)
         return Health("warn", f"{bridge.state}: {doubt}", values) if doubt else Health("ok", bridge.state, values)

@@ -15,10 +15,12 @@ from skill_marshal import msg, srv
 from skill_marshal_core.composition.machine import Program
 from skill_marshal_core.errors import as_marshal_error
 from skill_marshal_core.robot.episode import Ending, Episode
+from skill_marshal_core.robot.rate_meter import RateMeter
 from skill_marshal_core.tasks.spec import Task, load_task
 from skill_marshal_ros import qos
-from skill_marshal_ros.messages import read_features
+from skill_marshal_ros.messages import detail, read_features
 from skill_marshal_ros.parameters import SchedulerParameters
+from skill_marshal_ros.runtime import LOG
 
 ACHIEVED = {msg.Observation.ACHIEVED: True, msg.Observation.NOT_ACHIEVED: False}
 
@@ -28,16 +30,9 @@ def task_of(reset: Any) -> Task:
     return Task.model_validate_json(reset.task_json) if reset.task_json else load_task(reset.task)
 
 
-def _detail(message: Any, key: str) -> object:
-    try:
-        return json.loads(message.details_json)[key]
-    except (ValueError, LookupError, TypeError):
-        return None
-
-
 def is_fault(hold: Any) -> bool:
     """Whether a hold command is for a fault, so that a real robot should stay still until a person clears it."""
-    return _detail(hold, "fault") is True
+    return detail(hold, "fault") is True
 
 
 @dataclass
@@ -46,22 +41,32 @@ class _Run:
 
     number: int
     episode: Episode
+    meter: RateMeter
     heard_at: float
     timeout: float
     on_step: Callable[[Episode], None]
     on_end: Callable[[Episode, Ending], None]
     reset: Any = None
     last: Any = None
+    real_time: bool = False
+    warned: bool = False
 
 
 class RobotLink:
     """Runs episodes on the robot: resets it, and answers each observation with a command.
 
-    However an episode ends, the robot is told to hold still.
+    However an episode ends, the robot is told to hold still. The robot sets the pace, so its rate is measured,
+    unless its reply to `reset` says that it is a simulation in lockstep.
+
+    Attributes:
+        rate: The control steps a second of the episode that ended last, or None.
+        wrong_rate: How the latest rate that was measured differs from the task's. Empty if it fits.
     """
 
     def __init__(self, node: Node, parameters: SchedulerParameters) -> None:
         self._node, self._parameters = node, parameters
+        self.rate: float | None = None
+        self.wrong_rate = ""
         self._run: _Run | None = None
         self._last_hold: Any = None
         self._number = 0
@@ -84,9 +89,9 @@ class RobotLink:
         """
         # Taken from the clock, so that a restarted scheduler never answers its predecessor's episode.
         self._number = max(self._number + 1, time.time_ns() // 1_000_000)
-        timeout = self._parameters.observation_timeout
-        run = self._run = _Run(self._number, Episode(program), time.monotonic(), timeout, on_step, on_end)
-        task = program.task
+        task, timeout = program.task, self._parameters.observation_timeout
+        meter = RateMeter(task.rate)
+        run = self._run = _Run(self._number, Episode(program), meter, time.monotonic(), timeout, on_step, on_end)
         request = srv.ResetRobot.Request(
             episode=run.number, task=task.name, task_json=task.model_dump_json(), seed=seed
         )
@@ -101,6 +106,8 @@ class RobotLink:
         """Aborts the episode of a robot that is silent, or that is not the only one."""
         if (run := self._run) is None:
             return
+        if run.meter.is_settled:
+            self._check_rate(run)
         silence = time.monotonic() - run.heard_at
         if rivals := self._rivals():
             self.abort(rivals)
@@ -109,6 +116,19 @@ class RobotLink:
                 self.abort(f"the robot did not reset within {self._parameters.start_timeout:g} s")
         elif silence > (timeout := run.timeout if run.last else self._parameters.observation_timeout):
             self.abort(f"no observation came for {timeout:g} s")
+
+    def _check_rate(self, run: _Run) -> None:
+        """Warns once an episode."""
+        if run.real_time and run.meter.rate is not None:
+            self.wrong_rate = run.meter.complaint()
+            if self.wrong_rate and not run.warned:
+                run.warned = True
+                LOG.warning("%s", self.wrong_rate)
+
+    def _seconds(self) -> float:
+        """The time that passes for the robot, which under `use_sim_time` is its simulator's."""
+        clock = self._node.get_clock()
+        return clock.now().nanoseconds / 1e9 if clock.ros_time_is_active else time.monotonic()
 
     def _rivals(self) -> str | None:
         if self._node.count_publishers(self._topic) < 2:
@@ -120,9 +140,10 @@ class RobotLink:
         if run is not self._run:
             return
         reply, run.heard_at = run.reset.result(), time.monotonic()
+        run.real_time = detail(reply, "lockstep") is not True
         if reply.code:
             self.abort(f"the robot could not reset: {reply.message}")
-        elif isinstance(asked := _detail(reply, "observation_timeout"), int | float) and asked > 0:
+        elif isinstance(asked := detail(reply, "observation_timeout"), int | float) and asked > 0:
             run.timeout = min(run.timeout, asked)
 
     def _on_observation(self, observation: Any) -> None:
@@ -139,6 +160,7 @@ class RobotLink:
             if observation.step == run.last.step:
                 self._commands.publish(run.last)
             return
+        run.meter.step(self._seconds())
         try:
             answer = run.episode.answer(read_features(observation), ACHIEVED.get(observation.goal))
         except Exception as error:
@@ -159,6 +181,8 @@ class RobotLink:
         self._last_hold = self._command(run, step, hold=True, cause=cause, details_json=details)
         if not run.reset.done():
             self._reset.remove_pending_request(run.reset)
+        self._check_rate(run)
+        self.rate = run.meter.rate if run.real_time else None
         run.on_end(run.episode, ending)
 
     def _command(self, run: _Run, step: int, **fields: Any) -> Any:

@@ -14,11 +14,13 @@ import rclpy
 from rclpy.action import ActionServer, CancelResponse
 from rclpy.callback_groups import ReentrantCallbackGroup
 from rclpy.clock import Clock, ClockType
+from rclpy.exceptions import ParameterException
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
 from rclpy.signals import SignalHandlerOptions
 
 from skill_marshal_core.errors import Code, MarshalError, as_marshal_error, unknown
+from skill_marshal_core.text import printable
 from skill_marshal_ros import qos
 
 LOG = logging.getLogger("skill_marshal")
@@ -30,13 +32,17 @@ class _ToRosLog(logging.Handler):
         self.target = rclpy.logging.get_logger("skill_marshal")
 
     def emit(self, record: logging.LogRecord) -> None:
+        text = printable(record.getMessage())
+        if record.exc_info:
+            trace = logging.Formatter().formatException(record.exc_info)
+            text += "".join(f"\n  {printable(line)}" for line in trace.split("\n"))
         # rclpy ties a severity to the line that logs, so each has a line of its own.
         if record.levelno >= logging.ERROR:
-            self.target.error(self.format(record))
+            self.target.error(text)
         elif record.levelno >= logging.WARNING:
-            self.target.warning(self.format(record))
+            self.target.warning(text)
         else:
-            self.target.info(self.format(record))
+            self.target.info(text)
 
 
 def run_node(make: Callable[[], Node]) -> None:
@@ -46,8 +52,9 @@ def run_node(make: Callable[[], Node]) -> None:
         signal.signal(number, lambda *_: stop.set())
     try:
         rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
-    except RuntimeError as error:
-        print(f"{Code.BAD_CONFIG.name}: ROS cannot read its arguments or parameter file: {error}", file=sys.stderr)
+    except (RuntimeError, UnicodeError) as error:
+        cause = printable(str(error) if isinstance(error, RuntimeError) else "one holds a byte that is not UTF-8")
+        print(f"{Code.BAD_CONFIG.name}: ROS cannot read its arguments or parameter file: {cause}", file=sys.stderr)
         sys.exit(2)
     handler = _ToRosLog()
     LOG.addHandler(handler)
@@ -57,6 +64,9 @@ def run_node(make: Callable[[], Node]) -> None:
     except MarshalError as error:
         LOG.error("%s: %s", error.code.name, error)
         sys.exit(2 if error.code < Code.PROBE_FAILED else 4)
+    except ParameterException as error:
+        LOG.error("%s: %s", Code.BAD_PARAMETER.name, error)
+        sys.exit(2)
     handler.target = node.get_logger()
     executor = SingleThreadedExecutor()
     executor.add_node(node)
@@ -143,7 +153,10 @@ def call(client: Any, request: Any, timeout: float, patience: float = 0.0) -> An
 
 
 def checked(reply: Any) -> Any:
-    """`reply`, unless its code is a failure's."""
-    if reply.code:
-        raise MarshalError(Code(reply.code) if reply.code in set(Code) else Code.INTERNAL, reply.message)
+    """`reply`, unless it is a refusal: by its `code`, or in a standard type such as `Trigger` by its `success`."""
+    message = getattr(reply, "message", "") or "the request was refused"
+    if code := getattr(reply, "code", 0):
+        raise MarshalError(Code(code) if code in set(Code) else Code.INTERNAL, message)
+    if not hasattr(reply, "code") and not getattr(reply, "success", True):
+        raise MarshalError(Code.WRONG_STATE, message)
     return reply

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
+import json
 import sys
 from pathlib import Path
 from typing import Any
@@ -17,12 +19,13 @@ from skill_marshal_core.robot.outbox import Outbox
 from skill_marshal_core.schema import digest_of
 from skill_marshal_ros import qos
 from skill_marshal_ros.diagnostics import Diagnostics, Health
+from skill_marshal_ros.distributions import own_distribution
 from skill_marshal_ros.episode_reporter import EpisodeReporter
 from skill_marshal_ros.goal_queue import GoalQueue
-from skill_marshal_ros.parameters import LibraryParameters, SchedulerParameters, declare
+from skill_marshal_ros.parameters import LibraryParameters, SchedulerParameters, check_given, declare
 from skill_marshal_ros.release_loader import ReleaseLoader
 from skill_marshal_ros.robot_link import RobotLink
-from skill_marshal_ros.runtime import run_node
+from skill_marshal_ros.runtime import LOG, run_node
 
 
 class Scheduler(LifecycleNode):
@@ -42,6 +45,7 @@ class Scheduler(LifecycleNode):
 
     def __init__(self) -> None:
         super().__init__("scheduler")
+        check_given(self, SchedulerParameters, LibraryParameters)
         given = declare(self, SchedulerParameters)
         library = library_folder(declare(self, LibraryParameters).library).absolute()
         default = data_folder() / "robot" / digest_of([self.get_namespace(), str(library)])[:12]
@@ -53,9 +57,19 @@ class Scheduler(LifecycleNode):
         reporter = EpisodeReporter(self, Outbox(folder))
         self._goals = GoalQueue(self, self._robot, self._loader, reporter, given.start_timeout, self._publish_status)
         Diagnostics(self, self._health)
+        self._change_state, self._service_change_state.callback = self._service_change_state.callback, self._transit
         if given.autostart:
             self.trigger_configure()
             self.trigger_activate()
+
+    def _transit(self, request: Any, response: Any) -> Any:
+        """Serves `change_state`. rclpy's own handler raises on a transition that the present state does not have."""
+        state, asked = self._state_machine.current_state[1], request.transition
+        with contextlib.suppress(RuntimeError):
+            self._change_state(request, response)
+        if not response.success:
+            LOG.warning("the lifecycle transition %s is refused in the state %s", asked.label or asked.id, state)
+        return response
 
     def on_activate(self, state: Any) -> TransitionCallbackReturn:
         self._goals.active = True
@@ -79,15 +93,19 @@ class Scheduler(LifecycleNode):
         error, shown = self._loader.error, self._status
         if (generation, state, names, error) != (shown.generation, shown.state, shown.compositions, shown.load_error):
             self._status = msg.SchedulerStatus(generation=generation, state=state, compositions=names, load_error=error)
+            self._status.details_json = json.dumps({"ros_distro": own_distribution()})
             self._statuses.publish(self._status)
 
     def _health(self) -> Health:
         status, fault = self._status, self._goals.fault
         values = {"state": status.state, "generation": status.generation, "waiting_goals": self._goals.waiting}
+        values["rate"] = self._robot.rate and round(self._robot.rate, 1)
         if error := status.load_error or (fault and f"the last episode was aborted: {fault}"):
             return Health("error", error, values)
         if obstacle := self._robot.obstacle() if status.generation else "no release is loaded":
             return Health("warn", obstacle, values)
+        if self._robot.wrong_rate:
+            return Health("warn", self._robot.wrong_rate, values)
         return Health("ok", status.state, values)
 
 

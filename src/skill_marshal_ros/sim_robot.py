@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import array
+import json
 import secrets
 from dataclasses import dataclass
 from typing import Any
@@ -20,7 +21,7 @@ from skill_marshal_core.tasks.spec import Task
 from skill_marshal_ros import qos
 from skill_marshal_ros.diagnostics import Diagnostics, Health
 from skill_marshal_ros.goal_loop import GoalLoop
-from skill_marshal_ros.parameters import SimRobotParameters, declare
+from skill_marshal_ros.parameters import SimRobotParameters, check_given, declare
 from skill_marshal_ros.robot_link import task_of
 from skill_marshal_ros.runtime import every, run_node, serve
 
@@ -59,6 +60,7 @@ class SimRobot(Node):
     def __init__(self) -> None:
         super().__init__("sim_robot")
         route_warnings_to_log()
+        check_given(self, SimRobotParameters)
         self._given = declare(self, SimRobotParameters)
         self._next_seed = self._given.first_seed
         self._worlds: dict[str, StockWorld] = {}
@@ -69,10 +71,11 @@ class SimRobot(Node):
         serve(self, srv.ResetRobot, "reset", self._reset)
         self._timer = every(self, _REPEAT_SECONDS, self._on_timer)
         Diagnostics(self, self._health)
-        if self._given.loop:
+        if self._given.loop not in ("", "none"):
             self._loop = GoalLoop(self, self._given.loop)
 
-    def _reset(self, request: Any, _: Any) -> None:
+    def _reset(self, request: Any, response: Any) -> None:
+        response.details_json = json.dumps({"lockstep": not self._given.real_time})
         self._run, self._last_fault = None, ""
         task = task_of(request)
         task = task.changed(dynamics={k: v * getattr(self._given, k) for k, v in task.dynamics.model_dump().items()})

@@ -18,7 +18,7 @@ from skill_marshal_ros import qos
 from skill_marshal_ros.background import Lane, serve_in
 from skill_marshal_ros.diagnostics import Diagnostics, Health
 from skill_marshal_ros.messages import decision_message, ecm_message, release_message
-from skill_marshal_ros.parameters import LibraryParameters, declare
+from skill_marshal_ros.parameters import LibraryParameters, check_given, declare
 from skill_marshal_ros.runtime import LOG, every, run_node
 
 _MAX_DECISIONS, _MAX_EPISODES = 1000, 100_000
@@ -40,6 +40,7 @@ class VersionServer(Node):
 
     def __init__(self) -> None:
         super().__init__("version_server")
+        check_given(self, LibraryParameters)
         self._folder = library_folder(declare(self, LibraryParameters).library)
         self._opened: Library | None = None
         self._release, self._complaint = Release(), ""

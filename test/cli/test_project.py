@@ -60,6 +60,11 @@ def test_a_project_with_a_module_is_scaffolded_adopted_and_never_overwritten(mon
     assert statuses() == {"modules": "deployed tasks need side_door"}
 
 
+def test_init_writes_the_goal_of_robosuites_own_environment():
+    assert run("init", "--environment", "Door")[0] == 0
+    assert load_task("task.yaml").goal == "hinge_qpos > 0.3"
+
+
 def test_init_writes_nothing_for_a_misspelt_robot():
     code, error = run("init", "new", "--robot", "Pando")
     assert code == 2 and "did you mean 'Panda'" in error["message"]

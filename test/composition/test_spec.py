@@ -1,6 +1,6 @@
 import pytest
 
-from skill_marshal_core.composition.spec import Composition, load_composition
+from skill_marshal_core.composition.spec import Composition, build_composition, load_composition
 from skill_marshal_core.errors import Code
 from skill_marshal_core.files import shipped
 from support import refusal
@@ -69,3 +69,10 @@ def test_conditions_are_stored_only_where_they_are_used(tmp_path):
     assert load_composition("peg_in_hole").phases[0].to_bytes().endswith(b'"max_steps":50,"on_timeout":"fail"}')
     guarded = load(tmp_path, TEXT.replace("max_steps: 50", "max_steps: 50\n    invariants: d < 1"))
     assert Composition.model_validate_json(guarded.to_bytes()).phases[0].invariants == ("d < 1",)
+
+
+def test_a_fault_in_the_only_phase_is_the_only_complaint():
+    data = {"name": "c", "task": "peg_in_hole", "phases": [{"name": "a", "skill": "s", "untill": "d < 1"}]}
+    message = refusal(Code.BAD_CONFIG, build_composition, data, "c.yaml")
+    assert "did you mean 'until'" in message and "at least 1" not in message
+    assert "at least 1" in refusal(Code.BAD_CONFIG, build_composition, {**data, "phases": []}, "c.yaml")

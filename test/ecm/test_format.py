@@ -56,7 +56,9 @@ BAD_FILES = {
     "not a safetensors file": (b"version https://git-lfs.example/spec/v1\n", Code.BAD_FILE),
     "is not an ECM": (safetensors.numpy.save(TENSORS), Code.BAD_FILE),
     "is not JSON": (safetensors.numpy.save(TENSORS, {"skill_marshal": "{"}), Code.BAD_FILE),
-    "format 3; this version reads formats 1 to 2": (edited(BETTER, format=3), Code.BAD_FILE),
+    "format 4; this version reads formats 1 to 3": (edited(BETTER, format=4), Code.BAD_FILE),
+    "that is format 2": (put("output_max", np.full(12, 0.5), format=3), Code.BAD_FILE),
+    "format 3 takes wider limits": (put("output_max", np.full(12, 2.0), format=2), Code.BAD_WEIGHTS),
     "is a plain network; that is format 1": (edited(BETTER, format=2), Code.BAD_FILE),
     "would be ignored: input_clip": (put("input_clip", np.ones(17)), Code.BAD_FILE),
     "output_min <= output_max": (put("output_min", np.full(12, 2.0), format=2), Code.BAD_WEIGHTS),
@@ -128,7 +130,8 @@ def refused_or_runs(content):
     else:
         actions = np.full((1, ecm.action_size), 7.0)
         Policy(ecm, np.arange(ecm.input_size)).act(np.ones((1, ecm.input_size)), np.ones(1, bool), actions)
-        assert not (abs(actions) > 1).any()
+        limit = 1 if ecm.contract.format < 3 else np.maximum(abs(ecm.output_min), abs(ecm.output_max))
+        assert not (abs(actions) > limit).any()
 
 
 JSON = st.recursive(

@@ -1,6 +1,7 @@
 """ONNX policies, against the torch modules that they were exported from."""
 
 import pickle
+import shlex
 import sys
 
 import numpy as np
@@ -16,6 +17,7 @@ from skill_marshal_core.composition.spec import build_composition
 from skill_marshal_core.ecm import graph
 from skill_marshal_core.ecm.format import parse_ecm
 from skill_marshal_core.ecm.save_ecm import encode
+from skill_marshal_core.ecm.summary import summarise
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.robot.episode import Episode
 from skill_marshal_core.sim.native.engine import NativeEngine
@@ -175,13 +177,92 @@ def wrapped(path, **wiring):
     return encode(header, {"onnx": np.frombuffer(path.read_bytes(), np.uint8)})
 
 
-def test_external_data_is_refused_by_import_and_by_the_reader(tmp_path, run_import, monkeypatch):
+def test_external_data_is_taken_in_by_import_and_refused_by_the_reader(tmp_path, run_import, play, monkeypatch):
     monkeypatch.chdir(tmp_path)
     path = written(tmp_path, "action = MatMul(obs, W)")
     assert parse_ecm(wrapped(path)).action_size == 7
-    onnx.save(onnx.load(path), path, save_as_external_data=True, size_threshold=0)
-    assert "external data" in run_import(path, refused=True)
+    onnx.save(onnx.load(path), path, save_as_external_data=True, size_threshold=0, location="w.data")
     assert "external data" in refusal(Code.BAD_FILE, parse_ecm, wrapped(path))
+    content = run_import(path)[0].content
+    (tmp_path / "w.data").write_bytes(b"short")
+    assert "'w.data' is cut short" in run_import(path, refused=True)
+    (tmp_path / "w.data").unlink()
+    assert "w.data does not exist" in run_import(path, refused=True)
+    np.testing.assert_array_equal(play(parse_ecm(content), INPUTS)[:, :6], INPUTS.clip(-1, 1))
+
+
+@pytest.mark.parametrize("location", ["../w.data", "{}/w.data", "link.data", "up/w.data", "..", ""])
+def test_external_data_is_read_only_from_the_graphs_own_folder(location, tmp_path, run_import):
+    model = onnx.load(written(tmp_path, "action = MatMul(obs, W)"))
+    onnx.save(model, tmp_path / "p.onnx", save_as_external_data=True, size_threshold=0, location="w.data")
+    (folder := tmp_path / "inner").mkdir()
+    (folder / "link.data").symlink_to("../w.data")
+    (folder / "up").symlink_to("..")
+    model.graph.initializer[0].external_data[0].value = location.format(tmp_path)
+    (folder / "p.onnx").write_bytes(model.SerializeToString())
+    assert "outside the graph's own folder" in run_import(folder / "p.onnx", refused=True)
+
+
+class Joined(nn.Linear):
+    def forward(self, *parts):
+        return super().forward(torch.cat([part.flatten(1) for part in parts], 1))
+
+
+def test_several_inputs_are_filled_in_order_only_where_no_other_order_fits(tmp_path, run_import, play):
+    network, names = Joined(12, 7), ["observation.state", "observation.environment_state"]
+    path = export(network, [(1, 5), (1, 7)], tmp_path / "p.onnx", names)
+    features, inputs = ("robot0_eef_pos", "robot0_gripper_qpos", "cube_pos", "cube_quat"), np.tile(INPUTS, 2)
+    mixed = "cube_quat,robot0_gripper_qpos,cube_pos,robot0_eef_pos"
+    assert "pass --input NAME=FEATURE" in run_import(path, features=mixed, refused=True)
+    pairs = f"{names[0]}=robot0_eef_pos,robot0_gripper_qpos", f"{names[1]}=cube_pos", f"{names[1]}=cube_quat"
+    flags = [f"--input={pair}" for pair in pairs]
+    expected = network(torch.tensor(inputs)).detach().clip(-1, 1)
+    ecm, _ = run_import(path, features=",".join(features))
+    np.testing.assert_allclose(play(ecm, inputs), expected, atol=1e-5, rtol=0)
+    ecm, _ = run_import(path, *flags, features=mixed)
+    assert ecm.contract.features == features[2:] + features[:2]
+    np.testing.assert_allclose(play(ecm, np.roll(inputs, 7, axis=1)), expected, atol=1e-5, rtol=0)
+
+    equal = export(Joined(6, 7), [(1, 3), (1, 3)], tmp_path / "equal.onnx", names)
+    assert "it reads observation.state 3, observation.environment_state 3" in run_import(equal, refused=True)
+
+
+def test_a_history_can_be_laid_out_term_by_term(tmp_path, run_import, play):
+    network, flags = nn.Linear(HISTORY * 6, 7), ("--history", HISTORY, "--history-order", "term")
+    path = export(network, [(1, HISTORY * 6)], tmp_path / "p.onnx")
+    seen = np.array([INPUTS[np.arange(step - 2, step + 1).clip(0)] for step in range(len(INPUTS))])
+    by_term = torch.tensor(np.hstack([seen[:, :, :3].reshape(-1, 9), seen[:, :, 3:].reshape(-1, 9)]))
+    ecm, by_step = run_import(path, *flags)[0], run_import(path, *flags[:2])[0]
+    np.testing.assert_allclose(play(ecm, INPUTS), network(by_term).detach().clip(-1, 1), atol=1e-5, rtol=0)
+    assert ecm.graph.wiring == by_step.graph.wiring, "a released robot must be able to run it"
+    assert summarise(ecm).fingerprint != summarise(by_step).fingerprint
+    assert "needs a flat input" in run_import(planner_file(tmp_path), *flags, refused=True)
+    assert "needs --history" in run_import(written(tmp_path, "action = MatMul(obs, W)"), *flags[2:], refused=True)
+
+
+class Remembering(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("total", torch.zeros(1, 6))
+
+    def forward(self, x):
+        self.total += x
+        return self.total
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_command_that_is_printed_for_torchscript_converts_it(tmp_path, run_import, play):
+    def follow_advice(module):
+        torch.jit.script(module).save(path := tmp_path / "it's a policy.pt")
+        (code,) = shlex.split(run_import(path, refused=True).partition(": python -c ")[2])
+        exec(code, {})
+        return path.with_suffix(".converted.onnx")
+
+    network = nn.Sequential(nn.Linear(6, 8), nn.SELU(), nn.Linear(8, 7))
+    ecm, _ = run_import(follow_advice(network))
+    np.testing.assert_allclose(play(ecm, INPUTS), network(torch.tensor(INPUTS)).detach().clip(-1, 1), atol=1e-5)
+    with pytest.raises(AssertionError, match="it has memory"):
+        follow_advice(nn.Sequential(Remembering(), network))
 
 
 def test_the_reader_holds_a_graph_to_its_wiring_and_its_limits(tmp_path, monkeypatch):

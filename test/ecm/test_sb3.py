@@ -7,14 +7,17 @@ import pickle
 import subprocess
 import sys
 import zipfile
+from collections import OrderedDict
 
 import gymnasium
 import numpy as np
 import pytest
 import torch
-from gymnasium.spaces import Box, Dict
+import yaml
+from gymnasium.spaces import Box, Dict, Discrete
 from stable_baselines3 import PPO, SAC, TD3
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
+from stable_baselines3.common.vec_env.stacked_observations import StackedObservations
 
 from command_line import run
 from skill_marshal_core.ecm.format import load_ecm
@@ -125,10 +128,96 @@ def test_a_dict_observation_keeps_the_models_order_and_its_choice_of_normalised_
     save_ecm(model, tmp_path / "saved.safetensors", "pick", FEATURES)
     ecm = load_ecm(tmp_path / "saved.safetensors")
     assert ecm.contract.features == run_import(saved(model, tmp_path))[0].contract.features == tuple(FEATURES[::-1])
-    np.testing.assert_allclose(play(ecm, np.roll(INPUTS, 3, axis=1)), predicted(model), atol=1e-5, rtol=0)
+    model.get_vec_normalize_env().save(tmp_path / "stats.pkl")
+    for each in (ecm, run_import(tmp_path / "model.zip", "--normalise", tmp_path / "stats.pkl")[0]):
+        np.testing.assert_allclose(play(each, np.roll(INPUTS, 3, axis=1)), predicted(model), atol=1e-5, rtol=0)
 
 
-def test_normalisation_is_not_left_out_unseen(tmp_path, run_import):
+def test_the_order_of_keys_with_other_names_is_never_guessed(tmp_path, run_import, play):
+    model = SAC("MultiInputPolicy", Reach(Dict({"hand": HALF, "block": HALF}), UNIT), buffer_size=1)
+    path, out = saved(model, tmp_path), tmp_path / "saved.safetensors"
+    np.savez(tmp_path / "stats.npz", mean=MEAN, std=SPREAD)
+    for flags, cause in [
+        ([], "it reads block 3, hand 3"),
+        (["--input", "arm=cube_pos"], "unknown input 'arm'"),
+        (["--input", "hand=cube_quat"], "among --features"),
+        (["--input", "hand=cube_pos", "--input", "block=cube_pos"], "'cube_pos' is given twice"),
+        (["--input", "hand=cube_pos,robot0_eef_pos"], "--input NAME=FEATURE for all but one"),
+        (["--input", "block=cube_pos", "--normalise", tmp_path / "stats.npz"], "list --features in that order"),
+    ]:
+        assert cause in run_import(path, *flags, refused=True)
+    with pytest.raises(ValueError, match="'block', 'hand'"):
+        save_ecm(model, out, "pick", FEATURES)
+
+    save_ecm(model, out, "pick", FEATURES, inputs={"hand": "robot0_eef_pos", "block": ["cube_pos"]})
+    expected, _ = model.predict({"hand": INPUTS[:, :3], "block": INPUTS[:, 3:]}, deterministic=True)
+    for ecm in (load_ecm(out), run_import(path, "--input", "hand=robot0_eef_pos", "--input", "block=cube_pos")[0]):
+        assert ecm.contract.features == tuple(FEATURES[::-1])
+        np.testing.assert_allclose(play(ecm, np.roll(INPUTS, 3, axis=1)), expected, atol=1e-5, rtol=0)
+
+
+def test_a_key_that_is_no_box_is_refused(tmp_path, run_import):
+    model = SAC("MultiInputPolicy", Reach(Dict({"cube_pos": HALF, "stage": Discrete(3)}), UNIT), buffer_size=1)
+    assert "'stage': Discrete(3)" in run_import(saved(model, tmp_path), refused=True)
+
+
+def test_tqc_is_read_as_the_sac_actor_that_it_has(tmp_path, run_import, play):
+    path = saved(model := train(SAC), tmp_path)
+    with zipfile.ZipFile(path) as archive:
+        data = json.loads(archive.read("data"))
+    data["policy_class"]["__module__"], data["policy_kwargs"]["n_quantiles"] = "sb3_contrib.tqc.policies", 25
+    ecm, _ = run_import(rewritten(path, data=json.dumps(data)))
+    np.testing.assert_allclose(play(ecm, INPUTS), predicted(model), atol=1e-5, rtol=0)
+
+
+def zoo_run(model, folder, **settings):
+    """The files that rl-baselines3-zoo leaves. Gives the folder of the settings."""
+    (folder / "Reach-v0").mkdir()
+    for name in ("Reach-v0", "best_model"):
+        model.save(folder / f"{name}.zip")
+    if normaliser := model.get_vec_normalize_env():
+        normaliser.save(folder / "Reach-v0/vecnormalize.pkl")
+    settings["policy_kwargs"] = {"activation_fn": torch.nn.ReLU, "net_arch": (16, 8)}
+    (folder / "Reach-v0/config.yml").write_text(yaml.dump(OrderedDict(settings)))
+    return folder / "Reach-v0"
+
+
+@pytest.mark.parametrize("space", [FLAT, Dict(dict.fromkeys(FEATURES, HALF))])
+def test_a_zoo_run_keeps_its_statistics_and_its_frame_stack(space, tmp_path, run_import, play):
+    model = train(PPO, space, wrap=lambda env: VecFrameStack(VecNormalize(env, clip_obs=2.0, epsilon=1e-3), 3))
+    settings = zoo_run(model, tmp_path, normalize="{'norm_reward': False}", frame_stack=3)
+    stack, normaliser = StackedObservations(1, 3, space), model.get_vec_normalize_env()
+    first, *later = (normaliser.normalize_obs(shaped(row[None], space)) for row in INPUTS[:9])
+    expected = [model.predict(stack.reset(first), deterministic=True)[0][0]]
+    expected += [model.predict(stack.update(row, [False], [{}])[0], deterministic=True)[0][0] for row in later]
+    for path in (tmp_path, tmp_path / "best_model.zip"):
+        ecm, _ = run_import(path)
+        inputs = INPUTS[:9] if space is FLAT else np.roll(INPUTS[:9], 3, axis=1)
+        np.testing.assert_allclose(play(ecm, inputs), expected, atol=1e-5, rtol=0)
+    assert "frame_stack 3" in run_import(tmp_path, "--history-fill", "first", refused=True)
+    (settings / "config.yml").rename(tmp_path / "moved")
+    for path in (tmp_path, tmp_path / "best_model.zip"):
+        assert "vecnormalize.pkl lies beside it" in run_import(
+            path, "--history=3", "--history-fill=zeros", refused=True
+        )
+    (tmp_path / "moved").rename(settings / "config.yml")
+    (settings / "vecnormalize.pkl").unlink()
+    assert "vecnormalize.pkl is not there" in run_import(tmp_path, refused=True)
+
+
+def test_a_zoo_runs_wrappers_are_refused_by_name_and_its_files_are_never_run(tmp_path, run_import, trap):
+    assert "is no rl-baselines3-zoo run" in run_import(tmp_path, refused=True)
+    wrappers = ["gymnasium.wrappers.TimeLimit", {"rl_zoo3.wrappers.ActionSmoothingWrapper": {"smoothing_coef": 0.5}}]
+    settings = zoo_run(train(SAC), tmp_path, env_wrapper=wrappers, normalize=True, callback=trap)
+    assert "the wrapper rl_zoo3.wrappers.ActionSmoothingWrapper" in run_import(tmp_path, refused=True)
+    assert "unknown wrapper 'Smooth'" in run_import(tmp_path, "--ignore", "Smooth", refused=True)
+    (settings / "vecnormalize.pkl").write_bytes(pickle.dumps(trap))
+    assert "holds no plain VecNormalize" in run_import(tmp_path, "--ignore", "ActionSmoothingWrapper", refused=True)
+    assert run_import(tmp_path, "--ignore", "ActionSmoothingWrapper", "--no-normalise")[0].contract.format == 1
+    assert not trap.sprung
+
+
+def test_normalisation_is_not_left_out_unseen(tmp_path, run_import, play):
     path = saved(train(PPO, wrap=VecNormalize), tmp_path)
     assert "trained under VecNormalize" in run_import(path, refused=True)
     assert run_import(path, "--no-normalise")[0].contract.format == 1
@@ -139,7 +228,8 @@ def test_normalisation_is_not_left_out_unseen(tmp_path, run_import):
     assert "does not say whether VecNormalize" in run_import(saved(model, tmp_path))[1]["notes"][0]
     model.get_vec_normalize_env().save(tmp_path / "vecnormalize.pkl")
     assert "vecnormalize.pkl lies beside it" in run_import(path, refused=True)
-    assert "is a pickle, which is never" in run_import(path, "--normalise", tmp_path / "vecnormalize.pkl", refused=True)
+    ecm, _ = run_import(path, "--normalise", tmp_path / "vecnormalize.pkl")
+    np.testing.assert_allclose(play(ecm, INPUTS), predicted(model), atol=1e-5, rtol=0)
 
 
 def test_what_an_ecm_cannot_hold_is_refused_by_name(tmp_path, run_import):

@@ -36,9 +36,13 @@ def swaps(rig, count):
     wait_for_verdicts(rig)
     done, episodes, memory = threading.Event(), [], {name: [] for name in (*NODES, "worker")}
 
+    # A reset holds two of robosuite's models for a moment, so the simulated robot is weighed between episodes.
+    at_rest = [rig.nodes.memory("sim_robot")]
+
     def work():
         while not done.is_set():
             episodes.append(rig.run_episode())
+            at_rest.append(rig.nodes.memory("sim_robot"))
 
     with ThreadPoolExecutor(1) as pool:
         robot, first = pool.submit(work), live_generation(rig)
@@ -47,7 +51,7 @@ def swaps(rig, count):
                 rig.propose()
                 rig.client.wait_for_generation(first + number)
                 for name, sizes in memory.items():
-                    sizes.append(rig.nodes.memory(name))
+                    sizes.append(at_rest[-1] if name == "sim_robot" else rig.nodes.memory(name))
         finally:
             done.set()
         robot.result()

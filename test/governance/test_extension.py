@@ -116,7 +116,7 @@ def test_a_breach_is_in_the_evidence_and_does_not_depend_on_the_batch_size(desk,
     for _ in range(8):
         case, found = here.open(coin(0.9), dry_run=True), []
         for size in (1, 7, 512):
-            monkeypatch.setitem(certified.FIRST_CHUNK, "native", size)
+            monkeypatch.setattr(certified, "next_chunk", lambda *_, size=size: size)
             judgement = here.judge(case)
             found.append((judgement.verdict, judgement.reason, judgement.evidence.comparisons))
         assert found[0] == found[1] == found[2]

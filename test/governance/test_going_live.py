@@ -107,6 +107,7 @@ def test_an_anchor_named_since_lapses_what_was_not_compared_with_it(desk):
     here = desk(approval="always", rate=0.2)
     for rate in (0.5, 0.8):
         approve(here, here.decide(coin(rate)))
+    here.execute(Anchor(generation=3))
     waiting, elsewhere = here.decide(coin(1.0)), here.decide(coin(1.0, OTHER))
     here.execute(Anchor(generation=2))
     assert "generation 2, which is now the anchor" in refusal(Code.WRONG_STATE, approve, here, waiting)

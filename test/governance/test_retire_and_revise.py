@@ -1,13 +1,16 @@
 import pytest
 
 from coins import coin
+from skill_marshal_core.api.checking import offer_from
+from skill_marshal_core.api.lookup import find_program
 from skill_marshal_core.composition.spec import load_composition
 from skill_marshal_core.errors import Code
 from skill_marshal_core.evaluation.probes import Prober
 from skill_marshal_core.governance import revision
 from skill_marshal_core.governance.changes import Adopt, Anchor, FirstVersion, Pause, Retire, Review, Revise, Rollback
-from skill_marshal_core.governance.intake import Offer
+from skill_marshal_core.governance.intake import Offer, read_edit
 from skill_marshal_core.library.inspection import inspect
+from skill_marshal_core.schema import read_yaml
 from support import REACH, linear_ecm, refusal
 
 PEG = load_composition("peg_in_hole")
@@ -114,7 +117,7 @@ def test_an_attempt_that_resumed_without_a_composition_does_not_count_once_that_
 
 
 def test_an_approval_moves_only_the_anchors_that_its_episodes_were_compared_with(desk):
-    here = desk(rate=0.2, approval="always", allowed_selectors=("certified", "naive"), tau=20)
+    here = desk(rate=0.2, approval="always", allowed_selectors=("certified", "naive"))
     here.execute(Review(proposal_id=here.decide(coin(0.9), selector="naive").proposal_id, approve=True, actor="lead"))
     here.execute(Adopt(compositions=(load_composition("peg_in_hole_paper"),)))
     waiting = here.decide(coin(0.88))
@@ -172,3 +175,31 @@ def test_a_pause_refuses_both(desk, revise):
     here.execute(Pause(paused=True))
     assert "paused" in refusal(Code.WRONG_STATE, here.execute, Retire(name="pick"))
     assert "paused" in refusal(Code.WRONG_STATE, revise, here, LONGER)
+
+
+def test_an_ecm_that_states_no_options_is_not_put_to_a_task_whose_actions_mean_something_else(desk, revise):
+    here, absolute = desk(), PEG.task.changed(controller={"options": {"input_type": "absolute"}})
+    assert "input_type absolute" in refusal(Code.CONTRACT_MISMATCH, revise, here, absolute)
+    variant = Adopt(compositions=(PEG.model_copy(update={"name": "variant", "task": absolute}),))
+    assert "input_type absolute" in refusal(Code.CONTRACT_MISMATCH, here.execute, variant)
+
+
+def test_a_held_task_with_a_misspelt_option_still_takes_an_edit(desk, tmp_path):
+    here, misspelt = desk(), PEG.task.changed(controller={"options": {"uncouple_pos_orn": False}})
+    held = PEG.model_copy(update={"name": "held", "task": misspelt})
+    here.execute(Adopt(compositions=(held,)))
+    edit, path = held.model_copy(update={"repeat": 2}), tmp_path / "edit.yaml"
+    path.write_bytes(edit.to_bytes())
+    assert read_edit(here.library, read_yaml(path), "edit") == edit
+    assert here.writer.propose(offer_from(path, "", [], "")).compositions == {"held": edit.id}
+    assert "uncouple_pos_orn" in refusal(Code.BAD_CONFIG, load_composition, str(path))
+
+
+def test_an_ecm_alone_is_held_to_its_home_on_a_deployed_task_too(desk, tmp_path):
+    here, absolute = desk(), PEG.task.changed(name="absolute", controller={"options": {"input_type": "absolute"}})
+    content = linear_ecm([[0]] * 12, [0] * 12, ["d"], "absolute").content
+    here.execute(Adopt(skills=(FirstVersion(skill="go", content=content, label="first", task=absolute),)))
+    (path := tmp_path / "alone.safetensors").write_bytes(content)
+    assert find_program("absolute", path, here.library.folder).task == absolute
+    path.write_bytes(coin(0.5).content)
+    assert "input_type absolute" in refusal(Code.CONTRACT_MISMATCH, find_program, "absolute", path, here.library.folder)

@@ -55,7 +55,7 @@ def test_worse_is_rejected_and_better_accepted(check, selector):
 
 def test_a_candidate_that_is_better_alone_but_breaks_the_hand_over_fools_only_hybrid(check):
     assert check(OTHER_SIDE, selector="hybrid").verdict == "accept"
-    judgement = check(OTHER_SIDE)
+    judgement = check(OTHER_SIDE, atomic_first=30)
     together, alone = judgement.evidence.comparisons
     assert judgement.verdict == "reject"
     assert alone.difference > 0.5 and together.difference < -0.25

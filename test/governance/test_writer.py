@@ -7,6 +7,7 @@ import pytest
 
 from coins import coin
 from skill_marshal_core.composition.spec import load_composition
+from skill_marshal_core.ecm import format as ecm_format
 from skill_marshal_core.ecm.format import parse_ecm
 from skill_marshal_core.errors import Code
 from skill_marshal_core.evaluation.settings import Settings
@@ -14,7 +15,6 @@ from skill_marshal_core.fleet.monitored_writer import MonitoredWriter
 from skill_marshal_core.governance.adoption import shipped_release
 from skill_marshal_core.governance.changes import Adopt, FirstVersion, Pardon, Pause, Review, Rollback
 from skill_marshal_core.governance.intake import Candidate, Offer
-from skill_marshal_core.library import objects
 from skill_marshal_core.library.library import Library
 from support import BETTER, REACH, edited, linear_ecm, refusal
 
@@ -202,7 +202,7 @@ def test_a_case_parses_each_ecm_once_and_only_those_that_it_needs(desk, monkeypa
     here.execute(Adopt(skills=(FirstVersion(skill="spare", content=BETTER.read_bytes(), label="v1"),)))
     here.decide(coin(0.9))
     proposal = here.writer.propose(Offer([coin(0.8)]))
-    monkeypatch.setattr(objects, "parse_ecm", lambda content, source: parsed.append(source) or parse_ecm(content))
+    monkeypatch.setattr(ecm_format, "parse_ecm", lambda content, source: parsed.append(source) or parse_ecm(content))
     case = here.writer.open_case(proposal.id)
     assert parsed == []
     needed = {ecm.id for each in case.matchups for arm in (each.reference, each.candidate) for ecm in arm.ecms.values()}

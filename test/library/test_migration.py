@@ -18,6 +18,7 @@ from command_line import run
 from skill_marshal_core.errors import Code
 from skill_marshal_core.evaluation.judge import judge
 from skill_marshal_core.evaluation.probes import Prober
+from skill_marshal_core.evaluation.stream import stream_seeds
 from skill_marshal_core.fleet.monitor import watch
 from skill_marshal_core.fleet.monitored_writer import MonitoredWriter
 from skill_marshal_core.governance.changes import Extend
@@ -77,10 +78,12 @@ def test_what_was_open_goes_on_and_the_new_rules_cover_the_past(folder):
     with Library(folder, writable=True) as library:
         writer, engine = MonitoredWriter(library, library_settings(library)), CoinEngine()
         assert watch(library.ledger, library.objects, writer.settings).state == "watching"
+        stored = len(library.ledger.verdict(inconclusive).evidence["comparisons"][0]["seeds"])
         writer.execute(Extend(proposal_id=inconclusive, pairs=100))
         for proposal in (inconclusive, queued):
             case = writer.open_case(proposal)
             assert writer.conclude(case, judge(case, Prober(engine, "native", None))).activated
-        assert len(engine.asked[0]) == 32
+        stream = library.ledger.proposal(inconclusive).stream
+        assert engine.asked[0][0] == stream_seeds(stream, stored, stored + 1)[0]
         twin = linear_ecm(np.zeros((12, 1)), np.full(12, 0.1), ["d"], label="a fresh start")
         refusal(Code.QUARANTINED, writer.propose, Offer([Candidate("one", content=twin.content)]))

@@ -7,58 +7,14 @@ import pytest
 import yaml
 from scipy.spatial.transform import RigidTransform, Rotation
 
+from bridge_rig import LIMITS, PERIOD, PICK, Rig
 from skill_marshal_core.bridge.bridge import Bridge
-from skill_marshal_core.bridge.profile import Profile, load_profile
-from skill_marshal_core.bridge.sensors import STATIC, Fault, Link, Sensors
+from skill_marshal_core.bridge.profile import load_profile
+from skill_marshal_core.bridge.sensors import STATIC, Link, Sensors
 from skill_marshal_core.errors import Code
-from skill_marshal_core.files import shipped
-from skill_marshal_core.schema import read_yaml, shipped_names
+from skill_marshal_core.schema import shipped_names
 from skill_marshal_core.tasks.spec import load_task
 from support import refusal
-
-PICK = read_yaml(shipped("config", "robots", "pick.yaml"))
-LIMITS = {"low": [0.3, -0.25, -0.11], "high": [0.75, 0.25, 0.3], "speed": 0.2, "turn_rate": 1.0}
-FINGERS = ["panda_finger_joint1", "panda_finger_joint2"]
-PERIOD = 0.05
-
-
-class Rig:
-    """The shipped pick profile with the hand over the cube. It records what the bridge says, and is its outlet."""
-
-    def __init__(self, limits=LIMITS, **changes):
-        profile = Profile.model_validate({**PICK, "arms": [{**PICK["arms"][0], "limits": limits}], **changes})
-        self.now, self.said, self.obstacle, self.sensors = 0.0, [], "", Sensors(profile)
-        self.hand, self.cube, self.fingers = [0.46, 0, 0.19, 1, 0, 0, 0], [0.56, 0, -0.085, 0, 0, 0.6, 0.8], [0.02] * 2
-        self.bridge = Bridge(profile, self.sensors, self, lambda: self.now)
-        self.sense()
-
-    def __getattr__(self, word):
-        return lambda *arguments: self.said.append((word, *arguments))
-
-    def check_connected(self):
-        if self.obstacle:
-            raise Fault(self.obstacle)
-
-    def sense(self, cube=True):
-        self.sensors.tf["panda_hand"] = Link("panda_link0", list(self.hand), self.now)
-        self.sensors.put_joints("joint_states", FINGERS, {"position": self.fingers, "velocity": [0, 0]}, self.now)
-        if cube:
-            self.sensors.topics["cube/pose"] = Link("panda_link0", list(self.cube), self.now)
-
-    def begin(self, task=None):
-        self.bridge.arm()
-        self.bridge.start(7, task or load_task("pick"))
-        self.step = 0
-        return self
-
-    def act(self, actions=(0,) * 7):
-        """Answers the observation, and goes on to the next."""
-        self.said.clear()
-        self.bridge.command(7, self.step, actions)
-        self.now, self.step = self.now + PERIOD, self.step + 1
-        self.sense()
-        self.bridge.tick()
-        return {word: rest for word, *rest in self.said}
 
 
 def test_it_arms_only_on_request_with_limits_and_with_features_as_in_simulation():
@@ -75,6 +31,9 @@ def test_it_arms_only_on_request_with_limits_and_with_features_as_in_simulation(
     assert "rate is 10, and the profile's is 20" in refusal(
         Code.CONTRACT_MISMATCH, rig.bridge.start, 1, task.changed(rate=10)
     )
+    for key, value in {"input_type": "absolute", "input_max": 2, "impedance_mode": "variable_kp"}.items():
+        other = task.changed(controller={"options": {key: value}})
+        assert f"has {key} {value}" in refusal(Code.CONTRACT_MISMATCH, rig.bridge.start, 1, other)
     assert rig.bridge.state == "ready" and not rig.said
 
 

@@ -1,4 +1,5 @@
 import errno
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -8,12 +9,15 @@ import pytest
 
 from faults import release
 from skill_marshal_core.api.connection import submit
+from skill_marshal_core.ecm import reader
 from skill_marshal_core.errors import Code
+from skill_marshal_core.files import write_file
 from skill_marshal_core.governance.adoption import shipped_release
 from skill_marshal_core.library.library import Library
 from skill_marshal_core.library.records import EpisodeRecord
 from skill_marshal_core.robot.cache import ReleaseCache
 from skill_marshal_core.robot.outbox import Outbox
+from small import adopt_pair, constant
 from support import BETTER, REACH, WORSE, refusal, shipped_program
 
 
@@ -79,3 +83,62 @@ def test_a_record_that_cannot_be_read_holds_nothing_up_and_is_sent_after_a_resta
         assert outbox.oldest() == second
     outbox.remove_oldest()
     assert Outbox(tmp_path).oldest() == first
+
+
+def test_an_episode_from_before_rates_were_measured_is_still_sent(tmp_path):
+    record = '{"id":"x1","time":5.0,"generation":1,"release_id":"r","composition":"c","outcome":"success","steps":4}'
+    write_file(tmp_path / "outbox" / "000000000000.json", record.encode())
+    assert Outbox(tmp_path).oldest().model_dump_json(exclude_defaults=True) == record
+
+
+@pytest.fixture
+def pair(tmp_path):
+    """A cache that holds a first release, that release, and the library's files."""
+    adopt_pair(tmp_path / "library")
+    cache = ReleaseCache(tmp_path / "robot")
+    with Library(tmp_path / "library") as library:
+        return cache, cache.install(library.active(), library.objects.get).release, library.objects
+
+
+def updated(first, ecm_id, skills=("one",), **changes):
+    return first.followed_by(
+        {name: first.ecms["one"].model_copy(update={"id": ecm_id}) for name in skills}, {}, **changes
+    )
+
+
+def test_each_deletion_is_synced_to_the_disk(pair, tmp_path, monkeypatch):
+    cache, first, objects = pair
+    synced = []
+    monkeypatch.setattr(
+        os, "fsync", lambda fd: synced.append({each.name for each in Path(f"/proc/self/fd/{fd}").glob("*")})
+    )
+    second = updated(first, objects.put(constant(0.1)), ("one", "two"))
+    cache.install(second, objects.get)
+    assert synced[-1] == second.object_ids()
+    refusal(Code.BAD_FILE, cache.install, updated(second, "0" * 64, abort_before=3), lambda _: b"")
+    assert synced[-1] == {"objects"}
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [("os.abort()", "stopped the process"), ("raise RuntimeError('Unsupported model IR version')", "IR version")],
+)
+def test_a_release_that_this_onnxruntime_cannot_run_is_not_taken(pair, tmp_path, monkeypatch, request, fault, cause):
+    """Only the process that tries the graph gets the faulty onnxruntime, so a crash would not reach the test."""
+    ort = pytest.importorskip("onnxruntime")
+    from graphs import graph_file
+
+    cache, first, objects = pair
+    body = "<int64[2] all = {1, 12}> {action = Expand(obs, all)}"
+    second = updated(first, objects.put(graph_file(body, action_size=12, doc_string=fault)), ("two",))
+    script = f"import os, onnxruntime\ndef fail(*_, **__): {fault}\nonnxruntime.InferenceSession = fail"
+    write_file(tmp_path / "faulty" / "sitecustomize.py", script.encode())
+    request.addfinalizer(reader._READER.stop)
+    reader._READER.stop()
+    with monkeypatch.context() as patch:
+        patch.syspath_prepend(tmp_path / "faulty")
+        message = refusal(Code.UNAVAILABLE, cache.install, second, objects.get)
+    assert f"onnxruntime {ort.__version__}, cannot run 'two'" in message and cause in message
+    assert cache.restore().release == first
+    reader._READER.stop()
+    assert cache.install(second, objects.get).release == second

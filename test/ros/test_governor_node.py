@@ -84,14 +84,20 @@ def test_the_action_reports_progress_and_can_be_cancelled(system):
 
     def send(**fields):
         goal = action.EvaluateUpdate.Goal(skill=REACH, **fields)
-        return client.result_of(evaluate.send_goal_async(goal, lambda each: feedback.append(each.feedback)))
+        return client.result_of(
+            client.request(lambda: evaluate.send_goal_async(goal, lambda m: feedback.append(m.feedback)))
+        )
 
     def result(handle):
         return client.result_of(handle.get_result_async()).result
 
     assert result(send(path="nothing")).code == Code.UNREADABLE_FILE
     endless = send(path=str(near_first(system.folder)))
-    eventually(lambda: any(each.stage == "certified test" and each.episodes_done for each in feedback))
+    scored = eventually(lambda: next((each for each in feedback if each.details_json), None))
+    interim = json.loads(scored.details_json)
+    assert scored.stage == "certified test" and scored.episodes_done >= 2 * interim["pairs"] > 0
+    assert interim["interval"][0] < 0 < interim["interval"][1] and interim["more_pairs"] > 0
+    assert f"has {interim['candidate']} successes, the incumbent {interim['reference']};" in interim["summary"]
     endless.cancel_goal_async()
     assert result(endless).code == Code.CANCELLED
     done = result(send(path=str(BETTER), selector="freeze"))

@@ -9,7 +9,8 @@ from xml.etree import ElementTree
 
 import pytest
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
-from skill_marshal import srv
+from skill_marshal import msg, srv
+from std_srvs.srv import Trigger
 
 from command_line import run
 from skill_marshal_core.errors import Code
@@ -162,12 +163,26 @@ def test_each_role_may_do_what_its_commands_do_and_no_more(cell):
         assert offers == {"/rosout", "/parameter_events"}
 
 
+def test_the_governor_warns_of_a_robot_on_another_distribution(cell):
+    system, client = cell
+    latest, name = reported(client), f"{system.namespace}/governor"
+    publisher = client.node.create_publisher(msg.SchedulerStatus, "scheduler/status", qos.LATCHED)
+    publisher.publish(msg.SchedulerStatus(details_json='{"ros_distro": "foxy"}'))
+    client.wait_for(lambda: name in latest and "the robot runs ROS 2 foxy" in latest[name].message, "warning")
+    assert latest[name].level == DiagnosticStatus.WARN and system.log("governor").count("that is unsafe") == 1
+    client.node.destroy_publisher(publisher)
+
+
 def test_the_policy_covers_every_nodes_real_graph(cell):
     """It comes last, since the bridge would compete with the simulated robot."""
     system, client = cell
     system.start("robot_bridge", profile="peg_in_hole")
     latest, enclaves = reported(client), {**ENCLAVES, "robot_bridge": "robot"}
     client.wait_for(lambda: len(latest) == len(enclaves), "diagnostics of every node")
+    assert run("disarm", "--ros", system.namespace) == (0, {"state": "shadow"})
+    assert client.call(Trigger, "robot_bridge/clear").success
+    code, refused = run("arm", "--ros", system.namespace)
+    assert (code, refused["error"]) == (2, "WRONG_STATE") and "has come" in refused["message"]
     for node, enclave in enclaves.items():
         eventually(lambda: ("publish", "/diagnostics") in used(client.node, node, system.namespace))  # noqa: B023
         assert denied(used(client.node, node, system.namespace), allowed(enclave, system.namespace, node)) == set()

@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 from diagnostic_msgs.msg import DiagnosticArray
+from rcl_interfaces.srv import GetParameters
 
 from skill_marshal_ros import qos
 from support import BETTER, REACH
@@ -45,7 +46,25 @@ def test_it_starts_the_bridge_in_shadow_mode(system, tmp_path):
             os.killpg(launch.pid, signal.SIGINT)
 
 
-def test_a_missing_parameter_file_stops_it(tmp_path):
-    environment = {**os.environ, "ROS_LOG_DIR": str(tmp_path)}
-    ended = subprocess.run([*LAUNCH, "params_file:=none.yaml"], env=environment, capture_output=True, timeout=120)
-    assert ended.returncode != 0 and b"none.yaml does not exist" in ended.stdout + ended.stderr
+@pytest.mark.parametrize(("name", "cause"), [("none", "none.yaml does not exist"), ("root", "'governor' are ignored")])
+def test_a_parameter_file_that_is_missing_or_misses_its_node_stops_it(tmp_path, name, cause):
+    (tmp_path / "root.yaml").write_text("governor:\n  ros__parameters:\n    approval: always\n")
+    command = [*LAUNCH, "namespace:=cell", "tau:=1", f"params_file:={tmp_path / name}.yaml"]
+    ended = subprocess.run(command, env={**os.environ, "ROS_LOG_DIR": str(tmp_path)}, capture_output=True, timeout=120)
+    assert (b"tau: IGNORED" in ended.stdout + ended.stderr) == (name == "root")
+    assert ended.returncode != 0 and cause.encode() in ended.stdout + ended.stderr
+
+
+@pytest.mark.parametrize(("given", "sim_time"), [([], True), (["use_sim_time:=false"], False)])
+def test_only_an_argument_that_is_given_overrides_the_file(system, tmp_path, given, sim_time):
+    (tmp_path / "params.yaml").write_text("/**:\n  ros__parameters: {use_sim_time: true, robot: external}\n")
+    arguments = [f"namespace:={system.namespace}", "params_file:=params.yaml", *given]
+    environment = {**os.environ, "ROS_DOMAIN_ID": str(system.domain_id), "ROS_LOG_DIR": str(tmp_path / "ros")}
+    with subprocess.Popen([*LAUNCH, *arguments], cwd=tmp_path, env=environment, start_new_session=True) as launch:
+        try:
+            client = system.client()
+            client.wait_for(lambda: client.governor.stage, "governor")
+            time, robot = client.call(GetParameters, "governor/get_parameters", names=["use_sim_time", "robot"]).values
+            assert (time.bool_value, robot.string_value) == (sim_time, "external")
+        finally:
+            os.killpg(launch.pid, signal.SIGINT)

@@ -69,12 +69,11 @@ class Cell:
 
     def send(self):
         assert self._execute.wait_for_server(120)
-        return self.client.result_of(
-            self._execute.send_goal_async(action.ExecuteComposition.Goal(composition=self.name))
-        )
+        goal = action.ExecuteComposition.Goal(composition=self.name)
+        return self.client.result_of(self.client.request(lambda: self._execute.send_goal_async(goal)))
 
     def result(self, handle):
-        return self.client.result_of(handle.get_result_async()).result
+        return self.client.result_of(self.client.request(handle.get_result_async)).result
 
 
 @pytest.mark.parametrize(
@@ -113,6 +112,38 @@ def test_a_composition_succeeds_through_the_bridge_on_the_seeds_that_its_probe_d
     print(f"{name}: {sum(each.success for each in results)} and {probed.successes} of {len(seeds)}")
     assert [each.success for each in results] == probed.success.tolist() and probed.successes
     assert [each.steps for each in results] == probed.steps.tolist()
+    # An arm that is the simulated one should be told to keep its scale.
+    shown = {each.key: each.value for each in cell.status().values}
+    assert yaml.safe_load(shown["arm0_suggested_scale"])[0] == pytest.approx(1, abs=0.25)
+
+
+def test_the_franka_hand_lifts_the_cube_and_an_inactive_arm_is_no_failure(system):
+    standard_types.provide()
+    from stand_in import StandIn
+    from stand_in_drivers import FrankaGripper
+
+    program, profile = shipped_program(composition="pick"), read_yaml(shipped("config", "robots", "pick.yaml"))
+    profile["arms"][0].update(scale=[1, 1], limits=WIDE)
+    profile["arms"][0]["gripper"].update(action="panda_gripper/gripper_action", joint="panda_finger_joint1")
+    profile["joints"]["robot0_gripper_qvel"]["field"] = "derived_velocity"
+    cell = Cell(system, program, profile | {"max_age": 300, "deadline": 300}, use_sim_time=True)
+    arms = [("cartesian_motion_controller", "panda_link0", PoseStamped)]
+    robot = StandIn(cell.client.node, program.task, arms, FrankaGripper)
+    eventually(lambda: robot.reset(1000) or time.sleep(0.2) or cell.status().message == "shadow")
+    assert cell.ask("arm").success
+    handle = cell.send()
+    robot.run_until(lambda: cell.shows(state="ready", episodes=1) or cell.shows(state="fault"))
+    assert cell.result(handle).outcome == "success"
+    # The hand judges a grasp at its end, which may come after the episode's.
+    robot.gripper.advance(1.0, float(robot.world.datas[0].qpos[7]))
+    assert robot.gripper.goals == ["move", "grasp"] and robot.gripper.squeezing
+
+    robot.active = False
+    robot.reset(1001)
+    handle = cell.send()
+    robot.run_until(lambda: cell.shows(state="ready", episodes=2) or cell.shows(state="fault"))
+    result = cell.result(handle)
+    assert result.outcome == "aborted" and "'robot0_eef' has not moved" in result.message
 
 
 class SlowCell(Cell):

@@ -1,5 +1,6 @@
 """The scheduler against a robot that the test moves by hand."""
 
+import json
 import queue
 import signal
 import time
@@ -24,7 +25,7 @@ from skill_marshal_core.library.library import Library
 from skill_marshal_core.robot.cache import ReleaseCache
 from skill_marshal_core.robot.episode import Episode
 from skill_marshal_ros import qos
-from skill_marshal_ros.messages import release_message
+from skill_marshal_ros.messages import read_episode, release_message
 from skill_marshal_ros.release_loader import ReleaseLoader
 from support import BETTER, FIRST, REACH, eventually, refusal, shipped_program
 
@@ -60,7 +61,10 @@ class Cell:
     def send(self):
         assert self.execute.wait_for_server(120)
         goal = action.ExecuteComposition.Goal(composition="peg_in_hole")
-        return self.client.result_of(self.execute.send_goal_async(goal, lambda m: self.phases.append(m.feedback.phase)))
+        sent = self.client.request(
+            lambda: self.execute.send_goal_async(goal, lambda m: self.phases.append(m.feedback.phase))
+        )
+        return self.client.result_of(sent)
 
     def begin(self):
         self.handle, self.episode, self.step = self.send(), self.resets.get(timeout=120), 0
@@ -171,8 +175,33 @@ def test_a_silent_robot_is_told_to_hold_and_an_inactive_scheduler_takes_no_goals
     assert change.wait_for_service(120)
     for step in (Transition.TRANSITION_CONFIGURE, Transition.TRANSITION_ACTIVATE):
         assert cell.client.result_of(change.call_async(ChangeState.Request(transition=Transition(id=step)))).success
+    for invalid in (Transition(id=Transition.TRANSITION_ACTIVATE), Transition(id=200), Transition(label="cleanup")):
+        assert not cell.client.result_of(change.call_async(ChangeState.Request(transition=invalid))).success
+    assert "transition cleanup is refused in the state active" in cell.system.log("scheduler")
     cell.begin()
     assert cell.hold() == "no observation came for 0.5 s"
+
+
+def test_a_wrong_rate_is_a_warning_and_is_recorded_unless_the_robot_is_in_lockstep(cell):
+    def slow_episode():
+        cell.begin()
+        for _ in range(5):
+            cell.observe(SEATED)
+            time.sleep(0.1)
+        rate = json.loads(cell.result().details_json)["rate"]
+        return rate, cell.system.log("scheduler").count("probed at their task's 20 Hz")
+
+    cell.start()
+    rate, warnings = slow_episode()
+    assert 0 < rate <= 10 and warnings == 1
+    cell.reply = srv.ResetRobot.Response(details_json='{"lockstep": true}')
+    assert slow_episode() == (None, 1)
+    cell.client.wait_for(lambda: len(cell.client.episodes) == 2, "episodes")
+    for message in cell.client.episodes.values():
+        cell.writer.add_episode(read_episode(message))
+    assert [each.rate for each in cell.library.ledger.episodes()] == [rate, None]
+    message.details_json = ""
+    assert read_episode(message).rate is None
 
 
 def test_a_failed_load_keeps_the_old_release_and_a_restart_needs_no_server(cell):

@@ -1,5 +1,7 @@
 """Environments, a robot and a controller, registered as a user would register them."""
 
+import math
+
 import numpy as np
 from robosuite.controllers.composite.composite_controller import CompositeController, register_composite_controller
 from robosuite.environments.manipulation.door import Door
@@ -80,3 +82,50 @@ class Unseeded(Door):
     def _reset_internal(self):
         super()._reset_internal()
         self.sim.data.qpos[0] += np.random.default_rng().normal()
+
+
+class Gauged(Door):
+    """Has a feature of each kind that a source can give, and some that only look as if one could."""
+
+    def _setup_observables(self):
+        def data():
+            return self.sim.data._data
+
+        def in_hand(cache):
+            hand = data().site("gripper0_right_grip_site")
+            return hand.xmat.reshape(3, 3).T @ (self._handle_xpos - hand.xpos)
+
+        plain = {
+            "latch_wxyz": lambda cache: data().body("Door_latch").xquat.copy(),
+            "panel_pos": lambda cache: data().geom("Door_panel").xpos.copy(),
+            "handle_in_hand": in_hand,
+            "height_and_speed": lambda cache: np.array([self._handle_xpos[2], data().qvel[-2]]),
+            "shut_hinge": lambda cache: np.array([min(data().qpos[self.hinge_qpos_addr], 0.2)]),
+            "flags": lambda cache: np.zeros(3),
+            "always": lambda cache: np.ones(1),
+        }
+        own = {n: Observable(n, sensor("own")(read), sampling_rate=self.control_freq) for n, read in plain.items()}
+        late = Observable("late", sensor("own")(in_hand), sampling_rate=13)
+        return {**super()._setup_observables(), **own, "late": late}
+
+
+class Ajar(Door):
+    """Starts with the door a little open, but only now and then."""
+
+    def _reset_internal(self):
+        super()._reset_internal()
+        self.sim.data.qpos[self.handle_qpos_addr] = 0.1 * (self.rng.random() < 0.2)
+
+
+class Slippery(Door):
+    def _reset_internal(self):
+        super()._reset_internal()
+        self.sim.model.geom_friction[:, 0] = self.rng.uniform(0.5, 1)
+
+
+class Fussy(Door):
+    """Has a sensor that refuses a hinge far outside its range."""
+
+    def _setup_observables(self):
+        root = sensor("own")(lambda cache: math.sqrt(self.sim.data.qpos[self.hinge_qpos_addr] + 0.1))
+        return {**super()._setup_observables(), "root": Observable("root", root, sampling_rate=self.control_freq)}

@@ -1,5 +1,7 @@
 import os
 import signal
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -7,7 +9,7 @@ import pytest
 from skill_marshal_core.errors import Code
 from skill_marshal_core.sim import cluster
 from skill_marshal_core.sim.cluster import open_engines
-from support import needs_isolation, refusal, shipped_program
+from support import FIRST, needs_isolation, refusal, shipped_program
 
 ray = pytest.importorskip("ray", reason="the cluster extra is not installed")
 pytestmark = needs_isolation
@@ -51,3 +53,11 @@ def test_two_workers_give_this_machines_episodes_even_when_one_is_lost(address, 
 def test_a_worker_with_other_software_is_an_error(address, monkeypatch):
     monkeypatch.setattr(cluster, "software", lambda name: {"mujoco": "5.0.0"})
     assert "another version of" in refusal(Code.PROBE_FAILED, run, PROGRAM, address)
+
+
+def test_a_cluster_of_another_version_is_the_callers_to_fix(address):
+    script = "import ray; ray.__version__ = '2.0.1'; from skill_marshal_core.cli.app import main; main()"
+    arguments = ["probe", "peg_in_hole", "--atomic", FIRST, "--cluster", address, "--no-cache"]
+    ended = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, text=True, timeout=200)
+    assert ended.returncode == 2 and f"Ray: {ray.__version__}" in ended.stderr and "Ray: 2.0.1" in ended.stderr
+    assert "Traceback" not in ended.stderr

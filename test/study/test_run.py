@@ -1,11 +1,13 @@
 """Studies of a short composition, on real episodes."""
 
 import csv
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import command_line
+from sim.door import DOOR
 from skill_marshal_core.errors import Code
 from skill_marshal_core.evaluation.settings import Settings
 from skill_marshal_core.sim.engines import Engines
@@ -124,6 +126,17 @@ def test_a_task_with_no_batched_rules_is_logged_too(tmp_path, engines):
     assert run.run_study(study, tmp_path / "out", engines, "native", lambda *_: None).engine == "native"
     still, moving = (read_logs(tmp_path / "out" / LOGS)[f"main|{version}|path_length"] for version in "ab")
     assert len(still) == 2 and (moving > 10 * still).all()
+
+
+def test_a_task_with_a_goal_keeps_its_rewards(tmp_path, engines):
+    task = DOOR.changed(horizon=2).model_dump_json()
+    (tmp_path / "door.yaml").write_text(f"name: door\ntask: {task}\nphases: [{{name: main, skill: main}}]")
+    for name, action in (("still", 0), ("moving", 1)):
+        (tmp_path / name).write_bytes(linear_ecm(np.zeros((7, 3)), np.full(7, action), ["door_pos"], "door").content)
+    text = "composition: door.yaml\nepisodes: 1\nlogged: 0\nversions: {a: {main: still}, b: {main: moving}}"
+    summary = run.run_study(load(tmp_path, text), tmp_path / "out", engines, "native", lambda *_: None)
+    with Path(summary.outcomes).open() as file:
+        assert min(float(row["reward"]) for row in csv.DictReader(file)) > 0
 
 
 def test_the_commands_study_a_librarys_release(tmp_path, engines):

@@ -55,6 +55,6 @@ def test_a_noisy_one_sometimes_misses(name):
 
 
 def test_a_task_without_one_lists_those_that_have():
-    with pytest.raises(MarshalError, match=r"no expert: unknown environment 'Door'.*Lift") as caught:
+    with pytest.raises(MarshalError, match=r"no expert ships for Door.*Lift") as caught:
         Expert(load_task("pick").changed(environment="Door"))
     assert caught.value.code == Code.BAD_CONFIG

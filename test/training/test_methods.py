@@ -108,3 +108,18 @@ def test_a_later_phase_learns_from_the_hand_overs_of_the_earlier_ones(bench, mon
     assert (skill, rest, ecm.contract.provenance["after"]) == ("peg_in_hole/grasp", [], {REACH: first.id})
     led = actions(first, np.repeat(starts[0].features, 4, axis=0))[::4]
     assert np.array_equal(sent[0][1], led[1]) and not np.allclose(sent[0][0], led[0])
+
+
+@pytest.mark.parametrize("method", BRIEF)
+def test_a_skill_for_variable_gains_gives_gains_in_their_range(method, tmp_path):
+    controller = {"options": {"impedance_mode": "variable_kp", "kp_limits": [100, 200]}}
+    task = load_task({"base": "pick", "horizon": 15, "controller": controller})
+    expert = tmp_path / "expert.py"
+    expert.write_text("def act(seen):\n    return seen['cube_pos'][:, :1] * 0 + [[180] * 6 + [0.5] * 7]\n")
+    taught = {"expert": str(expert), "settings": {**BRIEF[method], "updates": 200}} if method == "distil" else {}
+    job = Job(atomic(task), method, features=("cube_pos",), **{"settings": BRIEF[method], **taught})
+    with open_workbench(task) as own:
+        ecm = job.run(0, "stiff", own)["atomic"]
+        gains = actions(ecm, own.world.reset(SEEDS[:1]).features, task)[0, :6]
+    assert gains == pytest.approx(180, abs=5) if taught else ((gains > 100) & (gains < 200)).all()
+    assert Network.resume(task, ecm).export("again", {}).output_max.tolist() == [200] * 6 + [1] * 7

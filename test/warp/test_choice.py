@@ -7,11 +7,15 @@ from types import SimpleNamespace
 
 import pytest
 
+from skill_marshal_core.bench.workload import untrained
+from skill_marshal_core.cli import doctor
 from skill_marshal_core.errors import Code, MarshalError
-from skill_marshal_core.sim import engines
+from skill_marshal_core.evaluation.probes import Prober
 from skill_marshal_core.sim.engines import WARP_EPISODES_PER_CORE, Engines
 from skill_marshal_core.sim.warp import gpu
 from skill_marshal_core.sim.warp.compilation import Compiler
+from skill_marshal_core.sim.warp.dossier import Dossier, Outcome
+from skill_marshal_core.sim.warp.qualification import Qualifier
 from skill_marshal_core.tasks.spec import load_task
 
 PICK = load_task("pick")
@@ -25,13 +29,25 @@ def chooser():
 
 
 @pytest.fixture
-def card(monkeypatch):
-    """A usable GPU. Its `compilation` is what is pending, and `asked` lists the tasks that wanted kernels."""
-    state = SimpleNamespace(compilation=None, asked=[])
+def card(monkeypatch, tmp_path):
+    """A usable GPU on which `pick` has qualified.
+
+    Its `compilation` is what is pending, `asked` lists the tasks that wanted kernels, and `tried` the drivers that
+    a qualification was to start with.
+    """
+    state = SimpleNamespace(compilation=None, asked=[], tried=[])
+    monkeypatch.setattr("skill_marshal_core.sim.warp.dossier.cache_folder", lambda: tmp_path)
+    monkeypatch.setattr(Qualifier, "_start", lambda _, task, drivers, dossier: state.tried.extend(drivers.values()))
     monkeypatch.setattr(gpu, "gpu_name", lambda: "Test Card")
     monkeypatch.setattr(gpu, "why_no_gpu", lambda: None)
     monkeypatch.setattr(Compiler, "pending", lambda _, task: state.asked.append(task.name) or state.compilation)
+    store(PICK, passed=True)
     return state
+
+
+def store(task, passed):
+    dossier = Dossier.of(task, gpu.DEVICE)
+    dossier.end_try(dossier.begin_try(), Outcome(passed=passed, detail="the figures"))
 
 
 def picked(chooser, name="auto", task=PICK, episodes=ENOUGH):
@@ -72,10 +88,22 @@ def test_a_failed_compile_is_the_reason_for_native(chooser, card):
     assert picked(chooser) == ("native", "no compiler")
 
 
-def test_a_task_that_disagrees_needs_warp_by_name(chooser, card, monkeypatch):
-    monkeypatch.setattr(engines, "WARP_AGREES", frozenset())
-    assert picked(chooser) == ("native", "warp has not been shown to be within 3 points of native on Lift")
-    assert picked(chooser, "warp")[0] == "warp"
+def test_a_task_that_disagrees_needs_warp_by_name(chooser, card):
+    store(stack := load_task("stack"), passed=False)
+    assert picked(chooser, task=stack) == ("native", "stack failed its qualification for warp: the figures")
+    assert picked(chooser, "warp", stack)[0] == "warp"
+    assert card.tried == []
+
+
+def test_native_serves_until_the_program_being_probed_has_qualified_its_task(chooser, card):
+    program = untrained(PICK.changed(name="own", features={"cube_pos": 3}))
+    assert "no policy is at hand" in picked(chooser, task=program.task)[1]
+    prober = Prober(chooser, "auto", None)
+    assert prober.attempt_engine(program, ENOUGH, None).name == "native"
+    assert card.tried == [program]
+    store(program.task, passed=True)
+    assert prober.attempt_engine(program, ENOUGH, None).name == "warp"
+    assert prober.attempt_engine(program, ENOUGH, "native").name == "native"
 
 
 @pytest.mark.parametrize("name", ["auto", "warp"])
@@ -108,3 +136,12 @@ def test_a_cpu_build_of_torch_is_named(chooser, monkeypatch):
     engine, reason = picked(chooser)
     assert engine == "native"
     assert "install a CUDA build" in reason
+
+
+def test_doctor_shows_each_qualification_of_this_card(card, monkeypatch):
+    assert doctor._warp()[:2] == ("ok", "pick passed its qualification for warp: the figures")
+    store(load_task("stack"), passed=False)
+    status, detail, _ = doctor._warp()
+    assert (status, detail.splitlines()[1]) == ("absent", "stack failed its qualification for warp: the figures")
+    monkeypatch.setattr(gpu, "gpu_name", lambda: "Another Card")
+    assert doctor._warp().detail == "no task is qualified for this GPU yet"

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from skill_marshal_core.errors import Code, MarshalError
-from skill_marshal_core.sim.warp.compilation import PROGRESS_PREFIX, Compiler, receipt
+from skill_marshal_core.sim.warp.compilation import PROGRESS_PREFIX, Compiler, receipt, stand_in
 from skill_marshal_core.tasks.spec import load_task
 
 PICK = load_task("pick")
@@ -31,6 +31,14 @@ def test_progress_reaches_the_log_and_the_compile_is_not_repeated(compile_with, 
         compiler.pending(PICK).wait(lambda: None)
     assert caplog.messages[1:] == [f"{PROGRESS_PREFIX}1 of 1"]
     assert compiler.pending(PICK) is None
+
+
+def test_tasks_share_a_compile_only_if_they_launch_the_same_kernels():
+    alike = PICK.changed(name="own", horizon=3, features={"cube_pos": 3}, controller={"kp": 100})
+    assert (stand_in(alike), receipt(alike, "cpu")) == (PICK, receipt(PICK, "cpu"))
+    for other in (PICK.changed(robots=["UR5e"]), PICK.changed(environment="Door")):
+        assert stand_in(other) == other
+        assert receipt(other, "cpu") != receipt(PICK, "cpu")
 
 
 def test_a_failure_names_its_log(compile_with):

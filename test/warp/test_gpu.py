@@ -17,6 +17,8 @@ from skill_marshal_core.sim.engines import WARP_EPISODES_PER_CORE, Engines
 from skill_marshal_core.sim.native.engine import NativeEngine
 from skill_marshal_core.sim.warp import gpu
 from skill_marshal_core.sim.warp.compilation import Compiler
+from skill_marshal_core.sim.warp.qualification import Qualifier
+from skill_marshal_core.sim.warp.witness import candidates
 from skill_marshal_core.tasks.spec import load_task
 
 pytestmark = pytest.mark.skipif(gpu.gpu_name() is None, reason="needs an NVIDIA GPU")
@@ -115,7 +117,9 @@ def test_sac_trains_on_the_card(compiler):
     assert np.allclose(*means, atol=1e-2)
 
 
-def test_auto_takes_the_compiled_card(compiler):
+def test_auto_takes_the_card_once_the_task_has_qualified(compiler):
+    standing = Qualifier(gpu.DEVICE, workers=8).wait(PICK, candidates(PICK, None))
+    assert standing.passed, standing.reason
     with Engines(workers=1) as engines:
         engine, reason = engines.choose("auto", PICK, WARP_EPISODES_PER_CORE)
         assert (engine.name, gpu.gpu_name() in reason) == ("warp", True)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from skill_marshal_core.composition.spec import load_composition
 from skill_marshal_core.errors import BadArgumentError, Code, MarshalError
+from skill_marshal_core.evaluation.interim import Interim
 from skill_marshal_core.evaluation.judge import judge
 from skill_marshal_core.evaluation.probes import Prober
 from skill_marshal_core.evaluation.settings import Settings, changed
@@ -76,7 +77,7 @@ def offer_from(
         )
     candidates = [Candidate(skill, str(file), label=label)] if file else []
     candidates += [Candidate(name, path) for name, path in also]
-    return Offer(candidates, load_composition(composition) if composition else None)
+    return Offer(candidates, load_composition(composition, held=True) if composition else None)
 
 
 def check_offer(
@@ -85,6 +86,7 @@ def check_offer(
     changes: Mapping[str, object],
     cache: bool = True,
     report: Report | None = None,
+    on_interim: Callable[[Interim], None] = lambda _: None,
 ) -> Decision:
     """Does `check` on an offer, under the library's settings with `changes`."""
     Settings().pick_selector(str(changes.get("selector", "")))
@@ -95,7 +97,9 @@ def check_offer(
         worries = concerns(opened.objects.with_unsaved(examined.files), opened.active(), case.proposal)
         _warn_of_differences(opened, examined)
     with open_engines(settings.workers, settings.cluster) as engines:
-        judgement = judge(case, Prober(engines, settings.engine, opened.probe_cache if cache else None, report))
+        prober = Prober(engines, settings.engine, opened.probe_cache if cache else None, report)
+        prober.on_interim = on_interim
+        judgement = judge(case, prober)
     decision = verdict_on(case.proposal, judgement).model_copy(update={"generation": case.proposal.generation})
     return decision if judgement.verdict == "reject" else noting(decision, *worries)
 

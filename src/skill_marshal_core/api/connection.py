@@ -1,4 +1,7 @@
-"""Connects a command to a library: through its governor if one runs, and else in this process."""
+"""Connects a command to a library: through its governor if one runs, and else in this process.
+
+What changes a library is imported where it is used, so that `status` and `history` start quickly.
+"""
 
 from __future__ import annotations
 
@@ -6,26 +9,23 @@ import contextlib
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
-from skill_marshal_core.api.governor import Governor
-from skill_marshal_core.api.messages import AskStatus, Collect, Propose, Receipt
-from skill_marshal_core.api.status import Status, read_status
+from skill_marshal_core.api.status import AskStatus, Status, read_status
 from skill_marshal_core.api.unix_socket import ask
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.evaluation.settings import OF_THE_MACHINE, Settings, changed
-from skill_marshal_core.fleet.monitored_writer import MonitoredWriter
-from skill_marshal_core.governance.adoption import read_versions
-from skill_marshal_core.governance.changes import Adopt, Command, Extend, Revise, Rollback
-from skill_marshal_core.governance.intake import Offer
-from skill_marshal_core.governance.revision import measured
-from skill_marshal_core.governance.saved_settings import UNGOVERNED, library_settings
 from skill_marshal_core.library.library import Library
 from skill_marshal_core.library.records import Decision, EpisodeRecord, Record, new_id
 from skill_marshal_core.library.replica import Snapshot, pulled, refuse_replica, take_snapshot
 from skill_marshal_core.library.timeline import Run, runs
-from skill_marshal_core.library.upkeep import Sweep, sweep
-from skill_marshal_core.sim.versions import software
+
+if TYPE_CHECKING:
+    from skill_marshal_core.api.governor import Governor
+    from skill_marshal_core.api.messages import Receipt
+    from skill_marshal_core.governance.changes import Command
+    from skill_marshal_core.governance.intake import Offer
+    from skill_marshal_core.library.upkeep import Sweep
 
 _RECENT = 5
 _STATUS_SECONDS = 2.0
@@ -93,6 +93,8 @@ class LocalLink:
         return self.own_governor
 
     def propose(self, offer: Offer) -> Receipt:
+        from skill_marshal_core.api.messages import Propose, Receipt
+
         def alone() -> Receipt:
             governor, self._proposal_id = self._start_governor(), new_id()
             own = {name: value for name, value in self._changes.items() if name not in OF_THE_MACHINE}
@@ -109,6 +111,8 @@ class LocalLink:
         return reach_writer(self._folder, alone, through_governor)
 
     def execute(self, command: Command) -> Decision:
+        from skill_marshal_core.governance.changes import Extend
+
         if not isinstance(command, Extend):
             return submit(self._folder, command)
 
@@ -128,6 +132,9 @@ class LocalLink:
             self.own_governor.cancel(self._proposal_id)
 
     def _start_governor(self) -> Governor:
+        from skill_marshal_core.api.governor import Governor
+        from skill_marshal_core.governance.saved_settings import UNGOVERNED, library_settings
+
         if self.own_governor is None:
             with Library(self._folder) as library:
                 library.active()
@@ -157,9 +164,12 @@ class LocalLink:
             return library.ledger.verdict(proposal_id)
 
     def snapshot(self) -> Snapshot:
+        from skill_marshal_core.governance.saved_settings import library_settings
+        from skill_marshal_core.sim.versions import software
+
         with Library(self._folder) as library:
             terms = library_settings(library)
-            settings = terms.model_dump(mode="json") if terms else None
+            settings = terms.portable() if terms else None
             return take_snapshot(library, settings=settings, software=software("native"))
 
     def file(self, object_id: str) -> bytes:
@@ -184,6 +194,11 @@ class LocalLink:
 
 def submit(folder: Path, command: Command) -> Decision:
     """Has `command` carried out on the library in `folder`."""
+    from skill_marshal_core.fleet.monitored_writer import MonitoredWriter
+    from skill_marshal_core.governance.adoption import read_versions
+    from skill_marshal_core.governance.changes import Adopt, Revise, Rollback
+    from skill_marshal_core.governance.revision import measured
+    from skill_marshal_core.governance.saved_settings import UNGOVERNED, library_settings
 
     def alone() -> Decision:
         with Library(folder, writable=True) as library:
@@ -208,6 +223,8 @@ def submit(folder: Path, command: Command) -> Decision:
 
 def _settings_for_rollback(library: Library) -> Settings:
     """The library's settings. If their file is damaged a rollback still goes ahead, under the ledger's copy."""
+    from skill_marshal_core.governance.saved_settings import UNGOVERNED, library_settings
+
     try:
         return library_settings(library) or UNGOVERNED
     except MarshalError:
@@ -216,6 +233,8 @@ def _settings_for_rollback(library: Library) -> Settings:
 
 def collect_garbage(folder: Path, dry_run: bool) -> Sweep:
     """Has the files that nothing refers to removed from the library in `folder`."""
+    from skill_marshal_core.api.messages import Collect
+    from skill_marshal_core.library.upkeep import Sweep, sweep
 
     def alone() -> Sweep:
         with Library(folder, writable=True) as library:

@@ -10,15 +10,19 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TypeVar
 
+from skill_marshal_core.api.idle_work import IdleWork
 from skill_marshal_core.api.messages import AskStatus, Collect, Propose, Receipt, Request
 from skill_marshal_core.api.status import Activity, Status, read_status
 from skill_marshal_core.api.unix_socket import CommandServer
 from skill_marshal_core.composition.machine import Program
+from skill_marshal_core.ecm.reader import start_reader
 from skill_marshal_core.errors import Code, MarshalError, as_marshal_error
-from skill_marshal_core.evaluation.matchups import lineup, subjects_using
+from skill_marshal_core.evaluation.interim import Interim
+from skill_marshal_core.evaluation.matchups import lineup
+from skill_marshal_core.evaluation.precompute import Pools, most_used
 from skill_marshal_core.evaluation.selectors import SELECTORS
 from skill_marshal_core.evaluation.settings import Settings
-from skill_marshal_core.evaluation.worker import Worker, WorkerDiedError
+from skill_marshal_core.evaluation.worker import MAX_CRASHES, Worker, WorkerDiedError
 from skill_marshal_core.fleet.monitored_writer import MonitoredWriter
 from skill_marshal_core.fleet.uptake import RobotState
 from skill_marshal_core.governance.adoption import shipped_release
@@ -34,7 +38,6 @@ from skill_marshal_core.library.upkeep import sweep
 
 HISTORY = 1000
 """Decisions that are published again at a start, for subscribers that come late."""
-MAX_CRASHES = 3
 WAITING = "waiting for the disk"
 """The stage while the library cannot be written."""
 _RETRY_SECONDS = 1.0
@@ -54,7 +57,7 @@ class Governor:
     def __init__(
         self, folder: Path, settings: Settings, publish: Publish | None = None, resume_queue: bool = True
     ) -> None:
-        """With no `publish` it serves during one command: it saves no settings, replays nothing and warms nothing.
+        """With no `publish` it serves during one command: it saves no settings, replays nothing and does no idle work.
 
         Without `resume_queue`, the proposals that are already queued are left alone until `resume` is called.
         """
@@ -64,6 +67,8 @@ class Governor:
         self.progress = Activity(stage="warming up")
         self.robot: RobotState | None = None
         self._wake, self._stopping = threading.Event(), threading.Event()
+        self._pools = Pools(self.library)
+        self._idle = IdleWork(self.writer, self._pools, self._stopping)
         try:
             self._left_alone = set() if resume_queue else {each.id for each in self.library.ledger.proposals(*IN_QUEUE)}
             self._recover(publish)
@@ -111,7 +116,8 @@ class Governor:
         return decision
 
     def status(self) -> Status:
-        return read_status(self.library, self.writer.settings, self.progress).model_copy(update={"robot": self.robot})
+        own = {"robot": self.robot, "precomputed": self._pools.counts()}
+        return read_status(self.library, self.writer.settings, self.progress).model_copy(update=own)
 
     def use_settings(self, settings: Settings) -> None:
         """Makes `settings` the library's. What changes is recorded, and what that outdates lapses."""
@@ -144,6 +150,7 @@ class Governor:
         self._stopping.set()
         self._wake.set()
         self._thread.join()
+        self._idle.join()
         self._commands.close()
         self.worker.close()
         self.library.close()
@@ -164,6 +171,7 @@ class Governor:
     def _work(self, warm: bool) -> None:
         if warm:
             self._warm_up()
+            self._idle.start()
         complaint = ""
         while not self._stopping.is_set():
             self.progress = Activity()
@@ -183,23 +191,27 @@ class Governor:
     def _warm_up(self) -> None:
         try:
             if not self.library.ledger.queue_length():
+                start_reader()
                 self.worker.warm_up(self._likeliest_program(), self._stopping.is_set)
         except Exception as error:
             if not self._stopping.is_set():
                 _LOG.warning("the probe worker could not warm up: %s", str(error) or "it died")
 
     def _likeliest_program(self) -> Callable[[], Program] | None:
-        """A loader of the composition that was last proposed for, or else the first. Others load when probed."""
+        """A loader of the composition that is most used. Others load when they are probed."""
         objects, ledger, settings = self.library.objects, self.library.ledger, self.writer.settings
-        release, last = ledger.live(), ledger.last_proposal()
         if not any(SELECTORS[name].terms for name in (settings.selector, *settings.allowed_selectors)):
             return None
-        subjects = [*subjects_using(objects, release, list(last.files()) if last else []), *release.compositions]
-        return functools.partial(lineup(objects, subjects[0], release).load, objects) if subjects else None
+        names = most_used(self.library)
+        return functools.partial(lineup(objects, names[0], ledger.live()).load, objects) if names else None
 
     def _decide(self, proposal_id: str) -> None:
         def report(stage: str, done: int, total: int) -> None:
-            self.progress = Activity(proposal_id=proposal_id, stage=stage, done=done, total=total)
+            interim = self.progress.interim if stage == self.progress.stage else None
+            self.progress = Activity(proposal_id=proposal_id, stage=stage, done=done, total=total, interim=interim)
+
+        def note_interim(interim: Interim) -> None:
+            self.progress = self.progress.model_copy(update={"interim": interim})
 
         def stop() -> bool:
             # A rollback that met a full disk must not wait for the end of a probe.
@@ -212,8 +224,8 @@ class Governor:
         for _ in range(MAX_CRASHES):
             try:
                 report("starting", 0, 0)
-                case = self._once_writable(self.writer.open_case, proposal_id)
-                judgement = self.worker.judge(case, report, stop, note_engine)
+                case = self._pools.claiming(functools.partial(self._once_writable, self.writer.open_case, proposal_id))
+                judgement = self.worker.judge(case, report, stop, note_engine, note_interim)
                 if not stop() and self._once_writable(self.writer.conclude, case, judgement) is None:
                     _LOG.info("what %s was compared with has changed, so it is probed again", proposal_id)
                 return

@@ -10,7 +10,7 @@ from skill_marshal_core.ecm.format import MAX_ECM_BYTES, Ecm, load_ecm, parse_ec
 from skill_marshal_core.ecm.reader import read_summary
 from skill_marshal_core.errors import Code, MarshalError, unknown
 from skill_marshal_core.files import read_file, shipped_skill
-from skill_marshal_core.governance.fit import refuse_damaged
+from skill_marshal_core.governance.fit import home_task, refuse_damaged
 from skill_marshal_core.library.library import Library, library_folder
 from skill_marshal_core.library.objects import ObjectStore
 from skill_marshal_core.library.records import Release
@@ -66,7 +66,9 @@ def find_program(name: str, alone: Path | None, folder: Path | None) -> Program:
     """A composition on the active release, or its task with the ECM in `alone` driving. That needs no library."""
     if alone is not None:
         task, content = find_task(name, folder), read_file(alone, MAX_ECM_BYTES)
-        task.check_fits(read_summary(content, str(alone)), str(alone))
+        summary = read_summary(content, str(alone))
+        at_home = task.name == summary.contract.task and not is_yaml_path(name)
+        task.check_fits(summary, str(alone), None if at_home else _find_home(summary.contract.task, folder))
         return Program(atomic(task), {"atomic": parse_ecm(content, str(alone))})
     composition = find_composition(name, folder)
     with Library(library_folder(folder)) as library:
@@ -74,7 +76,18 @@ def find_program(name: str, alone: Path | None, folder: Path | None) -> Program:
         refuse_damaged(
             library.objects, {skill: ecm.id for skill, ecm in release.ecms.items() if skill in composition.skills}
         )
-        return library.objects.program(composition, release)
+        program = library.objects.program(composition, release)
+        if composition.id not in release.compositions.values():
+            for skill, ecm in program.ecms.items():
+                composition.task.check_fits(ecm, f"the ECM of '{skill}'", home_task(library.objects, release, skill))
+        return program
+
+
+def _find_home(name: str, folder: Path | None) -> Task | None:
+    """The deployed or shipped task of that name, if there is one."""
+    if task_id := find_release(folder).tasks.get(name):
+        return _objects(folder).task(task_id)
+    return load_task(name) if name in shipped_names("tasks") else None
 
 
 def _objects(folder: Path | None) -> ObjectStore:

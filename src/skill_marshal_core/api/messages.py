@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from skill_marshal_core.api.status import AskStatus
 from skill_marshal_core.governance.changes import Command
 from skill_marshal_core.governance.intake import Offer
 from skill_marshal_core.library.records import Proposal, Record
@@ -18,12 +19,6 @@ class Propose(BaseModel):
 
     kind: Literal["propose"] = "propose"
     offer: Offer
-
-
-class AskStatus(BaseModel):
-    """Asks for the `Status`."""
-
-    kind: Literal["status"] = "status"
 
 
 class Collect(BaseModel):

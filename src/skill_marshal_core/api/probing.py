@@ -90,10 +90,10 @@ def probe(
     with open_engines(sizes.workers, cluster) as engines:
         prober = Prober(engines, engine, folder / "probes" if cache and folder.is_dir() else None, report)
         prober.begin("episodes", len(seeds))
-        chosen, why = engines.choose(engine, program.task, len(seeds))
+        chosen, why = engines.choose(engine, program, len(seeds))
         if chosen.name != "warp" and not prober.is_cached(chosen, program, seeds):
             # One step on each worker loads the simulator, which `seconds` leaves out.
-            chosen.warm_up(program, min(len(seeds), engines.workers))
+            chosen.warm_up(program, min(len(seeds), engines.workers), sizes.first_seed)
         started = time.perf_counter()
         result = prober.run(chosen, program, seeds)
         seconds = time.perf_counter() - started

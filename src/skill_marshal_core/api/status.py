@@ -2,23 +2,38 @@
 
 from __future__ import annotations
 
-from pydantic import Field
+from typing import Literal
 
-from skill_marshal_core.evaluation.matchups import current_anchors
+from pydantic import BaseModel, Field
+
+from skill_marshal_core.evaluation.interim import Interim
 from skill_marshal_core.evaluation.settings import Settings
 from skill_marshal_core.fleet.monitor import current_watches, most_urgent
 from skill_marshal_core.fleet.uptake import RobotState
+from skill_marshal_core.library.anchors import current_anchors
+from skill_marshal_core.library.ledger import Ledger
 from skill_marshal_core.library.library import Library
 from skill_marshal_core.library.records import IN_QUEUE, WAITING, ActiveEcm, Proposal, Record
 
 
+class AskStatus(BaseModel):
+    """Asks for the `Status`."""
+
+    kind: Literal["status"] = "status"
+
+
 class Activity(Record):
-    """What a running governor is doing. `total` is the most episodes that the stage can take."""
+    """What a running governor is doing. `total` is the most episodes that the stage can take.
+
+    Attributes:
+        interim: Where `certified` stands, once it has read some pairs.
+    """
 
     proposal_id: str = ""
     stage: str = "idle"
     done: int = 0
     total: int = 0
+    interim: Interim | None = None
 
 
 class Waiting(Record):
@@ -50,6 +65,8 @@ class Status(Record):
         governor: None if no governor answers.
         damaged: The id of each live file that is missing or damaged, by its skill, composition or task.
         robot: None if the governor hears no scheduler.
+        precomputed: The episodes that are ready for each composition. It is empty if no governor answers.
+        warnings: One for each live or waiting ECM that gave NaN after its verdict.
     """
 
     generation: int
@@ -69,6 +86,8 @@ class Status(Record):
     monitored: list[Monitored] = Field(default_factory=list)
     damaged: dict[str, str] = Field(default_factory=dict)
     robot: RobotState | None = None
+    precomputed: dict[str, int] = Field(default_factory=dict)
+    warnings: list[str] = Field(default_factory=list)
 
 
 def read_status(library: Library, settings: Settings, governor: Activity | None = None) -> Status:
@@ -100,7 +119,15 @@ def read_status(library: Library, settings: Settings, governor: Activity | None 
             if (found := each.finding)
         ],
         damaged={use: object_id for use, object_id in files.items() if not library.objects.looks_whole(object_id)},
+        warnings=_nan_warnings(ledger),
     )
+
+
+def _nan_warnings(ledger: Ledger) -> list[str]:
+    """A warning for each ECM that gave NaN after its verdict, and is live or waits to be."""
+    gave_nan = ledger.facts("gave_nan")
+    holders = [ledger.live().ecms, *(each.ecms for each in ledger.proposals(*WAITING))] if gave_nan else []
+    return sorted({gave_nan[ecm.id] for each in holders for ecm in each.values() if ecm.id in gave_nan})
 
 
 def _changes(proposal: Proposal) -> list[str]:

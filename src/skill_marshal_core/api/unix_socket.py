@@ -15,14 +15,16 @@ import threading
 from collections.abc import Iterator
 from io import BufferedIOBase
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from pydantic import BaseModel, TypeAdapter
 
-from skill_marshal_core.api.messages import Request
-from skill_marshal_core.ecm.format import MAX_ECM_BYTES
+from skill_marshal_core.ecm.contract import MAX_ECM_BYTES
 from skill_marshal_core.errors import Code, MarshalError, as_marshal_error
 from skill_marshal_core.files import too_large
+
+if TYPE_CHECKING:
+    from skill_marshal_core.api.messages import Request
 
 _SOCKET = "governor.sock"
 _MAX_ADDRESS = 100
@@ -47,6 +49,8 @@ def _address(folder: Path) -> Iterator[str]:
 
 
 def _read_request(stream: BufferedIOBase) -> Request:
+    from skill_marshal_core.api.messages import Request
+
     line = stream.readline(_MAX_REQUEST_BYTES + 1)
     if len(line) > _MAX_REQUEST_BYTES:
         raise too_large("the request", _MAX_REQUEST_BYTES)
@@ -88,6 +92,7 @@ class CommandServer:
 
 def ask(folder: Path, request: BaseModel, kind: type[Reply], timeout: float = _TIMEOUT) -> Reply:
     """The running governor's answer. It raises `OSError` if none listens."""
+    line = request.model_dump_json().encode() + b"\n"
     with socket.socket(socket.AF_UNIX) as connection:
         connection.settimeout(timeout)
         with _address(folder) as address:
@@ -95,7 +100,7 @@ def ask(folder: Path, request: BaseModel, kind: type[Reply], timeout: float = _T
         try:
             # A governor that refuses a request for its size stops reading, and its answer is there all the same.
             with contextlib.suppress(BrokenPipeError):
-                connection.sendall(request.model_dump_json().encode() + b"\n")
+                connection.sendall(line)
             reply = json.loads(connection.makefile("rb").readline())
         except (OSError, ValueError) as error:
             raise MarshalError(

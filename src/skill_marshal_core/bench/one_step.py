@@ -40,8 +40,10 @@ class StepErrors:
     Attributes:
         joints: (steps,) The largest in `qpos`, free joints included.
         features: (steps, width)
+        reward: (steps,) Zeros unless `rewarded`.
         flags: (steps,) Whether the success flags differ.
         start: The largest in any feature straight after a reset.
+        rewarded: Whether the fast engine has a reward. It has none for a matched task.
     """
 
     task: Task
@@ -51,6 +53,7 @@ class StepErrors:
     force: np.ndarray
     flags: np.ndarray
     start: float
+    rewarded: bool = True
 
     @property
     def poses(self) -> np.ndarray:
@@ -71,7 +74,8 @@ def step_errors(
                 progress(1)
     require_steps(len(shadowed.rows))
     joints, features, reward, force, flags = map(np.array, zip(*shadowed.rows, strict=True))
-    return StepErrors(driver.task, joints, features, reward, force, flags, shadowed.start)
+    rewarded = isinstance(fast, HostedWorld) or not load_scene(driver.task).matched
+    return StepErrors(driver.task, joints, features, reward * rewarded, force, flags, shadowed.start, rewarded)
 
 
 def feature_errors(layout: Layout, stock: np.ndarray, other: np.ndarray) -> np.ndarray:

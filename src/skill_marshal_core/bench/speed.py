@@ -13,9 +13,10 @@ from skill_marshal_core.bench.bare import replay
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.sim.engine import Engine, WarmUp, share_out
 from skill_marshal_core.sim.engines import Engines
+from skill_marshal_core.sim.matched.spot_check import SpotChecks
 from skill_marshal_core.sim.native.world import DEFAULT_BATCH, NativeWorld
 from skill_marshal_core.sim.progress import Progress, Report, counting
-from skill_marshal_core.sim.rollout import Moment, rollout
+from skill_marshal_core.sim.rollout import Moment, Watcher, rollout
 from skill_marshal_core.sim.scene.store import unsupported
 from skill_marshal_core.sim.warp.gpu import why_no_gpu
 from skill_marshal_core.tasks.driver import Driver
@@ -79,15 +80,26 @@ def timed(
     return Rate(len(seeds), require_steps(int(episodes.steps.sum())), clock() - started)
 
 
-def _native_and_bare(driver: Driver, seeds: np.ndarray, progress: Progress) -> tuple[Rate, Rate, float]:
-    """Times one native worker's probe and its replay under bare `mj_step`, and says how far that strayed.
+def _in_turns(
+    driver: Driver, seeds: np.ndarray, stock: Engine, stock_seeds: np.ndarray, progress: Progress
+) -> tuple[dict[str, Rate], float]:
+    """Times one native worker's probe with any spot checks, its replay under bare `mj_step`, and stock's episodes.
 
-    A shared core's speed can halve from one second to the next, so the two take turns: whenever the
-    probe gets ahead, its clock stops while an episode is replayed.
+    A shared core's speed can halve from one second to the next, so the three take turns: whenever the
+    probe gets ahead, its clock stops while an episode is replayed. Stock's are spread evenly among those.
+
+    Returns:
+        Their rates, and how far the replay strayed.
     """
     world, batches = NativeWorld(driver.task), share_out(seeds, 1, DEFAULT_BATCH)
     episodes, replayed = replay(driver, seeds), []
-    ahead, paused = 0, 0.0
+    ahead, paused, checks, stocked = 0, 0.0, SpotChecks(), list[Rate]()
+
+    def run_stock(share: float) -> None:
+        while len(stocked) < share * len(stock_seeds):
+            started = time.thread_time()
+            steps = int(stock.run(driver, stock_seeds[len(stocked), None], progress).steps[0])
+            stocked.append(Rate(1, steps, time.thread_time() - started))
 
     def take_turn(moment: Moment) -> None:
         nonlocal ahead, paused
@@ -96,14 +108,26 @@ def _native_and_bare(driver: Driver, seeds: np.ndarray, progress: Progress) -> t
             replayed.append(next(episodes))
             ahead -= replayed[-1].steps
             progress(1)
+        run_stock(len(replayed) / len(seeds))
         paused += time.thread_time() - stopped
 
-    rollout(world, WarmUp(driver), batches[0])
+    def run(driver: Driver, batch: np.ndarray, watch: Watcher | None) -> int:
+        recorded = checks.record(world, driver, len(batch))
+        result = rollout(recorded, driver, batch, watch=watch)
+        checks.review(recorded, driver, result)
+        return int(result.steps.sum())
+
+    stock.warm_up(driver)
+    run(WarmUp(driver), batches[0], None)
     started = time.thread_time()
-    steps = sum(int(rollout(world, driver, batch, watch=take_turn).steps.sum()) for batch in batches)
+    steps = sum(run(driver, batch, take_turn) for batch in batches)
     native = Rate(len(seeds), require_steps(steps), time.thread_time() - started - paused)
     bare = Rate(len(replayed), sum(each.steps for each in replayed), sum(each.seconds for each in replayed))
-    return native, bare, max(each.strayed for each in replayed)
+    run_stock(1.0)
+    whole = Rate(
+        len(stocked), require_steps(sum(each.steps for each in stocked)), sum(each.seconds for each in stocked)
+    )
+    return {"stock": whole, "native": native, "bare": bare}, max(each.strayed for each in replayed)
 
 
 def measure_speeds(driver: Driver, episodes: int, stock_episodes: int, gpu_episodes: int, report: Report) -> Speeds:
@@ -111,25 +135,25 @@ def measure_speeds(driver: Driver, episodes: int, stock_episodes: int, gpu_episo
 
     Bare `mj_step` replays the very episodes that native runs; stock runs the first few of them.
     """
-    task, rates, missing, strayed = driver.task, {}, {}, None
+    task, rates, missing, strayed = driver.task, dict[str, Rate](), {}, None
 
     def stage(name: str, total: int) -> Progress:
         return counting(report, f"{task.name}: {name}", total)
 
     with Engines(workers=1) as engines:
         stock = engines.choose("stock", task, stock_episodes).engine
-        seeds = first_seeds(stock_episodes)
-        rates["stock"] = timed(stock, driver, seeds, time.thread_time, stage("stock", stock_episodes))
-
         native, reason = engines.choose("native", task, episodes)
-        if native.name != "native":
-            missing["bare"] = missing["native"] = reason
-        elif obstacle := unsupported(task):
-            rates["native"] = timed(native, driver, first_seeds(episodes), time.thread_time, stage("native", episodes))
-            missing["bare"] = obstacle
+        seeds, few = first_seeds(episodes), first_seeds(stock_episodes)
+        if not (obstacle := unsupported(task)):
+            progress = stage("stock, native and bare", episodes + stock_episodes)
+            rates, strayed = _in_turns(driver, seeds, stock, few, progress)
         else:
-            progress = stage("native and bare", episodes)
-            rates["native"], rates["bare"], strayed = _native_and_bare(driver, first_seeds(episodes), progress)
+            rates["stock"] = timed(stock, driver, few, time.thread_time, stage("stock", stock_episodes))
+            if native.name == "native":
+                rates["native"] = timed(native, driver, seeds, time.thread_time, stage("native", episodes))
+                missing["bare"] = obstacle
+            else:
+                missing["bare"] = missing["native"] = reason
 
     if obstacle := missing.get("bare") or why_no_gpu():
         return Speeds(rates, {**missing, "warp": obstacle}, strayed)

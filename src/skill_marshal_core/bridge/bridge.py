@@ -18,6 +18,7 @@ from skill_marshal_core.bridge.arms import ArmControl, Motion
 from skill_marshal_core.bridge.profile import Profile
 from skill_marshal_core.bridge.ranges import load_ranges
 from skill_marshal_core.bridge.sensors import Fault, Sensors
+from skill_marshal_core.bridge.tracking import simulated_share
 from skill_marshal_core.tasks.spec import Task
 
 FIRST_ANSWER_SECONDS = 2.0
@@ -67,6 +68,7 @@ class Bridge:
         self.watch_period = min(self.deadline / 2, min(ages) / 6, 0.25)
         self._profile, self._sensors, self._outlet, self._clock = profile, sensors, outlet, clock
         self._run: _Run | None = None
+        self._latest: _Run | None = None
         self._ranges = load_ranges(profile.ranges) if profile.ranges else None
         if self._ranges:
             self._ranges.check_fits(profile.task, sensors.formulas.layout.sizes)
@@ -80,6 +82,22 @@ class Bridge:
         """The features now, and those of their values that lie outside the simulated ranges."""
         features = self._sensors.read(self._clock(), follow=self._run is not None)
         return features, self._ranges.strays(features, self._profile.range_margin) if self._ranges else []
+
+    def coverage(self) -> dict[str, list[float | None]]:
+        """The share of each step that each arm covered in the latest episode, and the `scale` that this suggests.
+
+        With that `scale` it would move as far as the simulated arm. Each has a value for position and one for
+        rotation, which is None if the episode had too little of that motion.
+        """
+        if (run := self._latest) is None:
+            return {}
+        found, wanted = {}, simulated_share(run.task.controller, self._profile.rate)
+        for number, control in enumerate(run.arms):
+            shares = control.coverage.shares
+            scales = [wanted / share if share and share > 0 else None for share in shares]
+            for key, values in (("covered_share", shares), ("suggested_scale", scales)):
+                found[f"arm{number}_{key}"] = [value and round(value, 3) for value in values]
+        return found
 
     def check_armable(self) -> None:
         """Raises `Fault` unless sources, arms and controllers are in order, and every feature is in its range."""
@@ -113,6 +131,7 @@ class Bridge:
             raise Fault("the bridge is in shadow mode; call its arm service")
         self._profile.check_fits(task)
         self._run, self.limited = _Run(episode, task, self._check_ready()), 0
+        self._latest = self._run
         with self._guard():
             self._observe(self._run)
 
@@ -193,8 +212,11 @@ class Bridge:
         if run is None:
             return
         self.last_hold, self.fault = cause, cause if fault else ""
-        for number, control in enumerate(run.arms):
-            self._outlet.hold(number, control.hold())
+        try:
+            self._sensors.refresh()
+        finally:
+            for number, control in enumerate(run.arms):
+                self._outlet.hold(number, control.hold())
         if report:
             self._outlet.report(run.number, run.step, cause)
         if fault:

@@ -27,6 +27,9 @@ Vector = tuple[float, float, float]
 Quaternion = Annotated[tuple[float, float, float, float], pydantic.AfterValidator(_unit)]
 Text = Annotated[str, Field(min_length=1)]
 
+TF_AGE = 0.15
+"""The least default age limit of a transform, in seconds. tf usually comes at 15 to 20 Hz, and one may be lost."""
+
 
 class Placement(Document):
     """A fixed pose in a profile: a position in metres, and a quaternion ordered x, y, z, w."""
@@ -36,11 +39,14 @@ class Placement(Document):
 
 
 class Joints(Document):
-    """One feature from `JointState`: each named joint's `field`, times `scale`, plus `offset`."""
+    """One feature from `JointState`: each named joint's `field`, times `scale`, plus `offset`.
+
+    `derived_velocity` is the change of position over the last control period, for a driver that reports no velocity.
+    """
 
     topic: Text = "joint_states"
     names: tuple[Text, ...] = Field(min_length=1)
-    field: Literal["position", "velocity", "effort"] = "position"
+    field: Literal["position", "velocity", "effort", "derived_velocity"] = "position"
     scale: float | tuple[float, ...] = 1.0
     offset: float | tuple[float, ...] = 0.0
     max_age: PositiveFloat | None = None
@@ -93,9 +99,13 @@ class Limits(Document):
 
 
 class Gripper(Document):
-    """A gripper that is driven through a `GripperCommand` action.
+    """A gripper that is driven through an action.
 
-    `open` and `closed` are positions of a `GripperCommand`. From one to the other takes `steps` control steps.
+    Attributes:
+        open: The joint's position when it is open; `closed` likewise.
+        steps: The control steps from one to the other.
+        speed: The joint's top speed, for a gripper that takes one.
+        joint: The joint's name, by which the bridge can tell whether the gripper obeys.
     """
 
     action: Text
@@ -103,6 +113,12 @@ class Gripper(Document):
     closed: float
     max_effort: float = Field(ge=0)
     steps: int = Field(10, ge=1)
+    speed: PositiveFloat | None = None
+    joint: Text | None = None
+
+    def closure(self, position: float) -> float:
+        """How far closed the gripper is at `position`, from 0 to 1. One with no stroke is always closed."""
+        return (position - self.open) / (self.closed - self.open) if self.closed != self.open else 1.0
 
 
 class Arm(Document):
@@ -112,6 +128,7 @@ class Arm(Document):
         pose: The point that the actions move. Commands are for the frame that its source reports.
         frame: The arm's base: the frame of its commands and of its limits.
         scale: The share of the task's `action_scale` that a command asks for, in position and in rotation.
+        unitless: For a controller that takes twists from -1 to 1: the m/s and rad/s that 1 stands for.
     """
 
     pose: str
@@ -121,6 +138,13 @@ class Arm(Document):
     scale: tuple[PositiveFloat, PositiveFloat]
     limits: Limits | None = None
     gripper: Gripper | None = None
+    unitless: tuple[PositiveFloat, PositiveFloat] | None = None
+
+    @pydantic.model_validator(mode="after")
+    def _check_unitless(self) -> Arm:
+        if self.unitless and self.type != "twist":
+            raise ValueError("unitless is for an arm whose type is twist")
+        return self
 
     @property
     def action_size(self) -> int:
@@ -133,7 +157,7 @@ class Profile(Document):
     Attributes:
         frames: Where fixed ROS frames lie in the simulator's world.
         features: Formulas on the sources' features, and on those above them.
-        max_age: Seconds for which a source's newest message counts; by default 1.5 control periods.
+        max_age: Seconds for which a source's newest message counts; by default 1.5 control periods, or `TF_AGE`.
         deadline: Seconds that the scheduler has for an answer; by default half a control period.
     """
 
@@ -154,7 +178,10 @@ class Profile(Document):
     @pydantic.model_validator(mode="after")
     def _check_names(self) -> Profile:
         self.formulas()
+        joints = [name for each in self.joints.values() for name in each.names]
         for arm in self.arms:
+            if arm.gripper and arm.gripper.joint not in (None, *joints):
+                raise ValueError(f"arms: {unknown('joint', arm.gripper.joint, dict.fromkeys(joints))}")
             for kind, name, valid in (("pose", arm.pose, self.poses), ("frame", arm.frame, self.frames)):
                 if name not in valid:
                     raise ValueError(f"arms: {unknown(kind, name, valid)}")
@@ -170,6 +197,10 @@ class Profile(Document):
 
     def check_fits(self, task: Task) -> None:
         """Refuses a task that this robot is not set up for."""
+        if options := {key: value for key, value in task.controller.action_options.items() if key != "composite"}:
+            listed = ", ".join(f"{key} {value}" for key, value in options.items())
+            cause = f"the bridge takes each action as a step from -1 to 1, and the task's controller has {listed}"
+            raise MarshalError(Code.CONTRACT_MISMATCH, cause)
         for term, has, needs in (
             ("name", self.task, task.name),
             ("rate", self.rate, task.rate),
@@ -179,9 +210,9 @@ class Profile(Document):
             if has != needs:
                 raise MarshalError(Code.CONTRACT_MISMATCH, f"the task's {term} is {needs}, and the profile's is {has}")
 
-    def age_limit(self, source: Joints | PoseSource) -> float:
-        """The seconds after which a message from `source` is stale."""
-        return source.max_age or self.max_age or 1.5 / self.rate
+    def age_limit(self, source: Joints | PoseSource, tf: bool = False) -> float:
+        """The seconds after which a message from `source` is stale or, with `tf`, a transform on the way to it."""
+        return source.max_age or self.max_age or max(1.5 / self.rate, TF_AGE if tf or not source.topic else 0)
 
     @property
     def needs_tf(self) -> bool:

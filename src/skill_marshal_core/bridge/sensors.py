@@ -6,17 +6,22 @@ Times are seconds on a steady clock. Whatever cannot be trusted raises `Fault` w
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from skill_marshal_core.bridge.joints import JointTable, Reading
 from skill_marshal_core.bridge.poses import Pose
 from skill_marshal_core.bridge.profile import Joints, Profile
 from skill_marshal_core.errors import Code, MarshalError
 
 STATIC = math.inf
 """The time of a transform that never grows stale."""
+
+_FROZEN_SECONDS = 0.25
+"""The least time for which a moving joint may repeat its values, as it does on a slow bus under a fast broadcaster."""
 
 
 class Fault(MarshalError):
@@ -39,6 +44,7 @@ class _Hop(NamedTuple):
     link: Link
     backward: bool = False
     scale: float = 1.0
+    tf: bool = True
 
     def pose(self) -> Pose:
         values = np.array(self.link.values)
@@ -56,6 +62,7 @@ class Sensors:
     Attributes:
         topics: The newest pose on each `PoseStamped` topic.
         tf: The newest transform of each tf frame, to its parent.
+        refresh: Called before ages are checked or features read, to put in the messages that are waiting.
     """
 
     def __init__(self, profile: Profile) -> None:
@@ -63,28 +70,44 @@ class Sensors:
         self.tf: dict[str, Link] = {}
         self.formulas = profile.formulas()
         self._profile = profile
-        self._joints: dict[tuple[str, str, str], tuple[float, float]] = {}
+        self.refresh: Callable[[], None] = lambda: None
+        self._joints: dict[str, JointTable] = defaultdict(lambda: JointTable(1 / profile.rate))
         self._near: dict[str, np.ndarray] = {}
 
-    def put_joints(self, topic: str, names: Sequence[str], fields: Mapping[str, Sequence[float]], time: float) -> None:
-        """Stores the values of a `JointState` message.
+    def put_joints(
+        self,
+        topic: str,
+        names: Sequence[str],
+        fields: Mapping[str, Sequence[float]],
+        time: float,
+        stamp: float | None = None,
+    ) -> None:
+        """Stores the values of a `JointState` message, which were true at `time`, and at `stamp` on the robot's clock.
 
         Several messages may each bring some of the joints. A field that has no value for each name is skipped.
         """
-        for field, values in fields.items():
-            if len(values) == len(names):
-                self._joints.update({(topic, field, name): (values[i], time) for i, name in enumerate(names)})
+        self._joints[topic].put(names, fields, time, stamp or time)
+
+    def position(self, name: str) -> float:
+        """The position of one of the profile's joints as its driver gives it, with no check of its age."""
+        joints = next(each for each in self._profile.joints.values() if name in each.names)
+        return self._joint(joints.model_copy(update={"field": "position"}), name).value
 
     def check_ages(self, now: float) -> None:
         """Raises `Fault` if any source is missing or stale. It is cheap enough for a watchdog."""
-        profile = self._profile
-        times = [
-            (f"the joint '{name}' on {joints.topic}", self._joint(joints, name)[1], profile.age_limit(joints))
-            for joints in profile.joints.values()
-            for name in joints.names
-        ]
+        self.refresh()
+        profile, times = self._profile, []
+        for joints in profile.joints.values():
+            limit = profile.age_limit(joints)
+            for name in joints.names:
+                times.append((f"the joint '{name}' on {joints.topic}", self._joint(joints, name).time, limit))
+                if frozen := self._joints[joints.topic].frozen(name, max(limit, _FROZEN_SECONDS)):
+                    raise Fault(
+                        f"{joints.topic} is stale, though its stamps are new: '{frozen}' has a velocity, "
+                        "and its position does not change"
+                    )
         for name, source in profile.poses.items():
-            times += [(hop.source, hop.link.time, profile.age_limit(source)) for hop in self._route(name)[1]]
+            times += [(hop.source, hop.link.time, profile.age_limit(source, hop.tf)) for hop in self._route(name)[1]]
         for what, time, limit in times:
             if now - time > limit:
                 raise Fault(f"{what} is stale: it is older than {limit:g} s")
@@ -105,7 +128,7 @@ class Sensors:
         self.check_ages(now)
         measured = []
         for joints in self._profile.joints.values():
-            values = np.array([self._joint(joints, name)[0] for name in joints.names])
+            values = np.array([self._joint(joints, name).value for name in joints.names])
             for name in np.array(joints.names)[~np.isfinite(values)]:
                 raise Fault(f"the {joints.field} of the joint '{name}' on {joints.topic} is NaN or infinite")
             measured.append(values * joints.scale + joints.offset)
@@ -120,11 +143,12 @@ class Sensors:
                 raise Fault(f"the feature '{name}' holds NaN or infinite values")
         return features
 
-    def _joint(self, joints: Joints, name: str) -> tuple[float, float]:
-        if (joints.topic, joints.field, name) not in self._joints:
-            came = ", ".join(sorted(key[2] for key in self._joints if key[:2] == (joints.topic, joints.field)))
+    def _joint(self, joints: Joints, name: str) -> Reading:
+        readings = self._joints[joints.topic].readings
+        if (joints.field, name) not in readings:
+            came = ", ".join(sorted(joint for field, joint in readings if field == joints.field))
             raise Fault(f"no {joints.field} of the joint '{name}' has come on {joints.topic}; it has {came or 'none'}")
-        return self._joints[joints.topic, joints.field, name]
+        return readings[joints.field, name]
 
     def _route(self, name: str) -> tuple[str, list[_Hop]]:
         """One of the profile's fixed frames, and the hops from it to a pose's source."""
@@ -134,7 +158,7 @@ class Sensors:
                 raise Fault(f"no pose has come on {source.topic}")
             if link.parent != source.frame:
                 raise Fault(f"the pose on {source.topic} is in the frame '{link.parent}', not '{source.frame}'")
-            hops.append(_Hop(f"the pose on {source.topic}", link, scale=source.scale))
+            hops.append(_Hop(f"the pose on {source.topic}", link, scale=source.scale, tf=False))
         below = self._ancestors(source.frame)
         routes = []
         for anchor in self._profile.frames:

@@ -58,6 +58,7 @@ def check(
     explain: Annotated[Path | None, typer.Option(metavar="HTML", help="Also write the evidence as a page.")] = None,
     library: LibraryOption = None,
     as_json: JsonOption = False,
+    atomic_first: Annotated[int, _setting("atomic_first")] = _DEFAULT.atomic_first,
 ) -> None:
     """Judge a candidate as the governor would, and change nothing.
 
@@ -69,7 +70,7 @@ def check(
     if explain is not None:
         check_writable(explain)
     with progress_bars() as report:
-        decision = check_offer(offer, library, flags, not no_cache, report)
+        decision = check_offer(offer, library, flags, not no_cache, report, report.note)
     if explain is not None:
         from skill_marshal_core.report.explain import write_page
 

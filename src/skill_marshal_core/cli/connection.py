@@ -6,7 +6,7 @@ import pkgutil
 from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -14,8 +14,8 @@ from skill_marshal_core.api.connection import Link, LocalLink
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.library.library import library_folder
 
-_ROS_PLUGIN = "skill_marshal_ros.remote:RosLink"
-"""The ROS package supplies this `Link`. It is loaded only for `--ros`, so the core needs no ROS."""
+_ROS_PLUGIN = "skill_marshal_ros.remote"
+"""It is loaded only when a command goes over ROS, so the core needs no ROS."""
 
 RosOption = Annotated[
     str | None,
@@ -29,10 +29,14 @@ def connect(library: Path | None, ros: str | None, changes: Mapping[str, object]
         return closing(LocalLink(library_folder(library), changes))
     if library is not None or changes:
         raise MarshalError(Code.BAD_PARAMETER, "with --ros the library and the settings are the governor's own")
+    return closing(from_ros_package("RosLink", "--ros")(ros))
+
+
+def from_ros_package(name: str, user: str) -> Any:
+    """A class or function of the ROS package. With no ROS, the error says that `user` needs it."""
     try:
-        plugin = pkgutil.resolve_name(_ROS_PLUGIN)
+        return pkgutil.resolve_name(f"{_ROS_PLUGIN}:{name}")
     except ImportError as error:
         raise MarshalError(
-            Code.UNAVAILABLE, f"--ros needs ROS 2 and the built skill_marshal package, both sourced ({error})"
+            Code.UNAVAILABLE, f"{user} needs ROS 2 and the built skill_marshal package, both sourced ({error})"
         ) from error
-    return closing(plugin(ros))

@@ -7,6 +7,7 @@ from datetime import datetime
 from skill_marshal_core.api.status import Activity
 from skill_marshal_core.fleet.uptake import RobotState
 from skill_marshal_core.library.timeline import Run
+from skill_marshal_core.text import printable as printable  # A released path.
 
 _MOST_CHANGES = 4
 
@@ -15,16 +16,12 @@ def when(time: float) -> str:
     return f"{datetime.fromtimestamp(time):%Y-%m-%d %H:%M:%S}"
 
 
-def printable(text: str) -> str:
-    """`text` with no control characters. It comes from anyone, and must not steer a terminal or forge a line."""
-    return "".join(each if each.isprintable() else " " for each in text)
-
-
 def doing(governor: Activity | None) -> str:
     if governor is None:
         return "not running, or not answering"
     count = f", {governor.done} of at most {governor.total} episodes" if governor.total else ""
-    return f"{governor.stage}{governor.proposal_id and ' of '}{governor.proposal_id}{count}"
+    scores = f" ({governor.interim})" if governor.interim else ""
+    return f"{governor.stage}{governor.proposal_id and ' of '}{governor.proposal_id}{count}{scores}"
 
 
 def robot(state: RobotState) -> str:

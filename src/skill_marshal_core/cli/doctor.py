@@ -22,8 +22,10 @@ from skill_marshal_core.library.library import Library, library_folder
 from skill_marshal_core.sim import modules
 from skill_marshal_core.sim.versions import PINS, installed_version
 from skill_marshal_core.sim.warp import gpu
+from skill_marshal_core.sim.warp.dossier import Dossier
 
 _REINSTALL = "pip install " + " ".join(f"{name}=={version}" for name, version in PINS.items()) + " 'numpy<2'"
+_PATCH = "import skill_marshal_core.patch_robosuite"
 
 
 class Finding(NamedTuple):
@@ -40,11 +42,11 @@ def doctor(library: LibraryOption = None, as_json: JsonOption = False) -> None:
     healthy = all(finding.status != "failed" for finding in findings.values())
     lines = []
     for name, finding in findings.items():
-        lines.append(f"{name:<11}{finding.status:<8}{finding.detail}")
+        lines.append(f"{name:<11}{finding.status:<8}{finding.detail}".replace("\n", f"\n{'':<19}"))
         if finding.remedy:
             lines.append(f"{'':<19}remedy: {finding.remedy}")
     data = {"ok": healthy, "checks": {name: finding._asdict() for name, finding in findings.items()}}
-    emit(as_json, data, "\n".join(lines))
+    emit(as_json, data, lines)
     if not healthy:
         raise typer.Exit(EXIT_REJECT)
 
@@ -55,8 +57,9 @@ def _check_all(library: Path) -> dict[str, Finding]:
         "python": (_python, ""),
         "simulator": (_simulator, f"run {_REINSTALL}"),
         "training": (_training, ""),
-        "ros": (_ros, "source the ROS that this workspace was built with, or run 'make setup' again"),
+        "ros": (_ros, "source the ROS that this workspace was built with, or run 'make build' again"),
         "gpu": (_gpu, gpu.INSTALL_HINT),
+        "warp": (_warp, ""),
         "library": (lambda: _library(library), "restore it from a backup, or name another with --library"),
         "modules": (lambda: _modules(library), f"correct ${modules.VARIABLE}"),
         "cache": (_cache, "set $SKILL_MARSHAL_CACHE to a folder that you can write"),
@@ -88,8 +91,14 @@ def _simulator() -> Finding:
         return Finding("failed", f"numpy is {numpy}, and robosuite needs one before 2")
     from skill_marshal_core.sim.stock.compat import load_robosuite
 
-    load_robosuite()
-    return Finding("ok", ", ".join(f"{name} {version}" for name, version in found.items()))
+    try:
+        load_robosuite()
+    except ImportError as error:
+        if not any(name in str(error) for name in ("libGL", "libglib", "libgthread")):
+            raise
+        return Finding("failed", str(error), "run sudo apt install libgl1 libglib2.0-0")
+    versions = ", ".join(f"{name} {version}" for name, version in found.items())
+    return Finding("ok", f"{versions}; robosuite works in a script of your own only after '{_PATCH}'")
 
 
 def _training() -> Finding:
@@ -100,10 +109,10 @@ def _training() -> Finding:
 
 def _ros() -> Finding:
     if importlib.util.find_spec("rclpy") is None:
-        return Finding("absent", "no rclpy; only the nodes need it", "source ROS 2 Jazzy, or run 'make setup'")
+        return Finding("absent", "no rclpy; only the nodes need it", "source ROS 2 Jazzy, or run 'make build'")
     importlib.import_module("rclpy")
     if importlib.util.find_spec("skill_marshal") is None:
-        return Finding("absent", "rclpy, without our interfaces", "run 'make setup', then 'source scripts/activate'")
+        return Finding("absent", "rclpy, without our interfaces", "run 'make build', then 'source scripts/activate'")
     importlib.import_module("skill_marshal.msg")
     return Finding("ok", "rclpy and our interfaces")
 
@@ -113,6 +122,17 @@ def _gpu() -> Finding:
         return Finding("absent", "no NVIDIA GPU; probes run on the CPU", "if there is one, check 'nvidia-smi'")
     obstacle = gpu.why_no_gpu()
     return Finding("absent", obstacle) if obstacle else Finding("ok", str(gpu.gpu_name()))
+
+
+def _warp() -> Finding:
+    """Each task's qualification on this card. One that failed is no fault, since its probes run on the CPU."""
+    if gpu.gpu_name() is None:
+        return Finding("absent", "there is no GPU, so no task is qualified for one", "none is needed on the CPU")
+    standings = [dossier.standing() for dossier in Dossier.all(gpu.DEVICE)]
+    detail = "\n".join(each.reason for each in standings) or "no task is qualified for this GPU yet"
+    if standings and all(each.passed for each in standings):
+        return Finding("ok", detail)
+    return Finding("absent", detail, "a large probe under --engine auto qualifies a task that has no result")
 
 
 def _library(folder: Path) -> Finding:

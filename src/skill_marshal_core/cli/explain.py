@@ -9,6 +9,7 @@ import typer
 
 from skill_marshal_core.cli.options import JsonOption, LibraryOption
 from skill_marshal_core.cli.output import emit
+from skill_marshal_core.governance.late_atomic import completed
 from skill_marshal_core.library.ledger import Ledger
 from skill_marshal_core.library.library import Library, library_folder
 from skill_marshal_core.library.records import Decision
@@ -38,9 +39,10 @@ def explain(
     with Library(library_folder(library)) as opened:
         decision = _with_evidence(opened.ledger, verdict)
         history = opened.ledger.decisions(proposal_id=decision.proposal_id)
+        atomic = completed(opened.ledger, decision.proposal_id)
     output = output or Path(f"{decision.id}.html")
-    write_page(decision, output, [later for later in history if later.id != decision.id])
-    emit(as_json, {"decision_id": decision.id, "path": str(output)}, f"wrote {output}")
+    write_page(decision, output, [later for later in history if later.id != decision.id], atomic)
+    emit(as_json, {"decision_id": decision.id, "path": str(output)}, [f"wrote {output}"])
 
 
 def replay(
@@ -56,6 +58,9 @@ def replay(
     from skill_marshal_core.report.replay import replay_seed
 
     with Library(library_folder(library)) as opened:
-        result = replay_seed(opened.objects, _with_evidence(opened.ledger, verdict), comparison, seed, output, height)
+        decision = _with_evidence(opened.ledger, verdict)
+        if atomic := completed(opened.ledger, decision.proposal_id):
+            decision = atomic.within(decision)
+        result = replay_seed(opened.objects, decision, comparison, seed, output, height)
     shown = f"wrote {result.path}: seed {result.seed}, old {result.old}, new {result.new}"
-    emit(as_json, result._asdict(), shown)
+    emit(as_json, result._asdict(), [shown])

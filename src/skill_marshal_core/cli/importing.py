@@ -18,40 +18,48 @@ from skill_marshal_core.ecm.wiring import MAX_STEPS, Fill
 from skill_marshal_core.errors import BadArgumentError, Code, MarshalError, unknown
 from skill_marshal_core.files import read_file
 from skill_marshal_core.policies.importers.convert import SAMPLES, convert
-from skill_marshal_core.policies.importers.source import Options, Request
+from skill_marshal_core.policies.importers.source import HistoryOrder, Options, Request
 from skill_marshal_core.policies.importers.weights import MAX_SOURCE_BYTES
+from skill_marshal_core.policies.importers.zoo import find_model
 from skill_marshal_core.report.output import save
+from skill_marshal_core.sim.action_range import action_range
 from skill_marshal_core.tasks.spec import Task
 
 _SCRIPT = Path("save_ecm.py")
 
 
 def import_(
-    file: Annotated[Path, typer.Argument(help="A Stable-Baselines3 zip, an ONNX file or a PyTorch state dict.")],
+    file: Annotated[Path, typer.Argument(help="A Stable-Baselines3 zip or zoo run, ONNX, or a PyTorch checkpoint.")],
     task: Annotated[str, typer.Option(help="The task it was trained on: a name or a YAML file.")],
     features: Annotated[str, typer.Option(metavar="A,B,C", help="What it reads, in order; 'all' for all, sorted.")],
     out: Annotated[Path, typer.Option("-o", "--out", "--output", metavar="FILE", help="The ECM file to write.")],
     label: Annotated[str | None, typer.Option(help="A name for people.")] = None,
-    normalise: Annotated[Path | None, typer.Option(metavar="NPZ", help="The observations' mean, std and clip.")] = None,
+    normalise: Annotated[Path | None, typer.Option(metavar="FILE", help="Statistics: .npz or VecNormalize.")] = None,
     no_normalise: Annotated[bool, typer.Option("--no-normalise", help="Observations were not normalised.")] = False,
     rescale_actions: Annotated[
-        bool, typer.Option("--rescale-actions", help="Zip: stretch its action space onto [-1, 1].")
+        bool, typer.Option("--rescale-actions", help="Stretch its action space onto the task's.")
     ] = False,
     key: Annotated[str | None, typer.Option(metavar="A,B", help="State dict: the parts to use, in order.")] = None,
     activation: Annotated[Activation | None, typer.Option(help="State dict: what is between layers.")] = None,
     output_activation: Annotated[Output | None, typer.Option(help="State dict, ONNX: what ends the network.")] = None,
-    history: Annotated[int | None, typer.Option(min=1, max=MAX_STEPS, help="ONNX: observations that it sees.")] = None,
-    history_fill: Annotated[Fill | None, typer.Option(help="ONNX: what comes before the first.")] = None,
+    history: Annotated[int | None, typer.Option(min=1, max=MAX_STEPS, help="Observations seen at once.")] = None,
+    history_fill: Annotated[Fill | None, typer.Option(help="What comes before the first observation.")] = None,
     chunk: Annotated[int | None, typer.Option(min=1, max=MAX_STEPS, help="ONNX: actions used from each run.")] = None,
     state: Annotated[list[str] | None, typer.Option(metavar="IN=OUT", help="ONNX: a recurrent state.")] = None,
     action_output: Annotated[str | None, typer.Option(metavar="NAME", help="ONNX: the output with the action.")] = None,
     library: LibraryOption = None,
     as_json: JsonOption = False,
+    history_order: Annotated[HistoryOrder | None, typer.Option(help="Step by step, or feature by feature.")] = None,
+    inputs: Annotated[
+        list[str] | None, typer.Option("--input", metavar="NAME=A,B", help="The features of an ONNX input or Dict key.")
+    ] = None,
+    ignore: Annotated[str, typer.Option(metavar="A,B", help="Tensors or wrappers that do not affect actions.")] = "",
 ) -> None:
     """Convert a policy that was trained elsewhere into a skill file (an ECM).
 
     It first checks that the ECM gives the same actions.
     """
+    file = find_model(file)
     home, content = find_task(task, library), read_file(file, MAX_SOURCE_BYTES)
     if out.exists() and out.samefile(file.expanduser()):
         raise BadArgumentError(f"-o {out} would overwrite the policy itself")
@@ -67,11 +75,13 @@ def import_(
         chunk=chunk,
         state=tuple(state or ()),
         action_output=action_output,
+        history_order=history_order,
+        input=tuple(inputs or ()),
+        ignore=tuple(re.findall(r"[^,\s]+", ignore)),
     )
-    control = home.controller
-    terms = {"controller": control.type, "action_scale": control.action_scale, "frame": control.frame}
-    request = Request(file, content, _feature_sizes(features, home), home.action_size, options)
-    ecm, kind, difference, notes = convert(request, {"task": home.name, "label": label, "rate": home.rate, **terms})
+    wider = None if home.controller.unit_actions else action_range(home)
+    request = Request(file, content, _feature_sizes(features, home), home.action_size, options, wider)
+    ecm, kind, difference, notes = convert(request, {"task": home.name, "label": label, **home.control_terms})
     home.check_fits(ecm, str(file))
     save(out, ecm.content)
 
@@ -90,7 +100,7 @@ def import_(
         f"on {SAMPLES} sample inputs, its actions are within {difference:.1e} of the source's",
         *(f"note: {note}" for note in notes),
     ]
-    emit(as_json, data, "\n".join(lines))
+    emit(as_json, data, lines)
 
 
 def exporter(
@@ -105,7 +115,7 @@ def exporter(
     if out.is_file() and out.read_bytes() != content:
         raise MarshalError(Code.ALREADY_EXISTS, f"{out} exists and differs; remove it, or name another file with -o")
     save(out, content)
-    emit(as_json, {"path": str(out)}, f"wrote {out}")
+    emit(as_json, {"path": str(out)}, [f"wrote {out}"])
 
 
 def _feature_sizes(text: str, task: Task) -> dict[str, int]:

@@ -17,6 +17,7 @@ from skill_marshal_core.cli.output import emit
 from skill_marshal_core.errors import BadArgumentError, Code, MarshalError
 from skill_marshal_core.files import shipped, write_file
 from skill_marshal_core.sim.modules import VARIABLE, allowed_modules, is_path, module_name
+from skill_marshal_core.tasks.goals import known_goal
 from skill_marshal_core.tasks.spec import Task, load_task
 
 _TASK_FILE = "task.yaml"
@@ -54,7 +55,11 @@ def init(
         "horizon": horizon,
         "success": "any",
     }
-    task = load_task(_TASK_FILE if (folder / _TASK_FILE).exists() else asked, folder)
+    if (folder / _TASK_FILE).exists():
+        task = load_task(_TASK_FILE, folder)
+    else:
+        task = load_task(asked, folder)
+        task = task.changed(goal=known_goal(task))
     files = _write_project(folder, task, [allowed[each] for each in task.modules if each in allowed])
 
     skill = _first_skill(task)
@@ -73,7 +78,7 @@ def init(
         "written": [file for file, new in files.items() if new],
         "kept": [file for file, new in files.items() if not new],
     }
-    emit(as_json, data, "\n".join(lines))
+    emit(as_json, data, lines)
 
 
 def _task_name(environment: str) -> str:

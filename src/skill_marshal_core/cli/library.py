@@ -33,7 +33,7 @@ def pull(
         fetched = write_replica(folder.expanduser(), snapshot, link.file)
     generation = snapshot.releases[-1].generation
     data = {"generation": generation, "path": str(folder), "fetched": fetched, "software": snapshot.software}
-    emit(as_json, data, f"pulled generation {generation} into {folder}; files fetched: {fetched}")
+    emit(as_json, data, [f"pulled generation {generation} into {folder}; files fetched: {fetched}"])
 
 
 def verify(library: LibraryOption = None, as_json: JsonOption = False) -> None:
@@ -43,7 +43,7 @@ def verify(library: LibraryOption = None, as_json: JsonOption = False) -> None:
         if not found.faults:
             opened.active()
     counts = ", ".join(f"{kind} {count}" for kind, count in found.counts.items())
-    emit(as_json, {"ok": not found.faults, **found.model_dump()}, "\n".join(found.faults) or f"no faults; {counts}")
+    emit(as_json, {"ok": not found.faults, **found.model_dump()}, list(found.faults) or [f"no faults; {counts}"])
     raise typer.Exit(EXIT_INTERNAL if found.faults else 0)
 
 
@@ -66,7 +66,7 @@ def export(
         *(f"left out: {each}" for each in saved.missing),
     ]
     lines += [f"the export that was there has what this one lacks, and is now {saved.earlier}"] if saved.earlier else []
-    emit(as_json, {"path": str(output), **saved.model_dump()}, "\n".join(lines))
+    emit(as_json, {"path": str(output), **saved.model_dump()}, lines)
     raise typer.Exit(EXIT_INTERNAL if saved.missing else 0)
 
 

@@ -10,6 +10,7 @@ import typer
 from skill_marshal_core.api.checking import offer_from
 from skill_marshal_core.cli.options import pair
 from skill_marshal_core.governance.intake import Offer
+from skill_marshal_core.text import storable
 
 FileArgument = Annotated[Path | None, typer.Argument(help="The candidate ECM, or an edited composition's YAML.")]
 SkillOption = Annotated[str, typer.Option("--skill", help="The skill that it would replace.")]
@@ -22,4 +23,4 @@ SelectorOption = Annotated[
 
 def build_offer(file: Path | None, skill: str, also: list[str] | None, composition: str, label: str = "") -> Offer:
     more = [pair("--also", "SKILL=FILE", text) for text in also or []]
-    return offer_from(file, skill, more, composition, label)
+    return offer_from(file, skill, [(storable(name), path) for name, path in more], composition, label)

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from skill_marshal_core.errors import BadArgumentError
-from skill_marshal_core.schema import parse_yaml
+from skill_marshal_core.text import storable
 
 LibraryOption = Annotated[
     Path | None, typer.Option("--library", metavar="DIR", help="The library; by default $SKILL_MARSHAL_LIBRARY.")
@@ -30,7 +30,7 @@ ProposalArgument = Annotated[
 def who(actor: str) -> str:
     """`--actor`, or else the login."""
     try:
-        return actor or getpass.getuser()
+        return storable(actor or getpass.getuser())
     except (KeyError, OSError):
         return "unknown"
 
@@ -45,5 +45,7 @@ def pair(option: str, form: str, text: str) -> tuple[str, str]:
 
 def parse_settings(changes: list[str] | None) -> dict[str, Any]:
     """What each `--set NAME=VALUE` gives. A value is YAML, as in `hidden=[64,64]`."""
+    from skill_marshal_core.schema import parse_yaml
+
     pairs = [pair("--set", "NAME=VALUE", text) for text in changes or []]
     return {name.strip(): parse_yaml(f"value: {value}", f"--set {name}")["value"] for name, value in pairs}

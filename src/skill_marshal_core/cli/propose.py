@@ -38,7 +38,7 @@ from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.governance.changes import MAX_EXTENSION, Extend
 from skill_marshal_core.library.records import Decision
 
-_FIRST_POLL_SECONDS, _LAST_POLL_SECONDS = 0.3, 2.0
+_FIRST_POLL_SECONDS, _LAST_POLL_SECONDS = 0.05, 2.0
 """A long wait looks less and less often."""
 _LOG = logging.getLogger("skill_marshal")
 
@@ -82,7 +82,7 @@ def propose(
         receipt = link.propose(offer)
         said = f"proposal {receipt.proposal_id} is {receipt.message}"
         if not (wait or (isinstance(link, LocalLink) and link.own_governor)):
-            emit(as_json, receipt.model_dump(), said)
+            emit(as_json, receipt.model_dump(), [said])
             return
         decision = _verdict(link, receipt.proposal_id, said, timeout)
     exit_with_verdict(decision, as_json)
@@ -165,7 +165,9 @@ def _follow(link: Link, is_over: Callable[[Status], bool], deadline: float = flo
                 if status.governor is None:
                     raise MarshalError(Code.UNAVAILABLE, "no governor answers")
                 if status.governor.total:
+                    report.keep_only(status.governor.stage)
                     report(status.governor.stage, status.governor.done, status.governor.total)
+                    report.note(status.governor.interim)
             except MarshalError as error:
                 if error.code != Code.UNAVAILABLE:
                     raise

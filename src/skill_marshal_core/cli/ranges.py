@@ -63,4 +63,4 @@ def ranges(
     recorded = _record_ranges(program, episodes)
     write_file(output, recorded.to_yaml().encode())
     shown = f"{output} has the ranges of {', '.join(recorded.features)}, over {episodes} episodes"
-    emit(as_json, recorded.model_dump(mode="json"), shown)
+    emit(as_json, recorded.model_dump(mode="json"), [shown])

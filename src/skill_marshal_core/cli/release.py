@@ -28,12 +28,12 @@ DryRunOption = Annotated[bool, typer.Option("--dry-run", help="Only say what wou
 def _carry_out(command: changes.Command, library: Path | None, ros: str | None, as_json: bool) -> None:
     with connect(library, ros) as link:
         decision = link.execute(command.model_copy(update={"actor": who(command.actor)}))
-        data, shown = decision.model_dump(mode="json"), f"generation {decision.generation}: {decision.reason}"
+        data, shown = decision.model_dump(mode="json"), [f"generation {decision.generation}: {decision.reason}"]
         if decision.proposal_id:
-            shown += f"\nproposal {' '.join([decision.proposal_id, *decision.ecms])}"
+            shown.append(f"proposal {' '.join([decision.proposal_id, *decision.ecms])}")
         if decision.kind == "rollback" and decision.activated:
             uptake = _uptake(link, decision.generation)
-            data, shown = {**data, "robot": uptake.model_dump()}, f"{shown}\n{uptake.detail}"
+            data, shown = {**data, "robot": uptake.model_dump()}, [*shown, uptake.detail]
     emit(as_json, data, shown)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from typing import Annotated
 
 import typer
@@ -33,10 +32,12 @@ def status(library: LibraryOption = None, ros: RosOption = None, as_json: JsonOp
         "monitored": [
             f"{each.composition} since generation {each.generation} ({each.state})" for each in now.monitored
         ],
+        "precomputed": [f"{name} {count}" for name, count in now.precomputed.items() if count],
         "queue": [waiting[each] for each in now.queue],
         "to review": [waiting[each] for each in now.to_review],
         "held": [waiting[each] for each in now.held],
         "quarantine": [f"{what} ({object_id[:12]})" for object_id, what in now.quarantine.items()],
+        "WARNING": now.warnings,
         "MISSING OR DAMAGED": [f"{use} ({object_id[:12]})" for use, object_id in now.damaged.items()],
     }
     lines += [f"{title}: {', '.join(items)}" for title, items in lists.items() if items]
@@ -44,7 +45,7 @@ def status(library: LibraryOption = None, ros: RosOption = None, as_json: JsonOp
         ["  to mend one, propose the same file again (a task: revise), or propose a new version"] if now.damaged else []
     )
     data = {**now.model_dump(mode="json"), "release": live[0].model_dump(mode="json") if live else None}
-    emit(as_json, data, _text(lines))
+    emit(as_json, data, lines)
 
 
 def history(
@@ -58,17 +59,13 @@ def history(
     with connect(library, ros) as link:
         if episodes:
             ran = link.episodes(limit)
-            emit(as_json, ran.model_dump(mode="json"), _text(map(_episode_line, ran.episodes)) or "none yet")
+            emit(as_json, ran.model_dump(mode="json"), list(map(_episode_line, ran.episodes)) or "none yet")
             return
         past = link.history(limit)
     lines = [line for decision in past.decisions for line in _decision_lines(decision)]
     if past.releases:
         lines = ["Decisions", *lines, "", "What ran", *(line for run in past.releases for line in _run_lines(run))]
-    emit(as_json, past.model_dump(mode="json"), _text(lines) or "none yet")
-
-
-def _text(lines: Iterable[str]) -> str:
-    return "\n".join(map(describe.printable, lines))
+    emit(as_json, past.model_dump(mode="json"), lines or "none yet")
 
 
 def _start(record: Decision | EpisodeRecord) -> str:
@@ -76,7 +73,8 @@ def _start(record: Decision | EpisodeRecord) -> str:
 
 
 def _episode_line(episode: EpisodeRecord) -> str:
-    ending = f"{episode.outcome} after {episode.steps} steps  {episode.cause}".rstrip()
+    rate = f" at {episode.rate:.1f} Hz" if episode.rate else ""
+    ending = f"{episode.outcome} after {episode.steps} steps{rate}  {episode.cause}".rstrip()
     return f"{_start(episode)}  {episode.composition}  {ending}"
 
 

@@ -36,7 +36,7 @@ def run(
         done = run_study(study, output, engines, engine, report)
     cost = f"{done.steps:,} steps simulated" if done.steps else "all from the cache"
     shown = f"{done.cells} cells of {done.episodes:,} episodes from {done.programs} distinct programs"
-    emit(as_json, done._asdict(), f"{done.outcomes}: {shown}\n{done.engine} engine, {cost}")
+    emit(as_json, done._asdict(), [f"{done.outcomes}: {shown}", f"{done.engine} engine, {cost}"])
 
 
 def analyze(

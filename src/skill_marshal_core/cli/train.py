@@ -15,8 +15,9 @@ import typer
 import yaml
 
 from skill_marshal_core.api.lookup import find_composition, find_ecm, find_release, find_task
+from skill_marshal_core.cli.consoles import stderr
 from skill_marshal_core.cli.options import EngineOption, JsonOption, LibraryOption, parse_settings
-from skill_marshal_core.cli.output import check_writable, emit, progress_bars, stderr
+from skill_marshal_core.cli.output import check_writable, emit, progress_bars
 from skill_marshal_core.composition.spec import atomic
 from skill_marshal_core.ecm.format import load_ecm
 from skill_marshal_core.errors import BadArgumentError, Code, MarshalError, unknown
@@ -92,7 +93,7 @@ def train(
         _check_room(list(paths[each].values()), force or bool(_begun(checkpoints[each])))
 
     began, made = time.perf_counter(), list[dict[str, Any]]()
-    with open_workbench(job.composition.task, engine) as bench, progress_bars() as show:
+    with open_workbench(job.composition.task, engine, job.method == "sac") as bench, progress_bars() as show:
         for each in seeds:
             shown = bench.keeping(checkpoints[each], _reporter(show, f"seed {each}"))
             for skill, ecm in job.run(each, label or f"{method}-{each}", shown).items():
@@ -105,7 +106,7 @@ def train(
         _write_study(study, target, _base(target, job, library), paths)
         command = ["study", "run", study, "-o", out / "study", *(["--library", library] if library else [])]
         lines.append(f"to compare them: skill-marshal {shlex.join(map(str, command))}")
-    emit(as_json, {"ecms": made, "seconds": time.perf_counter() - began}, "\n".join(lines))
+    emit(as_json, {"ecms": made, "seconds": time.perf_counter() - began}, lines)
 
 
 def _settings(changes: list[str] | None) -> dict[str, Any]:

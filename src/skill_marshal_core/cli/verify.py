@@ -60,6 +60,7 @@ def verify(
     pairs = agreement.Agreement(results[0].success, results[1].success)
     faults = agreement.disagreements(pairs, errors, tested.name)
     columns = {"joints": errors.joints, "poses": errors.poses, "features": errors.features.max(axis=1)}
+    columns |= {"reward": errors.reward} if errors.rewarded else {}
     data = {
         "composition": composition,
         "engine": tested.name,
@@ -82,7 +83,7 @@ def verify(
             "flags_differing": int(errors.flags.sum()),
             "errors": {
                 name: {"median": float(np.median(values)), "max": float(values.max())}
-                for name, values in {**columns, "reward": errors.reward}.items()
+                for name, values in columns.items()
             },
         },
     }

@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from skill_marshal_core.arrays import Array, namespace, place
+from skill_marshal_core.arrays import Array, may_hold, namespace, place
 from skill_marshal_core.composition.spec import Composition
 from skill_marshal_core.ecm.format import Ecm
 from skill_marshal_core.errors import Code, MarshalError, unknown
-from skill_marshal_core.policies.policy import Policy
 from skill_marshal_core.tasks.driver import Turn
 from skill_marshal_core.tasks.predicates import Predicate, compile_predicate, features_read
 
@@ -29,6 +28,9 @@ class Program:
     """A composition bound to one ECM for each of its skills. Threads may share it."""
 
     def __init__(self, composition: Composition, ecms: Mapping[str, Ecm]) -> None:
+        # This loads Numba, which a process that runs no policy does without.
+        from skill_marshal_core.policies.policy import Policy
+
         self.composition = composition
         self.task = composition.task
         for skill in composition.skills:
@@ -82,14 +84,19 @@ class PhaseMachine:
         self._runs = [program.policies[phase.skill].start() for phase in program.composition.phases]
         self._last = program.composition.repeat * len(program.composition.phases) - 1
 
+    def enter(self, phases: Array) -> None:
+        """Puts each episode, none of which has acted yet, at the start of its phase in `phases`."""
+        self._phase = phases
+
     def act(self, features: Array, active: Array) -> Turn:
         """Hands over where a phase has ended, then asks each episode's skill for its action."""
         xp, program = namespace(features), self._program
         phases = program.composition.phases
         position = self._phase % len(phases)
-        ended, gave_up = xp.zeros_like(active), xp.zeros_like(active)
+        ended, gave_up, under_way = xp.zeros_like(active), xp.zeros_like(active), active & (self._spent > 0)
         for number, (phase, predicate) in enumerate(zip(phases, program.predicates, strict=True)):
-            running = active & (position == number) & (self._spent > 0)
+            if not may_hold(running := under_way & (position == number)):
+                continue
             met = running & predicate(features) if predicate else xp.zeros_like(active)
             timed_out = running & ~met & (self._spent >= phase.max_steps)
             if phase.on_timeout == "fail":
@@ -112,7 +119,8 @@ class PhaseMachine:
         entering = acting & (self._spent == 1)
         for number, run in enumerate(self._runs):
             run.forget(entering)
-            run.act(features, acting & (position == number), actions)
+            if may_hold(rows := acting & (position == number)):
+                run.act(features, rows, actions)
         return Turn(actions, finished, gave_up, self._phase, violation)
 
     def _violation(self, features: Array, active: Array, handing_over: Array) -> Array:

@@ -24,25 +24,21 @@ class Outcomes:
         self.active = place(np.ones(count, bool), like)
         self.success, self.broken = ~self.active, ~self.active
 
-    def update(self, step: int, achieved: Array, turn: Turn) -> None:
-        """Takes in the observation after `step` control steps.
+    def update(self, step: int | np.ndarray, achieved: Array, turn: Turn) -> None:
+        """Takes in the observation after `step` control steps, which may be a number for each episode.
 
         Args:
             achieved: (n,) Whether the task's goal holds. Before the first step it does not count.
             turn: The driver's answer to that observation.
         """
-        xp = namespace(self.active)
+        xp, counts = namespace(self.active), self.active & (step > 0)
         if self._task.success == "final":
-            if step:
-                self.success = xp.where(self.active, achieved, self.success)
-            self.success = self.success & ~turn.gave_up
-        elif step:
-            self.success = self.success | (self.active & achieved & (turn.violation == 0))
+            self.success = xp.where(counts, achieved, self.success) & ~turn.gave_up
+        else:
+            self.success = self.success | (counts & achieved & (turn.violation == 0))
             if self._stop_early:
                 self.active = self.active & ~self.success
-        if step == self._task.horizon:
-            self.active = xp.zeros_like(self.active)
-            return
+        self.active = self.active & (step < self._task.horizon)
         invalid = self.active & xp.isnan(turn.actions).any(axis=1)
         self.broken, self.success = self.broken | invalid, self.success & ~invalid
         self.active = self.active & ~turn.finished & ~invalid

@@ -95,27 +95,27 @@ def atomic(task: Task, skill: str = "atomic") -> Composition:
 
 
 def build_composition(
-    data: dict[str, Any], source: str, folder: Path = Path(), find_sizes: FindSizes | None = None
+    data: dict[str, Any], source: str, folder: Path = Path(), find_sizes: FindSizes | None = None, held: bool = False
 ) -> Composition:
-    """Validates parsed YAML. `folder` and `find_sizes` are for its task, as in `load_task`."""
+    """Validates parsed YAML. `folder`, `find_sizes` and `held` are for its task, as in `load_task`."""
     if "phases" not in data and data.keys() & {"environment", "base"}:
         raise MarshalError(Code.BAD_CONFIG, f"{source} is a task; this takes a composition, which has 'phases'")
     if "task" in data:
         try:
-            data = {**data, "task": load_task(data["task"], folder, find_sizes)}
+            data = {**data, "task": load_task(data["task"], folder, find_sizes, held)}
         except MarshalError as error:
             raise MarshalError(error.code, f"{source}: {error}") from None
     return validate(Composition, data, source)
 
 
-def load_composition_file(path: Path) -> Composition:
-    return build_composition(read_yaml(path), str(path), path.parent)
+def load_composition_file(path: Path, held: bool = False) -> Composition:
+    return build_composition(read_yaml(path), str(path), path.parent, held=held)
 
 
-def load_composition(reference: str) -> Composition:
-    """A composition from a shipped name or a YAML file's path."""
+def load_composition(reference: str, held: bool = False) -> Composition:
+    """A composition from a shipped name or a YAML file's path. `held` is for its task, as in `load_task`."""
     if is_yaml_path(reference):
-        return load_composition_file(Path(reference))
+        return load_composition_file(Path(reference), held)
     if reference not in shipped_names("compositions"):
         raise MarshalError(Code.UNKNOWN_COMPOSITION, unknown("composition", reference, shipped_names("compositions")))
     return load_composition_file(shipped("config", "compositions", f"{reference}.yaml"))

@@ -9,8 +9,10 @@ import pydantic
 FORMAT = 1
 """The format number of an ECM that is a plain multilayer perceptron."""
 
-NEWEST_FORMAT = 2
-"""The highest format that can be read. It adds clipped inputs, rescaled actions and ONNX graphs."""
+NEWEST_FORMAT = 3
+"""The highest format that can be read. 2 adds clipped inputs, rescaled actions and ONNX graphs; 3, actions past 1."""
+
+MAX_ECM_BYTES = 256 << 20
 
 Activation = Literal["relu", "tanh", "elu"]
 Output = Literal["tanh", "linear"]
@@ -25,11 +27,13 @@ class Contract(pydantic.BaseModel):
         task: The task that the policy was trained on.
         features: Observation names, concatenated in this order to form the input.
         activation: Applied after every layer but the last. An ONNX graph has none.
-        output: Applied after the last layer. Actions are then clipped to [-1, 1].
+        output: Applied after the last layer. Actions are then clipped, by default to [-1, 1].
         controller: The robosuite arm controller that the actions are meant for.
         action_scale: Metres and radians that an action of 1 asks for.
         frame: The frame that actions are expressed in.
         rate: Control steps a second.
+        action_options: The controller's options that give an action another meaning than usual, such as
+            `input_type: absolute`. Empty says that there were none.
         provenance: How the policy was made. Recorded, never interpreted.
     """
 
@@ -45,4 +49,5 @@ class Contract(pydantic.BaseModel):
     action_scale: tuple[float, float] | None = None
     frame: str | None = None
     rate: float | None = None
+    action_options: dict[str, pydantic.JsonValue] | None = None
     provenance: Any = None

@@ -13,6 +13,7 @@ import safetensors
 import safetensors.numpy
 
 from skill_marshal_core.ecm.contract import FORMAT, NEWEST_FORMAT, Contract
+from skill_marshal_core.ecm.contract import MAX_ECM_BYTES as MAX_ECM_BYTES
 from skill_marshal_core.ecm.graph import Graph
 from skill_marshal_core.ecm.tensors import FORMAT_1_VECTORS, GRAPH_TENSOR, Layers, Tensors
 from skill_marshal_core.ecm.wiring import Wiring
@@ -21,7 +22,6 @@ from skill_marshal_core.files import read_file, too_large
 from skill_marshal_core.schema import digest, validate
 
 HEADER_KEY = "skill_marshal"
-MAX_ECM_BYTES = 256 << 20
 MAX_HEADER_BYTES = 1 << 20
 
 
@@ -90,6 +90,9 @@ def parse_ecm(content: bytes, source: str = "the uploaded file") -> Ecm:
             f"{source} says ECM format {contract.format}, but is a plain network; that is format {FORMAT}, "
             "which every robot can read",
         )
+    if contract.format > 2 and max(-vectors["output_min"].min(), vectors["output_max"].max()) <= 1:
+        cause = "its actions lie from -1 to 1; that is format 2, which older robots can read"
+        raise MarshalError(Code.BAD_FILE, f"{source} says ECM format {contract.format}, but {cause}")
     return Ecm(id=digest(content), contract=contract, layers=layers, content=content, graph=graph, **vectors)
 
 

@@ -24,10 +24,10 @@ def check_graph(onnx: Any, content: bytes, source: str) -> None:
     except Exception:
         raise MarshalError(Code.BAD_FILE, f"{source} holds no ONNX graph, or a truncated one") from None
     nodes = 0
-    for part in _parts(model):
+    for part in parts(model):
         fault = None
         if isinstance(part, onnx.TensorProto) and (part.external_data or part.data_location):
-            fault = "keeps weights in external data, which is never opened; export it with external_data=False"
+            fault = "keeps weights in external data, which is never opened here; 'skill-marshal import' takes them in"
         elif isinstance(part, onnx.FunctionProto):
             fault = f"defines the custom operator '{part.name}'; expand it with onnx.inliner"
         elif isinstance(part, onnx.NodeProto):
@@ -46,10 +46,10 @@ def _fault_of(onnx: Any, node: Any) -> str | None:
     return f"uses the operator '{operator}', which {NOT_REPEATABLE}" if operator in _RANDOM else None
 
 
-def _parts(message: Any) -> Iterator[Any]:
+def parts(message: Any) -> Iterator[Any]:
     """Every message inside a protobuf message, so that nothing hides in a subgraph or an attribute."""
     for field, value in message.ListFields():
         if field.message_type is not None:
             for child in [value] if hasattr(value, "ListFields") else value:
                 yield child
-                yield from _parts(child)
+                yield from parts(child)

@@ -88,6 +88,12 @@ _KNOWN: dict[str, Summary] = {}
 atexit.register(_READER.stop)
 
 
+def start_reader() -> None:
+    """Starts the child process now, so that the first file need not wait for it."""
+    with contextlib.suppress(MarshalError):
+        _READER.read(b"", "no file")
+
+
 def read_summary(content: bytes, source: str) -> Summary:
     """Verifies the bytes of an ECM file as `parse_ecm` does, in a process that can be killed.
 

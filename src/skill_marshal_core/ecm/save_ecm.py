@@ -9,6 +9,7 @@ Copy this one file to where the model was trained. It needs Python 3.8 and NumPy
 from __future__ import annotations
 
 import json
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -34,34 +35,42 @@ def save_ecm(
     vec_normalize: Any = None,
     rescale_actions: bool = False,
     label: str | None = None,
+    inputs: dict[str, Any] | None = None,
+    clip_actions: bool = True,
 ) -> float:
     """Saves `model` as an ECM file, and returns the largest difference between their actions on sample inputs.
 
     It raises `ValueError`, and writes nothing, if the model is unsupported or the difference exceeds `TOLERANCE`.
 
     Args:
-        model: A SAC, TD3, DDPG, PPO or A2C model.
+        model: A SAC, TQC, TD3, DDPG, PPO or A2C model.
         features: The task's names for the parts of an observation, in the model's order.
         vec_normalize: By default that of the model's environment. False says that there is none.
         rescale_actions: The environment stretched the action space onto [-1, 1], as `RescaleAction` does.
+        inputs: The feature, or the list of them, for each key of a Dict observation that is not named after one.
+        clip_actions: Clip actions to [-1, 1]. Pass False for a task with variable gains or absolute actions.
     """
     space = model.observation_space
     boxes = getattr(space, "spaces", {None: space})
     if any(len(box.shape) > 2 or box.dtype == np.uint8 for box in boxes.values()):
         raise ValueError(f"the model reads images: {NO_CAMERAS}")
-    features = features.split(",") if isinstance(features, str) else list(features)
-    features = list(boxes) if set(features) == set(boxes) else features
+    features = _order_features(list(boxes), _names(features), inputs or {})
     normaliser = _find_normaliser(model, vec_normalize)
-    header, tensors = read_network(model.policy, rescale_actions)
+    header, tensors = read_network(model.policy, rescale_actions, clip_actions)
+    if clip_actions and not rescale_actions and max(-model.action_space.low.min(), model.action_space.high.max()) > 1:
+        warnings.warn(
+            "actions are clipped to [-1, 1]; for gains or absolute goals, pass clip_actions=False", stacklevel=2
+        )
     if normaliser:
         tensors.update(_read_statistics(normaliser, boxes))
 
-    inputs = sample_inputs(tensors, tensors["layers.0.weight"].shape[1])
-    parts = np.split(inputs, np.cumsum([np.prod(box.shape, dtype=int) for box in boxes.values()])[:-1], axis=1)
+    samples = sample_inputs(tensors, tensors["layers.0.weight"].shape[1])
+    parts = np.split(samples, np.cumsum([np.prod(box.shape, dtype=int) for box in boxes.values()])[:-1], axis=1)
     named = {key: parts[number].reshape(-1, *boxes[key].shape) for number, key in enumerate(boxes)}
     observations = named.get(None, named)
     observations = normaliser.normalize_obs(observations) if normaliser else observations
-    difference = float(abs(_act(header, tensors, inputs) - predict(model, observations, rescale_actions)).max())
+    expected = predict(model, observations, rescale_actions, clip_actions)
+    difference = float(abs(_act(header, tensors, samples) - expected).max())
     if not difference <= TOLERANCE:
         raise ValueError(f"the saved network would differ from the model by {difference:.2g}; export it to ONNX")
     header.update(task=task, features=features, label=label, provenance={"algorithm": type(model).__name__})
@@ -69,7 +78,9 @@ def save_ecm(
     return difference
 
 
-def read_network(policy: Any, rescale_actions: bool) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+def read_network(
+    policy: Any, rescale_actions: bool, clip_actions: bool = True
+) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """The header keys and the tensors for the deterministic actions of a Stable-Baselines3 policy."""
     if not hasattr(policy.action_space, "low"):
         raise ValueError(f"the actions must be a Box, not {policy.action_space}")
@@ -99,16 +110,17 @@ def read_network(policy: Any, rescale_actions: bool) -> tuple[dict[str, Any], di
     low, high = middle - half * reach, middle + half * reach
     if rescale_actions:
         scale, (offset, low, high) = scale / half, ((each - middle) / half for each in (offset, low, high))
-    terms = {"scale": (scale, 1), "offset": (offset, 0), "min": (low.clip(-1, 1), -1), "max": (high.clip(-1, 1), 1)}
+    low, high = (low.clip(-1, 1), high.clip(-1, 1)) if clip_actions else (low, high)
+    terms = {"scale": (scale, 1), "offset": (offset, 0), "min": (low, -1), "max": (high, 1)}
     tensors.update({f"output_{name}": value for name, (value, usual) in terms.items() if (value != usual).any()})
     return {"activation": activation, "output": "tanh" if policy.squash_output else "linear"}, tensors
 
 
-def predict(model: Any, observations: Any, rescale_actions: bool) -> np.ndarray:
+def predict(model: Any, observations: Any, rescale_actions: bool, clip_actions: bool = True) -> np.ndarray:
     """The model's own actions (n, actions), as robosuite would take them."""
     actions, space = model.predict(observations, deterministic=True)[0], model.action_space
     actions = 2 * (actions - space.low) / (space.high - space.low) - 1 if rescale_actions else actions
-    return np.clip(actions, -1, 1).reshape(len(actions), -1)
+    return np.reshape(np.clip(actions, -1, 1) if clip_actions else actions, (len(actions), -1))
 
 
 def sample_inputs(tensors: dict[str, np.ndarray], size: int, count: int = 256) -> np.ndarray:
@@ -123,7 +135,9 @@ def sample_inputs(tensors: dict[str, np.ndarray], size: int, count: int = 256) -
 def encode(header: dict[str, Any], tensors: dict[str, np.ndarray]) -> bytes:
     """A safetensors file in the oldest ECM format that can hold `tensors`."""
     plain = all(name.startswith("layers.") or name in ("input_mean", "input_std") for name in tensors)
-    contract = {"format": 1 if plain else 2, **{key: value for key, value in header.items() if value is not None}}
+    wide = any((abs(tensors[name]) > 1).any() for name in ("output_min", "output_max") if name in tensors)
+    stated = {key: value for key, value in header.items() if value is not None}
+    contract = {"format": 1 if plain else 3 if wide else 2, **stated}
     table: dict[str, Any] = {"__metadata__": {"skill_marshal": json.dumps(contract)}}
     blocks, end = [], 0
     for name, tensor in sorted(tensors.items(), key=lambda item: -item[1].itemsize):
@@ -133,6 +147,20 @@ def encode(header: dict[str, Any], tensors: dict[str, np.ndarray]) -> bytes:
     text = json.dumps(table).encode()
     text += b" " * (-len(text) % 8)
     return b"".join([len(text).to_bytes(8, "little"), text, *blocks])
+
+
+def _names(features: Any) -> list[str]:
+    return features.split(",") if isinstance(features, str) else list(features)
+
+
+def _order_features(keys: list[Any], features: list[str], inputs: dict[str, Any]) -> list[str]:
+    """The features in the order of the observation's keys. One key that is left over takes the features that are."""
+    given = {key: _names(inputs.get(key, [key])) for key in keys if key in inputs or key in features}
+    rest = [name for name in features if not any(name in names for names in given.values())]
+    ordered = [name for key in keys for name in given.get(key, rest)]
+    if len(keys) - len(given) > 1 or inputs.keys() - keys or sorted(ordered) != sorted(features):
+        raise ValueError(f"the observation's keys are {keys}; share {features} among them, as inputs={{key: feature}}")
+    return ordered
 
 
 def _find_normaliser(model: Any, given: Any) -> Any:

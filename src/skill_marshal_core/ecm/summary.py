@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import hashlib
 import json
+from typing import TYPE_CHECKING
 
-import numpy as np
 import pydantic
 
 from skill_marshal_core.ecm.contract import Contract
-from skill_marshal_core.ecm.format import Ecm
-from skill_marshal_core.ecm.graph import onnx_libraries
+
+if TYPE_CHECKING:
+    from skill_marshal_core.ecm.format import Ecm
 
 _MODEL_NOTES = ("doc_string", "producer_name", "producer_version", "domain", "model_version", "metadata_props")
 _GRAPH_NOTES = ("name", "doc_string", "metadata_props")
@@ -43,6 +44,8 @@ def _fingerprint(ecm: Ecm) -> str:
 
     The terms of control are left out. One that is stated must equal the task's, which is what leaving it out means.
     """
+    import numpy as np
+
     terms = ecm.contract.model_dump(include={"task", "features", "output"})
     arrays = [ecm.input_mean, ecm.input_std, ecm.input_clip]
     arrays += [ecm.output_scale, ecm.output_offset, ecm.output_min, ecm.output_max]
@@ -58,6 +61,8 @@ def _fingerprint(ecm: Ecm) -> str:
 
 def _without_notes(content: bytes) -> bytes:
     """An ONNX model without the text that only says where it came from."""
+    from skill_marshal_core.ecm.graph import onnx_libraries
+
     model = onnx_libraries()[0].ModelProto.FromString(content)
     for part, notes in [(model, _MODEL_NOTES), *((each, _GRAPH_NOTES) for each in (model.graph, *model.graph.node))]:
         for note in notes:

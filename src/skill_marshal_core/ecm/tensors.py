@@ -93,8 +93,8 @@ class Tensors:
             if (vectors[name] <= 0).any():
                 raise self._bad(f"{name} must be above zero everywhere")
         low, high = vectors["output_min"], vectors["output_max"]
-        if not ((low >= -1) & (low <= high) & (high <= 1)).all():
-            raise self._bad("it needs -1 <= output_min <= output_max <= 1 everywhere")
+        if (low > high).any() or (format_number < 3 and (abs(np.array([low, high])) > 1).any()):
+            raise self._bad("it needs -1 <= output_min <= output_max <= 1 everywhere; format 3 takes wider limits")
         return vectors
 
     def _take(self, name: str, dtype: type) -> np.ndarray | None:

@@ -84,6 +84,7 @@ class Evidence(Record):
     Attributes:
         alpha: What this attempt spent. 0 for the paper's selectors.
         more_pairs: When inconclusive, an estimate of the further pairs needed; None if none is in sight.
+        streams: The stream of each composition whose seeds do not come from `stream`.
         better: For each subject, the release that was shown to beat its anchor.
         steps: Control steps simulated, cached probes aside.
     """
@@ -99,6 +100,7 @@ class Evidence(Record):
     software: dict[str, str] = Field(default_factory=dict)
     steps: int = 0
     seconds: float = 0.0
+    streams: dict[str, str] = Field(default_factory=dict)
 
 
 class Judgement(Record):

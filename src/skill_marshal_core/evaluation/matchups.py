@@ -10,6 +10,7 @@ from typing import Any, Generic, Literal, TypeVar
 from skill_marshal_core.composition.machine import Program
 from skill_marshal_core.composition.spec import Composition, atomic
 from skill_marshal_core.errors import Code, MarshalError, unknown
+from skill_marshal_core.evaluation.pool import Pool
 from skill_marshal_core.evaluation.settings import Settings
 from skill_marshal_core.library.ledger import Ledger
 from skill_marshal_core.library.objects import ObjectStore
@@ -91,12 +92,16 @@ class Case:
 
     Attributes:
         earlier: For an extension, the evidence that it goes on from.
+        pools: The precomputed references that its attempt has claimed, by composition.
+        gave_nan: The warning, if a candidate has given NaN in an atomic probe that was finished after a verdict.
     """
 
     proposal: Proposal
     settings: Settings
     matchups: Sequence[Matchup[Program]]
     earlier: dict[str, Any] = field(default_factory=dict)
+    pools: Mapping[str, Pool] = field(default_factory=dict)
+    gave_nan: str | None = None
 
     def against_incumbent(self, probe: str) -> list[Matchup[Program]]:
         return [matchup for matchup in self.matchups if matchup.probe == probe and matchup.against == "incumbent"]
@@ -132,11 +137,6 @@ def subjects_using(objects: ObjectStore, release: Release, names: Sequence[str])
     touched = [name for name, used in skills.items() if name in names or set(used) & set(names)]
     used = {skill for name in touched for skill in skills[name]}
     return touched + [name for name in names if name in release.ecms and name not in used]
-
-
-def current_anchors(ledger: Ledger) -> dict[str, int]:
-    """The generation of each skill's and each composition's anchor."""
-    return {subject: stack[-1] for subject, stack in ledger.facts("anchors").items()}
 
 
 def plan_matchups(

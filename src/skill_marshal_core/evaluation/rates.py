@@ -22,7 +22,7 @@ class Rate(Record):
     error: str = ""
 
     def __str__(self) -> str:
-        return f"none, as it cannot run ({self.error})" if self.error else f"{self.successes} of {self.episodes}"
+        return f"no episode (it cannot run: {self.error})" if self.error else f"{self.successes} of {self.episodes}"
 
 
 def measure_rates(
@@ -35,7 +35,7 @@ def measure_rates(
 
     def rate(lineup: Lineup) -> Rate:
         program = lineup.load(objects)
-        episodes = prober.run(prober.engine_for(program.task, len(seeds)), program, seeds)
+        episodes = prober.run(prober.engine_for(program, len(seeds)), program, seeds)
         return Rate(successes=episodes.successes, episodes=len(seeds))
 
     prober.begin("episodes under both tasks", len(seeds) * (len(old) + len(new)))

@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Literal
+from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field
 
 from skill_marshal_core.errors import Code, MarshalError, unknown
 from skill_marshal_core.evaluation.selectors import SELECTORS
 from skill_marshal_core.schema import Document, validate
-from skill_marshal_core.sim.engines import EngineName
+from skill_marshal_core.sim.engine_names import EngineName
 
 if TYPE_CHECKING:
     Selector = str
 else:
     Selector = Literal[tuple(SELECTORS)]
 
-OF_THE_MACHINE = {"workers", "niceness", "cluster", "proposal_folders"}
+OF_THE_MACHINE = {"workers", "precompute", "niceness", "cluster", "proposal_folders"}
 """The settings that belong to the machine that probes, and not to a library or a proposal."""
+_NEWER = ("atomic_first", "precompute")
 
 
 class Settings(Document):
@@ -36,6 +37,9 @@ class Settings(Document):
 
     alpha: float = Field(0.05, ge=1e-9, le=0.5, description="The risk that `certified` accepts a harmful update.")
     max_pairs: int = Field(4096, ge=1, le=1_000_000, description="Pairs after which `certified` is inconclusive.")
+    atomic_first: int = Field(
+        2, ge=1, le=100_000, description="Atomic pairs that `certified` runs before its verdict, at most `episodes`."
+    )
     min_success: float = Field(10.0, ge=0.1, le=99.9, description="The success rate, in percent, to be shown.")
     max_force: float = Field(0.0, ge=0, le=1e6, description="The limit on a contact force, in N; 0 for none.")
     max_speed: float = Field(0.0, ge=0, le=100, description="The limit on a hand's speed, in m/s; 0 for none.")
@@ -43,6 +47,9 @@ class Settings(Document):
 
     engine: EngineName = Field("auto", description="What runs the probes.")
     workers: int = Field(0, ge=0, le=1024, description="Cores for probes; 0 for all.")
+    precompute: int = Field(
+        256, ge=0, le=100_000, description="Episodes of each composition that an idle governor keeps ready; 0 for none."
+    )
     niceness: int = Field(10, ge=0, le=19, description="How far probes give way to the machine's other work.")
     cluster: str = Field("", description="The address of a Ray cluster to spread probes over.")
     probe_timeout: float = Field(7200.0, ge=1, le=1e6, description="Seconds that one proposal's probes may take.")
@@ -62,6 +69,16 @@ class Settings(Document):
     @property
     def needs_approval(self) -> bool:
         return self.approval == "always" or (self.approval == "auto" and self.robot == "external")
+
+    @property
+    def atomic_pairs(self) -> int:
+        """The atomic pairs that `certified` runs before its verdict."""
+        return min(self.atomic_first, self.episodes)
+
+    def portable(self, exclude: Collection[str] = ()) -> dict[str, Any]:
+        """The values as JSON. An older release refuses a key that it lacks, so those are left out at their default."""
+        usual = {name for name in _NEWER if getattr(self, name) == Settings.model_fields[name].default}
+        return self.model_dump(mode="json", exclude=usual.union(exclude))
 
     def may_activate(self, selector: str) -> bool:
         return selector in (self.allowed_selectors or (self.selector,))

@@ -19,13 +19,20 @@ from typing import Any
 from skill_marshal_core.composition.machine import Program
 from skill_marshal_core.errors import Code, MarshalError, as_marshal_error
 from skill_marshal_core.evaluation.evidence import Judgement
+from skill_marshal_core.evaluation.interim import Interim
 from skill_marshal_core.evaluation.judge import judge
 from skill_marshal_core.evaluation.matchups import Case
 from skill_marshal_core.evaluation.probes import Prober
 from skill_marshal_core.evaluation.settings import Settings, changed
 from skill_marshal_core.processes import exit_with_parent
+from skill_marshal_core.sim.choice import decide
 from skill_marshal_core.sim.cluster import open_engines
 from skill_marshal_core.sim.progress import Report
+from skill_marshal_core.sim.seeding import VARIANTS
+from skill_marshal_core.sim.versions import software
+
+MAX_CRASHES = 3
+"""How often the process may die on one job before that job is given up."""
 
 _PROCESSES = multiprocessing.get_context("spawn")
 
@@ -33,16 +40,25 @@ Job = Callable[[Prober], Any]
 """Work for the process. It must be a function that pickles."""
 EngineNote = Callable[[str, str], object]
 
+_LOG = logging.getLogger("skill_marshal.worker")
+
 
 class WorkerDiedError(Exception):
     """The process ended without an answer. The probe may be run again."""
 
 
 class Worker:
-    """Runs jobs in a process of its own, which starts when needed and stays warm. It serves one caller."""
+    """Runs jobs in a process of its own, which starts when needed and stays warm. It serves one caller.
 
-    def __init__(self, settings: Settings, cache: Path) -> None:
-        self._settings, self._cache = settings, cache
+    Attributes:
+        poll_seconds: How often it asks whether a job is to stop.
+    """
+
+    poll_seconds = 0.1
+
+    def __init__(self, settings: Settings, cache: Path, log: Callable[[int, str], None] = _LOG.log) -> None:
+        """`log` is given the level and the text of each line that the process logs."""
+        self._settings, self._cache, self._log = settings, cache, log
         self._process: BaseProcess | None = None
         self._pipe: Connection
         self._sender: threading.Thread
@@ -56,11 +72,16 @@ class Worker:
         self.run(functools.partial(_warm_up, program, self._settings.max_pairs), self._settings, stop)
 
     def judge(
-        self, case: Case, report: Report, stop: Callable[[], bool], on_engine: EngineNote | None = None
+        self,
+        case: Case,
+        report: Report,
+        stop: Callable[[], bool],
+        on_engine: EngineNote | None = None,
+        on_interim: Callable[[Interim], None] | None = None,
     ) -> Judgement:
-        """Blocks until there is a verdict. `on_engine` is as in `Prober`."""
+        """Blocks until there is a verdict. `on_engine` and `on_interim` are as in `Prober`."""
         settings = changed(self._settings, case.proposal.own_settings, "--set")
-        judgement: Judgement = self.run(functools.partial(judge, case), settings, stop, report, on_engine)
+        judgement: Judgement = self.run(functools.partial(judge, case), settings, stop, report, on_engine, on_interim)
         return judgement
 
     def run(
@@ -70,6 +91,7 @@ class Worker:
         stop: Callable[[], bool],
         report: Report | None = None,
         on_engine: EngineNote | None = None,
+        on_interim: Callable[[Interim], None] | None = None,
     ) -> Any:
         """The result of `job`, with the engine and the time limit of `settings`.
 
@@ -77,7 +99,7 @@ class Worker:
             MarshalError: The job failed or ran out of time, or `stop` became true, which is `CANCELLED`.
             WorkerDiedError: The process ended.
         """
-        listeners = {"progress": report, "engine": on_engine, "log": logging.getLogger("skill_marshal.worker").log}
+        listeners = {"progress": report, "engine": on_engine, "interim": on_interim, "log": self._log}
         try:
             kind, payload = self._answer(job, settings, listeners, stop)
         except BaseException as error:
@@ -110,7 +132,7 @@ class Worker:
         while not stop():
             if time.monotonic() > deadline:
                 raise MarshalError(Code.PROBE_FAILED, f"the probes did not finish within probe_timeout, {limit:g} s")
-            if not self._pipe.poll(0.1):
+            if not self._pipe.poll(self.poll_seconds):
                 continue
             kind, payload = self._pipe.recv()
             if kind not in listeners:
@@ -152,7 +174,11 @@ class _Outbox(logging.Handler):
 def _warm_up(program: Program | Callable[[], Program] | None, episodes: int, prober: Prober) -> None:
     if program is not None:
         program = program() if callable(program) else program
-        prober.engine_for(program.task, episodes).warm_up(program)
+        engine = prober.engine_for(program, episodes)
+        # A batch is cheap enough to start with every variant of the model, which a verdict would else wait for.
+        in_batches = engine.name == "native" and decide(engine.name, program.task).world == "batched"
+        engine.warm_up(program, VARIANTS if in_batches else 1)
+        software(engine.name)
 
 
 def _serve(pipe: Connection, settings: Settings, cache: Path) -> None:
@@ -166,6 +192,7 @@ def _serve(pipe: Connection, settings: Settings, cache: Path) -> None:
             job, engine = pipe.recv()
             prober = Prober(engines, engine, cache, lambda *progress: outbox.send("progress", progress))
             prober.on_engine = lambda *choice: outbox.send("engine", choice)
+            prober.on_interim = lambda interim: outbox.send("interim", (interim,))
             try:
                 outbox.send("result", job(prober))
             except Exception as error:

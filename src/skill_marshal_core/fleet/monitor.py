@@ -9,14 +9,11 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
-import numpy as np
-
 from skill_marshal_core.errors import MarshalError
 from skill_marshal_core.evaluation.settings import Settings
 from skill_marshal_core.library.ledger import Ledger
 from skill_marshal_core.library.objects import ObjectStore
 from skill_marshal_core.library.records import EpisodeRecord, Outcome, Record, Release
-from skill_marshal_core.stats.sequential import paired_test
 
 WINDOW = 4096
 """The most episodes of either release that are read."""
@@ -152,6 +149,10 @@ def _assessed(ledger: Ledger, watched: Watch, settings: Settings) -> Watch:
 
 def assess(name: str, old: list[Outcome], new: list[Outcome], settings: Settings, tests: int = 1) -> Finding:
     """Pairs the first new outcome with the last old one, and so on outward. `tests` share alpha."""
+    import numpy as np
+
+    from skill_marshal_core.stats.sequential import paired_test
+
     known_old, known_new = ([o == "success" for o in side if o in ("success", "failure")] for side in (old, new))
     pairs = min(len(known_old), len(known_new))
     test = paired_test(settings.tau / 100, settings.alpha / tests, settings.alpha / tests)

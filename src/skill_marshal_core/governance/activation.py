@@ -10,6 +10,7 @@ from skill_marshal_core.governance.changes import Pause
 from skill_marshal_core.governance.conditions import dropped_conditions
 from skill_marshal_core.governance.fit import refuse_damaged
 from skill_marshal_core.governance.history import about, because, record, sentences
+from skill_marshal_core.governance.late_atomic import nan_warning
 from skill_marshal_core.governance.quarantine import refuse_quarantined
 from skill_marshal_core.governance.validity import lapse, lapse_outdated, terms_of, why_outdated
 from skill_marshal_core.library.ledger import Ledger
@@ -34,12 +35,14 @@ def go_live(library: Library, settings: Settings, proposal: Proposal, decision: 
     """Activates an accepted proposal under the terms in force now, or has it wait for a person or for a pause to end.
 
     Raises:
-        MarshalError: Its evidence no longer holds, or one of its files is damaged.
+        MarshalError: Its evidence no longer holds, one of its files is damaged, or it has given NaN while it waited.
     """
     ledger = library.ledger
     if cause := why_outdated(library, settings, proposal):
         raise MarshalError(Code.WRONG_STATE, f"proposal {proposal.id} cannot go live: {cause}")
     refuse_quarantined(library, proposal)
+    if decision.kind != "verdict" and (warning := nan_warning(ledger, proposal)):
+        raise MarshalError(Code.BAD_WEIGHTS, f"proposal {proposal.id} cannot go live: {warning}")
     refuse_damaged(library.objects, proposal.files())
     worries = concerns(library.objects, ledger.head(), proposal)
     if (worries or terms_of(settings, proposal).needs_approval) and not _is_approved(ledger, proposal, decision):

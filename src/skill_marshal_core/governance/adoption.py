@@ -14,7 +14,7 @@ from skill_marshal_core.evaluation.matchups import Lineup
 from skill_marshal_core.files import read_file, shipped_skill
 from skill_marshal_core.governance.activation import refuse_paused
 from skill_marshal_core.governance.changes import Adopt, FirstVersion
-from skill_marshal_core.governance.fit import SummaryOf, check_fit, refuse_damaged
+from skill_marshal_core.governance.fit import SummaryOf, check_fit, home_task, refuse_damaged
 from skill_marshal_core.governance.history import because, record
 from skill_marshal_core.governance.quarantine import offered_fingerprints, refuse_fingerprints
 from skill_marshal_core.library.library import Library
@@ -89,7 +89,8 @@ def _plan(
             raise _exists("composition", composition.name)
         lineup = Lineup.of(composition, adopted)
         refuse_damaged(objects, {skill: each for skill, each in lineup.ecms.items() if each not in brought})
-        check_fit(lambda each: brought.get(each) or summary_of(each), [lineup])
+        homes = functools.partial(home_task, objects.with_unsaved(documents), adopted)
+        check_fit(lambda each: brought.get(each) or summary_of(each), [lineup], home_of=homes)
         documents.append(composition.to_bytes())
     # Skills and compositions share the names that anchors go by.
     if shared := adopted.ecms.keys() & adopted.compositions.keys():
@@ -125,11 +126,6 @@ def _home_task(objects: ObjectStore, known: dict[str, str], name: str, given: Ta
     if name not in (shipped_tasks := shipped_names("tasks")):
         cause = unknown("task", name, sorted({*known, *shipped_tasks}))
         raise MarshalError(Code.BAD_CONFIG, f"{cause}; for a task of your own, give its YAML file with --task")
-    return _shipped_task(name)
-
-
-@functools.cache
-def _shipped_task(name: str) -> Task:
     return load_task(name)
 
 

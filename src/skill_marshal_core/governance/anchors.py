@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from skill_marshal_core.evaluation.matchups import current_anchors, lineup
+from skill_marshal_core.evaluation.matchups import lineup
 from skill_marshal_core.governance.changes import Anchor
 from skill_marshal_core.governance.fit import check_fit
 from skill_marshal_core.governance.history import because, move_anchor, record
+from skill_marshal_core.library.anchors import current_anchors
 from skill_marshal_core.library.ledger import Ledger
 from skill_marshal_core.library.library import Library
 from skill_marshal_core.library.records import JUDGEMENTS, Decision, Proposal

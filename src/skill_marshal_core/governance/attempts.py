@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 from skill_marshal_core.errors import Code, MarshalError
@@ -12,6 +13,7 @@ from skill_marshal_core.evaluation.selectors import SELECTORS
 from skill_marshal_core.evaluation.settings import Settings
 from skill_marshal_core.governance import states
 from skill_marshal_core.governance.intake import Examined, Offer, already_live, check_change, examine, without_live
+from skill_marshal_core.governance.late_atomic import nan_warning
 from skill_marshal_core.governance.quarantine import refuse_quarantined
 from skill_marshal_core.governance.validity import terms_of, why_outdated
 from skill_marshal_core.library.ledger import Ledger
@@ -19,15 +21,25 @@ from skill_marshal_core.library.library import Library
 from skill_marshal_core.library.objects import ObjectStore
 from skill_marshal_core.library.records import IN_QUEUE, Proposal
 
+Claim = Callable[[str], str | None]
+"""Takes a composition's precomputed episodes for good, and gives their stream; None if it has none."""
+
 
 def next_attempt(ledger: Ledger, proposal: Proposal, generation: int) -> Proposal:
     """`proposal` as the next attempt on its subjects, with seeds that nobody can have seen."""
     attempt = 1 + max(ledger.fact("attempts", subject) or 0 for subject in proposal.subjects)
-    fresh = {"generation": generation, "attempt": attempt, "stream": stream.new_stream(), "engines": {}, "unread": ()}
-    return proposal.model_copy(update={**fresh, "state": "probing"})
+    fresh = {"generation": generation, "attempt": attempt, "stream": stream.new_stream(), "streams": {}}
+    return proposal.model_copy(update={**fresh, "engines": {}, "unread": (), "state": "probing"})
 
 
-def open_case(library: Library, settings: Settings, proposal_id: str) -> Case:
+def _on_claimed_streams(proposal: Proposal, planned: list[Matchup[Lineup]], claim: Claim) -> Proposal:
+    subjects = dict.fromkeys(each.subject for each in planned if each.probe == "composition")
+    claimed = {subject: found for subject in subjects if (found := claim(subject))}
+    first = claimed.pop(next(iter(claimed))) if claimed else proposal.stream
+    return proposal.model_copy(update={"stream": first, "streams": claimed})
+
+
+def open_case(library: Library, settings: Settings, proposal_id: str, claim: Claim | None = None) -> Case:
     """Starts an attempt, or goes on with the one that was interrupted or extended if that still counts."""
     ledger = library.ledger
     proposal, release = in_queue(ledger, proposal_id), ledger.head()
@@ -45,6 +57,8 @@ def open_case(library: Library, settings: Settings, proposal_id: str) -> Case:
     planned = check_change(library, library.objects, release, proposal, library.summary)
     if cause:
         proposal = next_attempt(ledger, proposal, release.generation)
+        if SELECTORS[proposal.selector].spends_alpha and claim:
+            proposal = _on_claimed_streams(proposal, planned, claim)
         if SELECTORS[proposal.selector].spends_alpha and not proposal.dry_run:
             for subject in proposal.subjects:
                 ledger.set_fact("attempts", subject, (ledger.fact("attempts", subject) or 0) + 1)
@@ -97,7 +111,8 @@ def _case(
     else:
         known["judged_under"] = terms.model_dump(mode="json", include=set(kind.terms))
     earlier = latest_evidence(ledger, proposal) if proposal.extended_to else {}
-    return Case(proposal.model_copy(update=known), terms, LoadedMatchups(objects, planned), earlier)
+    matchups, gave_nan = LoadedMatchups(objects, planned), nan_warning(ledger, proposal)
+    return Case(proposal.model_copy(update=known), terms, matchups, earlier, gave_nan=gave_nan)
 
 
 def _without_lost_references(

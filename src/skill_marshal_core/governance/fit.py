@@ -8,17 +8,31 @@ from skill_marshal_core.ecm.summary import Summary
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.evaluation.matchups import Lineup
 from skill_marshal_core.library.objects import ObjectStore
+from skill_marshal_core.library.records import Release
+from skill_marshal_core.tasks.spec import Task
 
 SummaryOf = Callable[[str], Summary | None]
 """Gives an ECM's summary by its id, or None if its file is lost."""
 
 
-def check_fit(summary_of: SummaryOf, lineups: Iterable[Lineup], whose: str = "the") -> None:
-    """Refuses the first ECM that does not fit its lineup's task."""
+def check_fit(
+    summary_of: SummaryOf,
+    lineups: Iterable[Lineup],
+    whose: str = "the",
+    home_of: Callable[[str], Task | None] = lambda skill: None,
+) -> None:
+    """Refuses the first ECM that does not fit its lineup's task. `home_of` gives `Task.check_fits` a skill's home."""
     for lineup in lineups:
         for skill, ecm_id in lineup.ecms.items():
             if summary := summary_of(ecm_id):
-                lineup.composition.task.check_fits(summary, f"{whose} ECM of '{skill}'")
+                lineup.composition.task.check_fits(summary, f"{whose} ECM of '{skill}'", home_of(skill))
+
+
+def home_task(objects: ObjectStore, release: Release, skill: str) -> Task:
+    """The task that a skill of `release` was made for."""
+    name = release.ecms[skill].task
+    refuse_damaged(objects, {f"task {name}": release.tasks[name]})
+    return objects.task(release.tasks[name])
 
 
 def refuse_damaged(objects: ObjectStore, files: dict[str, str], code: Code = Code.LIBRARY_DAMAGED) -> None:

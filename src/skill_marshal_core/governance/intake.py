@@ -14,18 +14,20 @@ from skill_marshal_core.ecm.format import MAX_ECM_BYTES, Ecm, parse_ecm, read_co
 from skill_marshal_core.ecm.reader import read_summary
 from skill_marshal_core.ecm.summary import Summary
 from skill_marshal_core.errors import Code, MarshalError, unknown
-from skill_marshal_core.evaluation.matchups import Lineup, Matchup, current_anchors, plan_matchups
+from skill_marshal_core.evaluation.matchups import Lineup, Matchup, plan_matchups
 from skill_marshal_core.evaluation.selectors import SELECTORS
 from skill_marshal_core.evaluation.settings import Settings
 from skill_marshal_core.files import read_file
-from skill_marshal_core.governance.fit import SummaryOf, check_fit, refuse_damaged
+from skill_marshal_core.governance.fit import SummaryOf, check_fit, home_task, refuse_damaged
 from skill_marshal_core.governance.quarantine import offered_fingerprints, refuse_fingerprints
 from skill_marshal_core.governance.quarantine import refuse_quarantined as refuse_quarantined  # A released path.
+from skill_marshal_core.library.anchors import current_anchors
 from skill_marshal_core.library.library import Library
 from skill_marshal_core.library.objects import ObjectStore
 from skill_marshal_core.library.records import ActiveEcm, Proposal, Release
 from skill_marshal_core.schema import digest
 from skill_marshal_core.tasks.spec import Task
+from skill_marshal_core.text import storable
 
 MAX_TEXT = 10_000
 """Characters in a name, a label, an actor or a reason."""
@@ -104,7 +106,7 @@ def read_edit(library: Library, data: dict[str, Any], source: str, folder: Path 
         task = _deployed(library.objects, library.active(), str(data.get("name", ""))).task
         return task.action_size, task.features
 
-    return build_composition(data, source, folder, deployed_sizes)
+    return build_composition(data, source, folder, deployed_sizes, held=True)
 
 
 def examine(library: Library, settings: Settings, offer: Offer) -> Examined:
@@ -186,7 +188,11 @@ def check_change(
         _check_edit(_deployed(objects, release, name), objects.composition(edit), proposal.selector)
     planned = plan_matchups(library.ledger, objects, release, proposal, current_anchors(library.ledger))
     refuse_damaged(objects, {skill: ecm_id for each in planned for skill, ecm_id in each.candidate.ecms.items()})
-    check_fit(summary_of, (each.candidate for each in planned))
+    held = {(name, skill) for name, each in release.compositions.items() for skill in objects.composition(each).skills}
+    for each in planned:
+        newly_used = {skill for skill in each.candidate.ecms if (each.candidate.composition.name, skill) not in held}
+        homes = {skill: home_task(objects, release, skill) for skill in newly_used}
+        check_fit(summary_of, [each.candidate], home_of=homes.get)
     return planned
 
 
@@ -200,10 +206,10 @@ def refuse_full_queue(library: Library, settings: Settings) -> None:
 
 
 def brief(what: str, text: str) -> str:
-    """`text`, unless it is past the limit."""
+    """`text` as it can be stored, unless it is past the limit."""
     if len(text) > MAX_TEXT:
         raise MarshalError(Code.BAD_PARAMETER, f"the {what} is longer than the limit of {MAX_TEXT:,} characters")
-    return text
+    return storable(text)
 
 
 def _check_candidate(library: Library, release: Release, candidate: Candidate) -> tuple[ActiveEcm, Summary, bytes]:
@@ -216,8 +222,7 @@ def _check_candidate(library: Library, release: Release, candidate: Candidate) -
             Code.CONTRACT_MISMATCH,
             f"{candidate.source} was trained for task '{trained_for}', but '{candidate.skill}' needs '{home}'",
         )
-    refuse_damaged(library.objects, {f"task {home}": release.tasks[home]})
-    library.objects.task(release.tasks[home]).check_fits(summary, candidate.source)
+    home_task(library.objects, release, candidate.skill).check_fits(summary, candidate.source)
     return ActiveEcm(id=summary.id, label=candidate.label_for(summary.contract, content), task=home), summary, content
 
 

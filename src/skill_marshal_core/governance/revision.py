@@ -8,7 +8,7 @@ from contextlib import closing
 from typing import NamedTuple
 
 from skill_marshal_core.errors import Code, MarshalError, unknown
-from skill_marshal_core.evaluation.matchups import Lineup, current_anchors, lineup, subjects_using, with_task
+from skill_marshal_core.evaluation.matchups import Lineup, lineup, subjects_using, with_task
 from skill_marshal_core.evaluation.rates import measure_rates
 from skill_marshal_core.evaluation.settings import Settings
 from skill_marshal_core.evaluation.worker import Worker, WorkerDiedError
@@ -17,6 +17,7 @@ from skill_marshal_core.governance.changes import Revise
 from skill_marshal_core.governance.fit import check_fit, refuse_damaged
 from skill_marshal_core.governance.history import because, record, sentences
 from skill_marshal_core.governance.validity import lapse
+from skill_marshal_core.library.anchors import current_anchors
 from skill_marshal_core.library.library import Library
 from skill_marshal_core.library.postponing import slowly
 from skill_marshal_core.library.records import IN_QUEUE, WAITING, Decision, Release
@@ -131,7 +132,9 @@ def _plan(library: Library, command: Revise) -> _Plan:
     at_home = [skill for skill, ecm in head.ecms.items() if ecm.task == task.name]
     used, names = {skill for each in moved for skill in each.skills}, [each.name for each in moved]
     refuse_damaged(objects, {skill: head.ecms[skill].id for skill in (*at_home, *used)})
-    check_fit(library.summary, (lineup(objects, each, release) for each in (*names, *at_home)), "the live")
+    check_fit(
+        library.summary, (lineup(objects, each, release) for each in (*names, *at_home)), "the live", lambda _: old
+    )
     anchors = current_anchors(ledger)
     for subject in {*names, *subjects_using(objects, release, at_home)}:
         try:

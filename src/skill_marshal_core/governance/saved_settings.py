@@ -14,7 +14,8 @@ from skill_marshal_core.library.ledger import Ledger
 from skill_marshal_core.library.library import Library
 from skill_marshal_core.library.records import Decision
 from skill_marshal_core.library.replica import pulled
-from skill_marshal_core.schema import MAX_YAML_BYTES, validate
+from skill_marshal_core.schema import validate
+from skill_marshal_core.strict_yaml import MAX_YAML_BYTES
 
 _FILE = "settings.json"
 
@@ -24,7 +25,7 @@ UNGOVERNED = Settings(allowed_selectors=tuple(SELECTORS))
 
 def write_settings(folder: Path, settings: Settings) -> None:
     """Saves all but the machine's settings. With no change it writes nothing, so a full disk is no obstacle."""
-    path, content = folder / _FILE, settings.model_dump_json(exclude=OF_THE_MACHINE, indent=2).encode()
+    path, content = folder / _FILE, json.dumps(settings.portable(OF_THE_MACHINE), indent=2).encode()
     try:
         if not path.is_file() or path.read_bytes() != content:
             write_file(path, content)

@@ -8,12 +8,13 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from skill_marshal_core.errors import MarshalError
-from skill_marshal_core.evaluation.matchups import Lineup, Matchup, current_anchors, plan_matchups
+from skill_marshal_core.evaluation.matchups import Lineup, Matchup, plan_matchups
 from skill_marshal_core.evaluation.selectors import LIMITS, SELECTORS
 from skill_marshal_core.evaluation.settings import Settings, changed
 from skill_marshal_core.governance import states
 from skill_marshal_core.governance.history import about
 from skill_marshal_core.governance.quarantine import fingerprints, in_quarantine
+from skill_marshal_core.library.anchors import current_anchors
 from skill_marshal_core.library.library import Library
 from skill_marshal_core.library.records import WAITING, Decision, Proposal, Release
 

@@ -13,6 +13,7 @@ from skill_marshal_core.governance.attempts import in_queue
 from skill_marshal_core.governance.changes import MAX_EXTENSION
 from skill_marshal_core.governance.history import about
 from skill_marshal_core.governance.intake import check_change
+from skill_marshal_core.governance.late_atomic import note_if_short
 from skill_marshal_core.governance.validity import lapse, terms_of, why_outdated
 from skill_marshal_core.library.ledger import Ledger
 from skill_marshal_core.library.library import Library
@@ -31,6 +32,7 @@ def conclude(library: Library, settings: Settings, case: Case, judgement: Judgem
         states.advance(ledger, proposal, "requeue")
         return None
     check_change(library, library.objects, release, proposal, library.summary)
+    note_if_short(ledger, proposal, judgement.evidence, case.settings.episodes)
     decision = verdict_on(proposal, judgement)
     if proposal.extended_to:
         decision = decision.model_copy(update={"actor": ledger.decisions(1, proposal.id)[0].actor})

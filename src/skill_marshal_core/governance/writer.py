@@ -13,7 +13,7 @@ from skill_marshal_core.evaluation.evidence import Judgement
 from skill_marshal_core.evaluation.matchups import Case
 from skill_marshal_core.evaluation.settings import Settings, changed
 from skill_marshal_core.files import confined_to
-from skill_marshal_core.governance import attempts, states, verdicts
+from skill_marshal_core.governance import attempts, late_atomic, states, verdicts
 from skill_marshal_core.governance.changes import Adopt, Command, Revise, Rollback
 from skill_marshal_core.governance.dispatch import carry_out
 from skill_marshal_core.governance.folders import proposal_folders
@@ -148,9 +148,9 @@ class LibraryWriter:
             self.library.store(examined.files, examined.summaries)
             return self._change(write)
 
-    def open_case(self, proposal_id: str) -> Case:
-        """Starts an attempt, or resumes one that was interrupted or extended."""
-        return self._change(lambda: attempts.open_case(self.library, self.settings, proposal_id))
+    def open_case(self, proposal_id: str, claim: attempts.Claim | None = None) -> Case:
+        """Starts an attempt, on the streams that it can `claim`, or resumes one that was interrupted or extended."""
+        return self._change(lambda: attempts.open_case(self.library, self.settings, proposal_id, claim))
 
     def note_engine(self, proposal_id: str, task_id: str, engine: str) -> None:
         """Records the engine that a running attempt uses for a task."""
@@ -165,6 +165,10 @@ class LibraryWriter:
             return decision
 
         return self._change(write)
+
+    def complete_atomic(self, proposal_id: str, found: late_atomic.Completed | None) -> None:
+        """Stores the whole atomic probe of a proposal that has its verdict. None says that it cannot be had."""
+        self._change(lambda: late_atomic.store(self._ledger, proposal_id, found))
 
     def abandon(self, proposal_id: str, error: MarshalError) -> None:
         """Takes a proposal that could not be judged out of the queue. Its attempt stays spent."""

@@ -23,7 +23,7 @@ from skill_marshal_core.library.records import (
 
 Topic = Literal["attempts", "anchors", "quarantine", "pause"]
 """The facts that a pulled copy has too."""
-LocalTopic = Literal["library", "watches"]
+LocalTopic = Literal["library", "watches", "atomic_due", "atomic", "gave_nan"]
 
 _PRUNE_BATCH = 2000
 _MOST_CHOICES = 10
@@ -208,6 +208,11 @@ class Ledger(Database):
         sql = "SELECT outcome, count, last_time FROM tallies WHERE generation = ? ORDER BY last_number"
         rows = self.query(sql, generation)
         return {outcome: count for outcome, count, _ in sorted(rows)}, rows[-1][2] if rows else None
+
+    def recent_use(self, latest: int) -> dict[str, int]:
+        """How many of the robot's `latest` episodes ran each composition."""
+        recent = "SELECT composition FROM episodes ORDER BY number DESC LIMIT ?"
+        return dict(self.query(f"SELECT composition, count(*) FROM ({recent}) GROUP BY composition", latest))
 
     def episodes(self, limit: int = -1) -> list[EpisodeRecord]:
         """The latest episodes, oldest first."""

@@ -9,7 +9,6 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import IO
 
-from skill_marshal_core.ecm.reader import read_summary
 from skill_marshal_core.ecm.summary import Summary
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.files import data_folder, file_stamp
@@ -67,6 +66,8 @@ class Library:
         return self.ledger.summary(ecm_id) or slowly(("summary", ecm_id), lambda: self._read_summary(ecm_id))
 
     def _read_summary(self, ecm_id: str) -> Summary | None:
+        from skill_marshal_core.ecm.reader import read_summary
+
         if not self.objects.has(ecm_id):
             return None
         summary = read_summary(self.objects.get(ecm_id), f"ECM {ecm_id[:12]}")

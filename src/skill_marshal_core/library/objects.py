@@ -8,17 +8,20 @@ import re
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from skill_marshal_core.composition.machine import Program
-from skill_marshal_core.composition.spec import Composition
-from skill_marshal_core.ecm.format import Ecm, parse_ecm
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.files import file_stamp, write_file
 from skill_marshal_core.library.postponing import slowly
 from skill_marshal_core.library.records import Release
 from skill_marshal_core.library.storage import StorageError
 from skill_marshal_core.schema import digest
-from skill_marshal_core.tasks.spec import Task
+
+if TYPE_CHECKING:
+    from skill_marshal_core.composition.machine import Program
+    from skill_marshal_core.composition.spec import Composition
+    from skill_marshal_core.ecm.format import Ecm
+    from skill_marshal_core.tasks.spec import Task
 
 _SETTLED_NANOSECONDS = 10**8
 """A file's time moves in ticks, so the stamp of one that is younger may hide a change."""
@@ -110,6 +113,8 @@ class ObjectStore:
         return content
 
     def ecm(self, object_id: str) -> Ecm:
+        from skill_marshal_core.ecm.format import parse_ecm
+
         parsed = {} if self._parsed is None else self._parsed
         if object_id not in parsed:
             parsed[object_id] = parse_ecm(self.get(object_id), f"ECM {object_id[:12]}")
@@ -123,14 +128,26 @@ class ObjectStore:
 
     def program(self, composition: Composition, release: Release) -> Program:
         """`composition`, driven by the ECMs of `release`."""
+        from skill_marshal_core.composition.machine import Program
+
         wanted = [skill for skill in composition.skills if skill in release.ecms]
         # With a skill missing, all are loaded, so that the error lists the valid ones.
         skills = wanted if wanted == composition.skills else list(release.ecms)
         return Program(composition, {skill: self.ecm(release.ecms[skill].id) for skill in skills})
 
 
-_parse_task = functools.lru_cache(maxsize=1024)(Task.model_validate_json)
-_parse_composition = functools.lru_cache(maxsize=1024)(Composition.model_validate_json)
+@functools.lru_cache(maxsize=1024)
+def _parse_task(content: bytes) -> Task:
+    from skill_marshal_core.tasks.spec import Task
+
+    return Task.model_validate_json(content)
+
+
+@functools.lru_cache(maxsize=1024)
+def _parse_composition(content: bytes) -> Composition:
+    from skill_marshal_core.composition.spec import Composition
+
+    return Composition.model_validate_json(content)
 
 
 @functools.lru_cache(maxsize=8192)

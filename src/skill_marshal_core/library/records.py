@@ -88,6 +88,7 @@ class Proposal(Record):
         generation: The release that it was, or is being, probed against.
         attempt: Its number among the attempts since the last accept. 0 until probing starts.
         stream: The secret that its seeds are drawn from. Empty until probing starts.
+        streams: The stream of each composition that has another, which came with its precomputed episodes.
         own_settings: What its `--set` changed of the library's settings, for it alone.
         judged_under: The settings that the verdict of its attempt rests on.
         anchors: The generation of each anchor that its attempt compares it with, by subject.
@@ -114,11 +115,16 @@ class Proposal(Record):
     engines: dict[str, str] = Field(default_factory=dict)
     unread: tuple[str, ...] = ()
     extended_to: int = 0
+    streams: dict[str, str] = Field(default_factory=dict)
 
     @property
     def subjects(self) -> list[str]:
         """What it would change. Attempts are counted for each."""
         return [*self.ecms, *(f"composition:{name}" for name in self.compositions)]
+
+    def stream_of(self, subject: str) -> str:
+        """The stream of its comparisons on a composition."""
+        return self.streams.get(subject, self.stream)
 
     def files(self) -> dict[str, str]:
         """The id of each file that it brought, by the name of its skill or composition."""
@@ -166,6 +172,7 @@ class EpisodeRecord(Record):
     Attributes:
         time: Its end, in seconds since 1970.
         release_id: The `decision_id` of its release, which tells this library's generations from another's.
+        rate: The control steps that it really took a second. None in lockstep simulation, or if not measured.
     """
 
     id: str = Field(default_factory=new_id)
@@ -176,3 +183,4 @@ class EpisodeRecord(Record):
     outcome: Outcome
     steps: int = 0
     cause: str = ""
+    rate: float | None = None

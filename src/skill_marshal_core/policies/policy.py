@@ -17,7 +17,7 @@ _RELU, _TANH, _ELU = range(3)
 
 
 class Policy:
-    """Maps features to actions in [-1, 1]. A row whose arithmetic overflows gives NaN.
+    """Maps features to actions within the ECM's limits. A row whose arithmetic overflows gives NaN.
 
     On the CPU every sum runs in a fixed order, so a row's action has the same bits in a probe's
     batch and alone on the robot. BLAS gives no such promise.

@@ -6,23 +6,28 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from skill_marshal_core.evaluation.evidence import Evidence
+from skill_marshal_core.governance.late_atomic import Completed
 from skill_marshal_core.library.records import Decision
 from skill_marshal_core.report.output import save_page
 from skill_marshal_core.report.plots import difference_plot, phase_plot
 
 
-def write_page(decision: Decision, path: Path, later: Sequence[Decision] | None = None) -> None:
+def write_page(
+    decision: Decision, path: Path, later: Sequence[Decision] | None = None, atomic: Completed | None = None
+) -> None:
     """Writes the HTML page that explains a decision.
 
     Args:
         later: The decisions that followed on the same proposal, or None if it is in no library.
+        atomic: The whole atomic probe, if that was finished after the verdict. It is shown in place of its start.
     """
     save_page(
         path,
         "explain.html",
         decision=decision,
         later=later,
-        evidence=Evidence.model_validate(decision.evidence),
+        evidence=Evidence.model_validate((atomic.within(decision) if atomic else decision).evidence),
+        atomic=atomic,
         difference_plot=difference_plot,
         phase_plot=phase_plot,
     )

@@ -9,6 +9,7 @@ import jinja2
 
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.files import write_file
+from skill_marshal_core.text import printable_lines
 
 
 def save(path: Path, content: bytes) -> None:
@@ -31,4 +32,4 @@ def save_page(path: Path, template: str, **values: object) -> None:
     environment.filters["when"] = lambda time: f"{datetime.fromtimestamp(time, timezone.utc):%Y-%m-%d %H:%M:%S} UTC"
     environment.filters["points"] = lambda fraction: f"{100 * fraction:+.1f}"
     environment.filters["percent"] = percent
-    save(path, environment.get_template(template).render(values).encode())
+    save(path, printable_lines(environment.get_template(template).render(values)).encode())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
@@ -9,6 +10,7 @@ from skill_marshal_core.sim.engine import physical
 from skill_marshal_core.tasks.spec import Task
 
 _ASKED = "it was asked for"
+_LOG = logging.getLogger("skill_marshal.sim")
 
 
 class Decision(NamedTuple):
@@ -35,7 +37,7 @@ class GpuOffer(NamedTuple):
 def decide(name: str, task: Task, ask_gpu: Callable[[], GpuOffer] | None = None) -> Decision:
     """The engine called `name` if it runs `task` exactly, or else the fastest that does.
 
-    A task with no batched rules takes a short trial against `stock`, once in each process.
+    A task that is not batched takes a short trial against `stock`, once in each process.
 
     Args:
         name: `auto`, `stock`, `native` or `warp`.
@@ -50,9 +52,24 @@ def decide(name: str, task: Task, ask_gpu: Callable[[], GpuOffer] | None = None)
 
         if obstacle := why_not_hosted(physical(task)):
             return Decision("stock", "stock", obstacle)
-        reason = _ASKED if name == "native" else f"robosuite hosts the kernel, as {unbatched}"
-        return Decision("native", "hosted", reason)
+        return Decision("native", "hosted", f"robosuite hosts the kernel, which is slower than a batch, as {unbatched}")
     if name != "auto":
         return Decision("warp" if name == "warp" else "native", "batched", _ASKED)
     offer = ask_gpu() if ask_gpu else GpuOffer(False, "no GPU was offered")
     return Decision("warp" if offer.worthwhile else "native", "batched", offer.reason)
+
+
+def with_reward(task: Task, purpose: str) -> Task:
+    """`task` in a form that has robosuite's shaped reward on every engine. A matched task loses its `goal` for that.
+
+    Args:
+        purpose: What needs the reward, for the log.
+    """
+    if not task.goal:
+        return task
+    from skill_marshal_core.sim.scene.store import why_not_shipped
+
+    if why_not_shipped(task) is None:
+        return task
+    _LOG.info("%s needs robosuite's shaped reward, so %s is not batched, and runs without its goal", purpose, task.name)
+    return task.changed(goal="")

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from skill_marshal_core.composition.machine import Program
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.sim.choice import GpuOffer
 from skill_marshal_core.sim.engine import Engine, share_out
@@ -54,18 +55,26 @@ class ClusterEngines(Engines):
         self._address = address
         self._connected = False
 
-    def choose(self, name: str, task: Task, episodes: int) -> Choice:
+    def choose(self, name: str, task: Task | Program, episodes: int) -> Choice:
         ray = _ray()
         if not ray.is_initialized():
             try:
                 ray.init(self._address, log_to_driver=False, logging_level="ERROR")
             except (ConnectionError, ValueError) as error:
                 raise MarshalError(Code.UNAVAILABLE, f"no Ray cluster answers at '{self._address}': {error}") from error
+            except RuntimeError as error:
+                # Ray checks the versions once it is half connected.
+                ray.shutdown()
+                cause = " ".join(str(error).split())
+                advice = "every machine needs the same versions of Ray and Python"
+                raise MarshalError(
+                    Code.UNAVAILABLE, f"the Ray cluster at '{self._address}' cannot be used ({cause}); {advice}"
+                ) from error
             self._connected = True
         return super().choose(name, task, episodes)
 
-    def gpu_offer(self, task: Task, episodes: int) -> GpuOffer:
-        """Asks each GPU's own worker, which knows whether it is usable, compiled, and beats one core at its share."""
+    def gpu_offer(self, task: Task | Program, episodes: int) -> GpuOffer:
+        """Asks each GPU's own worker, which knows whether it is usable, qualified, and beats one core at its share."""
         if not (gpus := _count("GPU")):
             return GpuOffer(False, _NO_GPU)
         ask, share = _remote(_offer_beside_gpu, on_gpu=True), episodes // max(_count("CPU"), 1)
@@ -132,7 +141,7 @@ def _worker_engines() -> Engines:
     return Engines(workers=1)
 
 
-def _offer_beside_gpu(task: Task, episodes: int) -> GpuOffer:
+def _offer_beside_gpu(task: Task | Program, episodes: int) -> GpuOffer:
     return _worker_engines().gpu_offer(task, episodes)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import Future, as_completed
 from dataclasses import dataclass
 from typing import TypeVar
@@ -13,9 +13,11 @@ from typing import TypeVar
 import numpy as np
 
 from skill_marshal_core.arrays import Array
+from skill_marshal_core.composition.machine import Program
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.sim.episodes import Episodes
 from skill_marshal_core.sim.progress import Progress
+from skill_marshal_core.sim.snapshots import NO_SNAPSHOTS, Snapshots
 from skill_marshal_core.tasks.driver import Driver, Run
 from skill_marshal_core.tasks.spec import Noise, Task
 
@@ -43,9 +45,11 @@ class Engine(ABC):
 
     Attributes:
         name: `stock`, `native` or `warp`. Outcomes are comparable only under one name.
+        resumes: Whether it goes on from a snapshot. Otherwise it runs that episode again from its seed.
     """
 
     name: str
+    resumes = False
 
     def run(
         self,
@@ -59,9 +63,18 @@ class Engine(ABC):
             raise MarshalError(Code.BAD_PARAMETER, f"a probe needs at least one seed, each from 0 to {MAX_SEED}")
         return self._run(driver, np.asarray(seeds, np.int64), progress or (lambda _: None), stop_early)
 
-    def warm_up(self, driver: Driver, episodes: int = 1) -> None:
+    def run_saving(
+        self, program: Program, start: np.ndarray | Snapshots, snapshot_at: Collection[int], progress: Progress
+    ) -> tuple[Episodes, Snapshots]:
+        """Runs episodes from their seeds, or on from snapshots taken under this name, and returns them in that order.
+
+        It also returns snapshots at the start of the phases in `snapshot_at`, if it can take any of this task.
+        """
+        return self.run(program, start.seeds if isinstance(start, Snapshots) else start, progress), NO_SNAPSHOTS
+
+    def warm_up(self, driver: Driver, episodes: int = 1, first_seed: int = 0) -> None:
         """Runs one control step of `episodes` episodes. Ask for one a worker to warm them all."""
-        self.run(WarmUp(driver), np.arange(episodes))
+        self.run(WarmUp(driver), first_seed + np.arange(episodes))
 
     @abstractmethod
     def _run(self, driver: Driver, seeds: np.ndarray, progress: Progress, stop_early: bool) -> Episodes: ...

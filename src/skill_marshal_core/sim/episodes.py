@@ -14,7 +14,7 @@ class Episodes:
     """The results of a batch of episodes. Each array has one entry for each seed, in the order given.
 
     Attributes:
-        reward: The sum of robosuite's shaped reward over the steps that ran.
+        reward: The sum of robosuite's shaped reward over the steps that ran. Zero for a matched task.
         steps: Control steps simulated.
         phase: The last phase reached, counted on through every round.
         peak_force: The largest force of one contact on a robot or its tool in any substep, in newtons.
@@ -51,3 +51,6 @@ class Episodes:
     @classmethod
     def from_json(cls, data: dict[str, list[Any]]) -> Episodes:
         return cls(**{field.name: np.array(data[field.name]) for field in fields(cls)})
+
+
+NO_EPISODES = Episodes(*(np.zeros(0, kind) for kind in (np.int64, bool, float, np.int64, np.int64, float, float, bool)))

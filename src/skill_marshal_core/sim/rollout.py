@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Collection
+from typing import NamedTuple, Protocol, cast
 
 import numpy as np
 
 from skill_marshal_core.arrays import Array, namespace, place, to_host
+from skill_marshal_core.composition.machine import PhaseMachine
 from skill_marshal_core.composition.outcome import Outcomes
 from skill_marshal_core.sim.episodes import Episodes
 from skill_marshal_core.sim.hands import hand_positions
+from skill_marshal_core.sim.snapshots import NO_SNAPSHOTS, SavingWorld, Snapshots
 from skill_marshal_core.tasks.driver import Driver, Turn
 from skill_marshal_core.tasks.geometry import norm
 from skill_marshal_core.tasks.noise import EpisodeNoise
@@ -22,7 +24,7 @@ class Frame(NamedTuple):
     Attributes:
         features: (n, width), laid out as the task lists them.
         reward: (n,)
-        success: (n,) robosuite's flag at this step.
+        success: (n,) robosuite's flag at this step, or the task's `goal` if it has one.
         force: (n,) The largest force of one contact on a robot or its tool in any substep of the step, in newtons.
     """
 
@@ -73,32 +75,89 @@ def rollout(
             first success. That shortens `reward` and `steps`, and never changes `success`.
         watch: Called after each control step. It may raise to stop the batch.
     """
-    task = driver.task
-    frame = world.reset(seeds)
-    like = frame.features
-    xp, run, noise = namespace(like), driver.start(seeds, like), EpisodeNoise(task, seeds, like)
-    layout = task.layout
-    hands = hand_positions(world, layout, like)
-    outcomes = Outcomes(task, len(seeds), like, stop_early)
-    reward, force, speed = (place(np.zeros(len(seeds)), like) for _ in range(3))
-    steps, phase = (place(np.zeros(len(seeds), np.int64), like) for _ in range(2))
+    return Batch(world, driver, seeds, stop_early).finish(watch)
 
-    for step in range(task.horizon + 1):
-        observed = noise.observe(frame.features, step)
-        turn = run.act(observed, outcomes.active)
-        outcomes.update(step, frame.success, turn)
-        active = outcomes.active
-        if step == task.horizon or (step % world.poll == 0 and not active.any()):
-            break
-        frame = world.step(noise.deliver(xp.where(active[:, None], turn.actions, 0.0), step), active)
-        steps, phase = steps + active, xp.where(active, turn.phase, phase)
-        reward = reward + xp.where(active, frame.reward, 0.0)
-        force = xp.maximum(force, xp.where(active, frame.force, 0.0))
-        before, hands = hands, hand_positions(world, layout, frame.features)
-        for was, hand in zip(before, hands, strict=True):
-            speed = xp.maximum(speed, xp.where(active, norm(hand - was), 0.0))
-        if watch:
-            watch(Moment(step, active, observed, turn, frame))
 
-    columns = (outcomes.success, reward, steps, phase, force, speed * task.rate, outcomes.broken)
-    return Episodes(np.asarray(seeds, np.int64), *(to_host(column) for column in columns))
+class Batch:
+    """Episodes under way in one world.
+
+    Attributes:
+        snapshots: Those that `finish` took.
+    """
+
+    def __init__(self, world: World, driver: Driver, seeds: np.ndarray, stop_early: bool = True) -> None:
+        """Resets the world, and starts one episode for each seed."""
+        self._world, self._task, self._seeds = world, driver.task, np.asarray(seeds, np.int64)
+        self._layout, self._frame = self._task.layout, world.reset(seeds)
+        like = self._frame.features
+        self._run, self._noise = driver.start(seeds, like), EpisodeNoise(self._task, seeds, like)
+        self._hands = hand_positions(world, self._layout, like)
+        self._outcomes = Outcomes(self._task, len(seeds), like, stop_early)
+        self._reward, self._force, self._speed = (place(np.zeros(len(seeds)), like) for _ in range(3))
+        self._steps, self._phase = (place(np.zeros(len(seeds), np.int64), like) for _ in range(2))
+        self._first_step: int | np.ndarray = 0
+        self.snapshots = NO_SNAPSHOTS
+
+    def resume(self, start: Snapshots) -> None:
+        """Puts each episode where its snapshot was taken. That needs a `SavingWorld`, and a `Program` as the driver."""
+        saved = start.arrays
+        cast(SavingWorld, self._world).load(saved["world"], saved["steps"])
+        cast(PhaseMachine, self._run).enter(saved["phase"])
+        self._noise.on_the_way.extend(saved["on_the_way"].swapaxes(0, 1))
+        self._frame = self._frame._replace(features=saved["features"], success=saved["achieved"])
+        self._hands, self._outcomes.success = list(saved["hands"].swapaxes(0, 1)), saved["success"]
+        self._reward, self._force, self._speed = saved["reward"], saved["force"], saved["speed"]
+        self._first_step, self._steps, self._phase = saved["steps"], saved["steps"], saved["phase"] - 1
+
+    def finish(self, watch: Watcher | None = None, snapshot_at: Collection[int] = ()) -> Episodes:
+        """Runs the episodes to their ends, and takes `snapshots` as they enter the phases in `snapshot_at`."""
+        task, outcomes, taken = self._task, self._outcomes, []
+        for step in range(task.horizon + 1):
+            clock = self._first_step + step
+            observed = self._noise.observe(self._frame.features, clock)
+            turn = self._run.act(observed, outcomes.active)
+            outcomes.update(clock, self._frame.success, turn)
+            active = outcomes.active
+            if step == task.horizon or (step % self._world.poll == 0 and not active.any()):
+                break
+            if snapshot_at:
+                entering = np.flatnonzero(active & (turn.phase > self._phase))
+                if rows := [row for row in entering if turn.phase[row] in snapshot_at]:
+                    taken.append(self._snapshot(np.array(rows), turn.phase))
+            self._advance(turn, active, clock)
+            if watch:
+                watch(Moment(step, active, observed, turn, self._frame))
+        self.snapshots = Snapshots.join(taken)
+        measured = (self._reward, self._steps, self._phase, self._force, self._speed * task.rate)
+        return Episodes(self._seeds, *map(to_host, (outcomes.success, *measured, outcomes.broken)))
+
+    def _advance(self, turn: Turn, active: Array, clock: int | np.ndarray) -> None:
+        xp = namespace(active)
+        frame = self._world.step(self._noise.deliver(xp.where(active[:, None], turn.actions, 0.0), clock), active)
+        self._steps, self._phase = self._steps + active, xp.where(active, turn.phase, self._phase)
+        self._reward = self._reward + xp.where(active, frame.reward, 0.0)
+        self._force = xp.maximum(self._force, xp.where(active, frame.force, 0.0))
+        hands = hand_positions(self._world, self._layout, frame.features)
+        for was, hand in zip(self._hands, hands, strict=True):
+            self._speed = xp.maximum(self._speed, xp.where(active, norm(hand - was), 0.0))
+        self._frame, self._hands = frame, hands
+
+    def _snapshot(self, rows: np.ndarray, phase: np.ndarray) -> Snapshots:
+        def stacked(arrays: Collection[np.ndarray]) -> np.ndarray:
+            return np.stack(list(arrays), axis=1) if arrays else np.zeros((len(phase), 0, 0))
+
+        arrays = {
+            "seeds": self._seeds,
+            "phase": phase,
+            "steps": self._steps,
+            "features": self._frame.features,
+            "achieved": self._frame.success,
+            "hands": stacked(self._hands),
+            "on_the_way": stacked(self._noise.on_the_way),
+            "success": self._outcomes.success,
+            "reward": self._reward,
+            "force": self._force,
+            "speed": self._speed,
+        }
+        saved = {name: array[rows] for name, array in arrays.items()}
+        return Snapshots({**saved, "world": cast(SavingWorld, self._world).save(rows)})

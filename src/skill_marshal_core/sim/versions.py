@@ -74,8 +74,13 @@ def software(engine: str) -> dict[str, str]:
         "rollout_code": source_digest(*rollout_sources()),
         "mujoco": installed_version("mujoco", "mujoco-core"),
         **{name: installed_version(name) for name in names},
-        **{f"module {name}": _module_digest(entry) for name, entry in allowed_modules().items()},
+        **module_digests(),
     }
+
+
+def module_digests() -> dict[str, str]:
+    """A hash of the code of each of the user's modules that is allowed here."""
+    return {f"module {name}": _module_digest(entry) for name, entry in allowed_modules().items()}
 
 
 def _module_digest(entry: str) -> str:

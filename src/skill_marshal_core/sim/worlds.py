@@ -19,7 +19,7 @@ SINGLE_WORLDS: dict[str, Callable[[Task], SingleWorld]] = {"stock": StockWorld, 
 
 
 def why_not_native(task: Task) -> str | None:
-    """Why only `stock` runs `task` exactly, or None. Without batched rules, the answer takes a short trial."""
+    """Why only `stock` runs `task` exactly, or None. Unless it is a shipped task, the answer may take a short trial."""
     engine, _, reason = decide("native", task)
     return reason if engine == "stock" else None
 
@@ -28,6 +28,7 @@ def open_world(task: Task, engine: str = "native") -> NativeWorld | Rows:
     """A world on the CPU that takes any number of seeds, and gives the outcomes of `engine` where that can run `task`.
 
     Its `batch` is the number of seeds at a time that runs fastest. `native` takes the place of `warp`.
+    A matched task's has no reward and makes no spot checks. For a reward, pass the task through `with_reward`.
     """
     route_warnings_to_log()
     kind = decide(engine, task).world

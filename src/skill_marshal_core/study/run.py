@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import dataclasses
 import io
 import itertools
 from collections.abc import Mapping
@@ -18,6 +19,7 @@ from skill_marshal_core.evaluation.evidence import broken_reason
 from skill_marshal_core.evaluation.matchups import program_key
 from skill_marshal_core.evaluation.probes import Prober
 from skill_marshal_core.files import write_file
+from skill_marshal_core.sim.choice import with_reward
 from skill_marshal_core.sim.engine import Engine
 from skill_marshal_core.sim.engines import Engines
 from skill_marshal_core.sim.episodes import Episodes
@@ -75,13 +77,14 @@ def plan(study: Study) -> dict[Cell, Program]:
 
 def run_study(study: Study, folder: Path, engines: Engines, engine_name: str, report: Report) -> Summary:
     """Runs every cell of a study, and writes the outcomes file and then the behaviour logs in `folder`."""
+    study = _rewarded(study)
     programs, cache = plan(study), folder / "cache"
     distinct = {program: cell for cell, program in reversed(programs.items())}
     seeds = study.file.first_seed + np.arange(study.file.episodes)
     try:
         cache.mkdir(parents=True, exist_ok=True)
         prober = Prober(engines, engine_name, cache, report)
-        engine = prober.engine_for(study.composition.task, len(seeds), stream="study")
+        engine = prober.engine_for(next(iter(programs.values())), len(seeds), stream="study")
         prober.begin("episodes", len(distinct) * len(seeds))
         episodes = {each: _run(prober, engine, each, seeds, distinct[each]) for each in reversed(distinct)}
         (folder / LOGS).unlink(missing_ok=True)
@@ -92,6 +95,11 @@ def run_study(study: Study, folder: Path, engines: Engines, engine_name: str, re
     except OSError as error:
         raise MarshalError(Code.UNREADABLE_FILE, f"cannot write in {folder}: {error.strerror}") from error
     return Summary(str(folder / OUTCOMES), engine.name, len(programs), len(distinct), len(seeds), steps)
+
+
+def _rewarded(study: Study) -> Study:
+    task = with_reward(study.composition.task, "a study")
+    return dataclasses.replace(study, composition=study.composition.model_copy(update={"task": task}))
 
 
 def _run(prober: Prober, engine: Engine, program: Program, seeds: np.ndarray, cell: Cell) -> Episodes:

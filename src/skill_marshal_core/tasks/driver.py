@@ -14,7 +14,7 @@ class Turn(NamedTuple):
     """A driver's answer to one observation.
 
     Attributes:
-        actions: (n, size), in [-1, 1], or NaN where a policy broke down.
+        actions: (n, size), usually in [-1, 1], or NaN where a policy broke down.
         finished: (n,) The episode ends now, and its action is not to be applied.
         gave_up: (n,) It ends because a phase ran out of time or broke a condition.
         phase: (n,) The phase that acts, counted on through every round.

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from skill_marshal_core.arrays import Array, constant, namespace
+from skill_marshal_core.arrays import Array, columns, constant, namespace
+
+_AHEAD = (1, 2, 0)
 
 
 def dot(a: Array, b: Array) -> Array:
@@ -14,13 +16,12 @@ def norm(a: Array) -> Array:
 
 
 def cross(a: Array, b: Array) -> Array:
-    ahead, behind = constant((1, 2, 0), a), constant((2, 0, 1), a)
-    return a[..., ahead] * b[..., behind] - a[..., behind] * b[..., ahead]
+    return columns(a * columns(b, _AHEAD) - columns(a, _AHEAD) * b, _AHEAD)
 
 
 def from_mujoco(quaternion: Array) -> Array:
     """Reorders MuJoCo's w, x, y, z."""
-    return quaternion[..., constant((1, 2, 3, 0), quaternion)]
+    return columns(quaternion, (1, 2, 3, 0))
 
 
 def conjugate(q: Array) -> Array:
@@ -39,8 +40,9 @@ def positive(q: Array) -> Array:
 
 
 def rotate(q: Array, vector: Array) -> Array:
-    twice = 2 * cross(q[..., :3], vector)
-    return vector + q[..., 3:] * twice + cross(q[..., :3], twice)
+    u = q[..., :3]
+    twice = 2 * cross(u, vector)
+    return vector + q[..., 3:] * twice + cross(u, twice)
 
 
 def axis(q: Array, index: int) -> Array:

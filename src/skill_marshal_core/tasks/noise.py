@@ -26,18 +26,22 @@ def _mix(x: Array) -> Array:
 
 
 class EpisodeNoise:
-    """A task's noise for a batch of episodes."""
+    """A task's noise for a batch of episodes. A `step` may be one number, or one for each episode.
+
+    Attributes:
+        on_the_way: The actions that are waiting out the task's delay, oldest first.
+    """
 
     def __init__(self, task: Task, seeds: np.ndarray, like: Array) -> None:
         self._noise = task.noise
         self._like = like
-        self._delay = task.action_delay
-        self._on_the_way: deque[Array] = deque()
+        delay, zeros = task.action_delay, place(np.zeros((len(seeds), task.action_size)), like)
+        self.on_the_way: deque[Array] = deque([zeros] * delay, delay)
         seeds = np.asarray(seeds, np.int64)
         self._keys = place(_mix(_mix(seeds >> 32) ^ (seeds & _MASK))[:, None], like)
         self._columns = place(_mix(np.arange(1, task.layout.width + 1)), like)
 
-    def observe(self, features: Array, step: int) -> Array:
+    def observe(self, features: Array, step: int | np.ndarray) -> Array:
         """What the skills see of `features` (n, width)."""
         if not self._noise.observation_sigma:
             return features
@@ -46,21 +50,22 @@ class EpisodeNoise:
         angle = 2 * math.pi * self._uniform(_ANGLE, step, self._columns)
         return features + self._noise.observation_sigma * radius * xp.cos(angle)
 
-    def deliver(self, actions: Array, step: int) -> Array:
+    def deliver(self, actions: Array, step: int | np.ndarray) -> Array:
         """What the robot receives at `step`, when it is sent `actions` (n, size). Call it once for each step.
 
         Until the first action has waited out the task's delay, that is zeros.
         """
         xp = namespace(actions)
-        if self._delay:
+        if self.on_the_way:
             # Adding zero copies, so the caller may reuse its array.
-            self._on_the_way.append(actions + 0.0)
-            actions = self._on_the_way.popleft() if len(self._on_the_way) > self._delay else xp.zeros_like(actions)
+            actions, sent = self.on_the_way[0], actions + 0.0
+            self.on_the_way.append(sent)
         if not self._noise.action_drop:
             return actions
         return xp.where(self._uniform(_DROP, step, 0) < self._noise.action_drop, 0.0, actions)
 
-    def _uniform(self, stream: int, step: int, columns: Array) -> Array:
+    def _uniform(self, stream: int, step: int | np.ndarray, columns: Array) -> Array:
         """Numbers in (0, 1) with 23 random bits, which float32 holds exactly."""
+        step = step[:, None] if isinstance(step, np.ndarray) else step
         bits = _mix(_mix(self._keys ^ _mix(3 * step + stream + 1)) ^ columns) >> 9
         return (as_float(bits, self._like) + 0.5) / (1 << 23)

@@ -2,23 +2,30 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.util
+import logging
 import pkgutil
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import pydantic
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveInt
 
+from skill_marshal_core._moved import keep_old_names
 from skill_marshal_core.ecm.format import Ecm
 from skill_marshal_core.ecm.summary import Summary
 from skill_marshal_core.errors import Code, MarshalError, unknown
 from skill_marshal_core.files import shipped
 from skill_marshal_core.schema import Document, ExtendedDocument, Name, is_yaml_path, read_yaml, shipped_names, validate
+from skill_marshal_core.tasks.controller import NO_FLAG
+from skill_marshal_core.tasks.controller import Controller as Controller
 from skill_marshal_core.tasks.features import Layout
+from skill_marshal_core.tasks.foreign_keys import with_own_keys
+from skill_marshal_core.tasks.predicates import compile_predicate
 
-_POSE_TERMS = {"output_max": "action_scale", "output_min": "action_scale", "input_ref_frame": "frame"}
+_warn_once = functools.cache(logging.getLogger("skill_marshal.tasks").warning)
 
 
 def _check_module_name(name: str) -> str:
@@ -27,50 +34,8 @@ def _check_module_name(name: str) -> str:
     return name
 
 
-def _refuse_flag(value: object) -> object:
-    if isinstance(value, bool):
-        raise ValueError(f"must be a number, not {value}")
-    return value
-
-
-_NO_FLAG = pydantic.BeforeValidator(_refuse_flag)
-Scale = Annotated[PositiveFloat, _NO_FLAG]
-Size = Annotated[PositiveInt, _NO_FLAG]
+Size = Annotated[PositiveInt, NO_FLAG]
 ModuleName = Annotated[str, pydantic.AfterValidator(_check_module_name)]
-
-
-class Controller(ExtendedDocument):
-    """The arms' controller. The scale, frame and gains apply to `OSC_POSE`; other types keep robosuite's defaults.
-
-    Attributes:
-        action_scale: Metres and radians that an action of 1 asks for.
-        kp: Stiffness, in 1/s^2.
-        options: Further keys of robosuite's configuration of each arm.
-        composite: The registered composite controller that shares an action out, in place of the robot's own.
-        composite_options: Its `composite_controller_specific_configs`.
-    """
-
-    optional_keys = ("options", "composite", "composite_options")
-
-    type: str = "OSC_POSE"
-    action_scale: tuple[Scale, Scale] = (0.05, 0.5)
-    frame: Literal["base", "world"] = "base"
-    kp: float = Field(150.0, gt=0)
-    damping_ratio: float = Field(1.0, gt=0)
-    options: dict[str, pydantic.JsonValue] = Field(default_factory=dict)
-    composite: str = ""
-    composite_options: dict[str, pydantic.JsonValue] = Field(default_factory=dict)
-
-    @pydantic.model_validator(mode="after")
-    def _keep_the_contract_true(self) -> Controller:
-        """Refuses an option that overrides one of the named terms.
-
-        An ECM's contract is checked against these terms, so `options` may not change them unseen.
-        """
-        terms = {"type": "type"} | (_POSE_TERMS if self.type == "OSC_POSE" else {})
-        if hidden := sorted(terms.keys() & self.options.keys()):
-            raise ValueError(f"give '{terms[hidden[0]]}' in place of the option '{hidden[0]}'")
-        return self
 
 
 class Noise(Document):
@@ -98,9 +63,10 @@ class Task(ExtendedDocument):
         features: The size of each observation, by robosuite's name.
         modules: The Python modules that register the user's own environment, robots or controller.
         action_delay: Control steps between choosing an action and its reaching the robot.
+        goal: A predicate on noise-free features that stands for robosuite's success flag, and is checked against it.
     """
 
-    optional_keys = ("modules", "action_delay")
+    optional_keys = ("modules", "action_delay", "goal")
 
     name: Name
     environment: str
@@ -116,6 +82,14 @@ class Task(ExtendedDocument):
     features: dict[str, Size] = Field(min_length=1)
     modules: tuple[ModuleName, ...] = ()
     action_delay: int = Field(0, ge=0, le=1000)
+    goal: str = ""
+
+    @pydantic.field_validator("goal")
+    @classmethod
+    def _check_goal(cls, goal: str, given: pydantic.ValidationInfo) -> str:
+        if goal and "features" in given.data:
+            compile_predicate(goal, Layout(given.data["features"]))
+        return goal
 
     @property
     def layout(self) -> Layout:
@@ -125,9 +99,21 @@ class Task(ExtendedDocument):
         """A validated copy with some keys replaced."""
         return validate(Task, {**self.model_dump(), **changes}, f"task '{self.name}'")
 
-    def check_fits(self, ecm: Ecm | Summary, source: str) -> None:
-        """Refuses an ECM whose contract this task cannot honour."""
-        contract, control = ecm.contract, self.controller
+    @property
+    def control_terms(self) -> dict[str, Any]:
+        """The keys of a contract that say what this task's actions mean."""
+        control = self.controller
+        terms = {"controller": control.type, "action_scale": control.action_scale, "frame": control.frame}
+        return {**terms, "rate": self.rate, "action_options": control.action_options}
+
+    def check_fits(self, ecm: Ecm | Summary, source: str, home: Task | None = None) -> None:
+        """Refuses an ECM whose contract this task cannot honour.
+
+        Args:
+            home: The task that the ECM was made for. Its options stand in if the contract states none. It is given
+                when an ECM is first put to another task, and not for a pair that a library already holds.
+        """
+        contract = ecm.contract
 
         def refuse(cause: str) -> MarshalError:
             return MarshalError(Code.CONTRACT_MISMATCH, f"{source} does not fit task '{self.name}': {cause}")
@@ -141,11 +127,23 @@ class Task(ExtendedDocument):
             raise refuse(f"its first layer takes {ecm.input_size} inputs, but its features give {width} ({sizes})")
         if ecm.action_size != self.action_size:
             raise refuse(f"it gives {ecm.action_size} actions, but the task takes {self.action_size}")
-        terms = {"controller": control.type, "action_scale": control.action_scale, "frame": control.frame}
-        for term, offered in {**terms, "rate": self.rate}.items():
-            trained = getattr(contract, term)
-            if trained is not None and trained != offered:
-                raise refuse(f"it was trained with {term} {trained}, but the task has {offered}")
+        offered = self.control_terms
+        trained = {term: getattr(contract, term) for term in offered}
+        options, task_options = trained.pop("action_options"), offered["action_options"]
+        if options is None:
+            options = (home or self).controller.action_options
+        for term, value in trained.items():
+            if value is not None and value != offered[term]:
+                raise refuse(f"it was trained with {term} {value}, but the task has {offered[term]}")
+        for key in sorted({*options, *task_options}):
+            if options.get(key) != task_options.get(key):
+                had, has = (
+                    f"{key} {each[key]}" if key in each else f"the usual {key}" for each in (options, task_options)
+                )
+                raise refuse(f"it was trained with {had}, but the task has {has}")
+        if self.controller.variable_gains and contract.format < 3:
+            clipped = f"ECM {ecm.id[:12]} is clipped to [-1, 1]"
+            _warn_once(f"{clipped}, so it gives task '{self.name}' no gain above 1; import it again")
 
 
 FindSizes = Callable[[Task], tuple[int, dict[str, int]]]
@@ -155,27 +153,61 @@ DEFAULT_FIND_SIZES = "skill_marshal_core.sim.stock.survey:survey"
 """The entry point of the `FindSizes` that serves when a caller gives none. It is loaded only then."""
 
 
-def load_task(reference: object, folder: Path = Path(), find_sizes: FindSizes | None = None) -> Task:
+def load_task(
+    reference: object, folder: Path = Path(), find_sizes: FindSizes | None = None, held: bool = False
+) -> Task:
     """A task from a shipped name, a YAML path under `folder`, or a mapping.
 
     A file or mapping with the key `base` starts from that shipped task, and replaces the keys it gives.
+    It may hold a controller's configuration from robosuite, or a robomimic dataset's `env_kwargs`.
     Sizes that it leaves out are found by `find_sizes`, or else by building it in robosuite.
+    A controller's option that robosuite would drop is refused, unless a library has `held` the task, as in an edit.
     """
     source = "task"
     if isinstance(reference, str):
-        path = folder / reference if is_yaml_path(reference) else _shipped_task(reference)
-        reference, source = read_yaml(path), str(path)
-    if isinstance(reference, dict) and "phases" in reference:
+        if not is_yaml_path(reference):
+            return _load_shipped(reference)
+        source, reference = str(folder / reference), read_yaml(folder / reference)
+    if not isinstance(reference, dict):
+        return validate(Task, reference, source)
+    if "phases" in reference:
         raise MarshalError(Code.BAD_CONFIG, f"{source} is a composition; this takes a task, which has no 'phases'")
-    if isinstance(reference, dict) and "base" in reference:
-        changes = dict(reference)
-        base = read_yaml(_shipped_task(str(changes.pop("base"))))
-        if any(changes.get(key, base.get(key)) != base.get(key) for key in ("environment", "robots")):
-            del base["features"], base["action_size"]
-        reference = {**base, **changes}
-    if isinstance(reference, dict) and not ("action_size" in reference and isinstance(reference.get("features"), dict)):
-        reference = _with_sizes(reference, source, find_sizes)
-    return validate(Task, reference, source)
+    try:
+        data = _on_base(with_own_keys(reference))
+    except ValueError as error:
+        raise MarshalError(Code.BAD_CONFIG, f"{source}: {error}") from None
+    if not ("action_size" in data and isinstance(data.get("features"), dict)):
+        data = _with_sizes(data, source, find_sizes)
+    task = validate(Task, data, source)
+    if not held and (cause := task.controller.unread_option(bool(task.modules))):
+        raise MarshalError(Code.BAD_CONFIG, f"{source}: controller.options: {cause}")
+    if idle := ", ".join(task.controller.idle_keys):
+        _warn_once(
+            f"{source}: only OSC_POSE reads {idle}; give {task.controller.type} its own under controller.options"
+        )
+    return task
+
+
+@functools.cache
+def _load_shipped(name: str) -> Task:
+    return load_task(str(_shipped_task(name)))
+
+
+def _on_base(data: dict[str, Any]) -> dict[str, Any]:
+    """Adds the keys of the `base` task, less the sizes that no longer hold."""
+    if "base" not in data:
+        return data
+    changes = dict(data)
+    base = read_yaml(_shipped_task(str(changes.pop("base"))))
+    if any(changes.get(key, base.get(key)) != base.get(key) for key in ("environment", "robots")):
+        del base["features"], base["action_size"]
+    elif isinstance(control := changes.get("controller"), dict):
+        gains = (
+            isinstance(control.get("options"), dict) and control["options"].get("impedance_mode", "fixed") != "fixed"
+        )
+        if gains or control.get("type", "OSC_POSE") != "OSC_POSE":
+            del base["action_size"]
+    return {**base, **changes}
 
 
 def _with_sizes(data: dict[str, Any], source: str, find_sizes: FindSizes | None) -> dict[str, Any]:
@@ -185,7 +217,8 @@ def _with_sizes(data: dict[str, Any], source: str, find_sizes: FindSizes | None)
     """
     wanted = data.get("features")
     unsized = wanted is None or (isinstance(wanted, list) and all(isinstance(name, str) for name in wanted))
-    outline = validate(Task, {"action_size": 1, **data, **({"features": {"none": 1}} if unsized else {})}, source)
+    blanks = {"features": {"none": 1}, "goal": ""} if unsized else {}
+    outline = validate(Task, {"action_size": 1, **data, **blanks}, source)
     action_size, offered = find_sizes(outline) if find_sizes else _survey(outline, source)
     for name in wanted or ():
         if name not in offered:
@@ -205,3 +238,6 @@ def _shipped_task(name: str) -> Path:
     if name not in shipped_names("tasks"):
         raise MarshalError(Code.BAD_CONFIG, unknown("task", name, shipped_names("tasks")))
     return shipped("config", "tasks", f"{name}.yaml")
+
+
+keep_old_names(__name__)

@@ -100,7 +100,7 @@ class Pupil:
             states = states + reach * (states.roll(1, 0) - states.roll(2, 0))
         features = states.double().numpy()
         labels = self._teacher.start(np.arange(count), features).act(features, np.ones(count, bool)).actions
-        return states[:, self.network.columns], torch.tensor(labels).float()
+        return states[:, self.network.columns], torch.tensor(self.network.range.shrink(labels)).float()
 
     def _draw(self, count: int) -> torch.Tensor:
         own, others = self._own.nonzero()[:, 0], (~self._own).nonzero()[:, 0]

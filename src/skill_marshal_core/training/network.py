@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from pytorch_optimizer import SOAP
 
-from skill_marshal_core.ecm.contract import Activation, Contract, Output
+from skill_marshal_core.ecm.contract import FORMAT, NEWEST_FORMAT, Activation, Contract, Output
 from skill_marshal_core.ecm.format import Ecm, encode_ecm, parse_ecm
 from skill_marshal_core.errors import Code, MarshalError
+from skill_marshal_core.sim.action_range import action_range
 from skill_marshal_core.tasks.spec import Task
 
 MIN_INPUT_STD = 0.05
@@ -29,7 +30,10 @@ def optimiser(parameters: Iterable[torch.Tensor], learning_rate: float) -> torch
 
 
 class Network(torch.nn.Module):
-    """A multilayer perceptron on a task's features. Calling it gives the last layer's raw output."""
+    """A multilayer perceptron on a task's features. Calling it gives the last layer's raw output.
+
+    It works from -1 to 1, which its ECM stretches onto the task's `range`.
+    """
 
     mean: torch.Tensor
     std: torch.Tensor
@@ -46,6 +50,7 @@ class Network(torch.nn.Module):
         super().__init__()
         self.task, self.features, self.activation, self.output = task, tuple(features), activation, output
         self.parent: str | None = None
+        self.range = action_range(task)
         self.columns = task.layout.columns(features)
         sizes = [len(self.columns), *hidden, task.action_size]
         self.layers = torch.nn.ModuleList(torch.nn.Linear(a, b) for a, b in pairwise(sizes))
@@ -57,7 +62,10 @@ class Network(torch.nn.Module):
     def resume(cls, task: Task, ecm: Ecm) -> Network:
         """A network that starts as `ecm`, for fine-tuning."""
         task.check_fits(ecm, "the ECM to fine-tune")
-        if ecm.contract.format != 1 or ecm.contract.activation is None:
+        span = action_range(task)
+        vectors = (ecm.output_scale, ecm.output_offset, ecm.output_min, ecm.output_max)
+        stretches = np.allclose(vectors, (span.half, span.middle, *span))
+        if not stretches or np.isfinite(ecm.input_clip).any() or ecm.contract.activation is None or ecm.graph:
             raise MarshalError(
                 Code.BAD_FILE,
                 "only a plain perceptron can be fine-tuned, with no ONNX graph, input clipping or action rescaling",
@@ -65,7 +73,7 @@ class Network(torch.nn.Module):
         contract, hidden = ecm.contract, [len(bias) for _, bias in ecm.layers[:-1]]
         network = cls(task, contract.features, hidden, ecm.contract.activation, contract.output)
         network.parent = ecm.id
-        network.mean, network.std = torch.tensor(ecm.input_mean), torch.tensor(ecm.input_std)
+        network.mean, network.std = torch.tensor(ecm.input_mean).float(), torch.tensor(ecm.input_std).float()
         for layer, (weight, bias) in zip(network.layers, ecm.layers, strict=True):
             layer.load_state_dict({"weight": torch.tensor(weight), "bias": torch.tensor(bias)})
         return network
@@ -102,22 +110,19 @@ class Network(torch.nn.Module):
     @torch.no_grad()
     def export(self, label: str, provenance: Mapping[str, object]) -> Ecm:
         """Makes the ECM, with every term of control spelled out and the whitening folded into its first layer."""
-        control = self.task.controller
         parent = {"fine_tuned_from": self.parent} if self.parent else {}
         contract = Contract(
-            format=1,
+            format=NEWEST_FORMAT if self.range.tensors else FORMAT,
             task=self.task.name,
             features=self.features,
             activation=self.activation,
             output=self.output,
             label=label,
-            controller=control.type,
-            action_scale=control.action_scale,
-            frame=control.frame,
-            rate=self.task.rate,
+            **self.task.control_terms,
             provenance={**provenance, **parent, "task_id": self.task.id, "torch": str(torch.__version__)},
         )
         tensors = {f"layers.{name}": value for name, value in self.layers.state_dict().items()}
         tensors["layers.0.weight"] = tensors["layers.0.weight"] @ self.whitener.T
         tensors |= {"input_mean": self.mean, "input_std": self.std}
-        return parse_ecm(encode_ecm(contract, {name: value.cpu().numpy() for name, value in tensors.items()}))
+        arrays = {name: value.cpu().numpy() for name, value in tensors.items()}
+        return parse_ecm(encode_ecm(contract, arrays | self.range.tensors))

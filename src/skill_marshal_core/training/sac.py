@@ -123,7 +123,7 @@ class _Learner:
         if self._open is not None:
             before, action, reward, rows = self._open
             self._remember(np.column_stack([before, action, reward, inputs])[rows])
-        actions = place(self._explore(torch.from_numpy(inputs)).double().numpy(), features)
+        actions = place(network.range.stretch(self._explore(torch.from_numpy(inputs)).double().numpy()), features)
         if self._earlier is not None:
             turn = self._earlier.act(features, self._led & active)
             self._led = self._led & ~turn.finished
@@ -145,7 +145,8 @@ class _Learner:
         reward = to_host(moment.frame.reward)
         if self._shortfall:
             reward = reward - self._recipe.shaping * self._shortfall(to_host(moment.frame.features))
-        self._open = (self._inputs, to_host(moment.turn.actions), reward, to_host(moment.active))
+        actions = self._agent.network.range.shrink(to_host(moment.turn.actions))
+        self._open = (self._inputs, actions, reward, to_host(moment.active))
         while self.episodes and self._updates < (self.steps - self._updates_from) * self._recipe.update_ratio:
             self._update()
 

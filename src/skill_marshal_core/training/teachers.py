@@ -11,6 +11,7 @@ import numpy as np
 
 from skill_marshal_core.arrays import Array, place, to_host
 from skill_marshal_core.errors import Code, MarshalError, unknown
+from skill_marshal_core.sim.action_range import action_range
 from skill_marshal_core.tasks.driver import Turn
 from skill_marshal_core.tasks.experts.expert import SCRIPTS
 from skill_marshal_core.tasks.spec import Task
@@ -51,7 +52,7 @@ class Teacher:
             raise self._refuse(f"gave shape {actions.shape} for {shape[0]} rows of features; expected {shape}")
         if np.isnan(actions).any():
             raise self._refuse("gave NaN")
-        return actions.clip(-1.0, 1.0)
+        return actions.clip(*action_range(self.task))
 
     def _refuse(self, cause: str) -> MarshalError:
         return MarshalError(Code.BAD_CONFIG, f"the expert {self.name} {cause}")

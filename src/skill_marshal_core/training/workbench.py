@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 import torch
 
+from skill_marshal_core.sim.choice import with_reward
 from skill_marshal_core.sim.engines import Engines
 from skill_marshal_core.sim.rollout import World
 from skill_marshal_core.sim.worlds import open_world
@@ -47,11 +48,15 @@ class Workbench:
 
 
 @contextmanager
-def open_workbench(task: Task, engine: str = "auto") -> Iterator[Workbench]:
+def open_workbench(task: Task, engine: str = "auto", rewarded: bool = True) -> Iterator[Workbench]:
     """Opens a workbench on `engine`, or on `stock` if only that supports `task`.
 
     A round is too small to pay on a GPU, so `auto` is `native`. torch gets one thread, so that a run repeats exactly.
+
+    Args:
+        rewarded: Whether the run needs robosuite's shaped reward, as SAC does. That keeps a user's own task hosted.
     """
+    task = with_reward(task, "training") if rewarded else task
     with Engines(workers=1) as engines:
         chosen, _ = engines.choose("native" if engine == "auto" else engine, task, episodes=1)
         torch.set_num_threads(1)

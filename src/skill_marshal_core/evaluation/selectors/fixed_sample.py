@@ -41,15 +41,18 @@ def accepts_recorded(selector: str, atomic: Counts, composed: Counts, tau: float
     return within_tolerance(*(composed if falls_back(selector, [atomic], margin) else atomic), tau)
 
 
-def fixed_probes(case: Case, prober: Prober, probe: str) -> tuple[list[Comparison], str | None]:
-    """The paper's probes of one kind on its fixed seeds, and the reason to reject a policy that gave NaN."""
+def fixed_probes(case: Case, prober: Prober, probe: str, episodes: int = 0) -> tuple[list[Comparison], str | None]:
+    """The paper's probes of one kind on its fixed seeds, and the reason to reject a policy that gave NaN.
+
+    With `episodes`, only that many of the seeds are run.
+    """
     settings, chosen = case.settings, case.against_incumbent(probe)
-    seeds = settings.first_seed + np.arange(settings.episodes)
+    seeds = settings.first_seed + np.arange(episodes or settings.episodes)
     test = paired_test(settings.tau / 100, settings.alpha / 2, settings.alpha / 2)
     comparisons, broken = [], None
     prober.begin(f"{probe} probe", 2 * len(chosen) * len(seeds))
     for matchup in chosen:
-        engine = prober.engine_for(matchup.candidate.task, len(seeds))
+        engine = prober.engine_for(matchup.candidate, len(seeds))
         old, new = (prober.run(engine, program, seeds) for program in (matchup.reference, matchup.candidate))
         passed = within_tolerance(old.successes, new.successes, len(seeds), settings.tau)
         comparisons.append(describe(matchup, engine.name, old, new, test, "accept" if passed else "reject"))

@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from skill_marshal_core.ecm.format import Ecm, parse_ecm
 from skill_marshal_core.ecm.save_ecm import TOLERANCE, encode, sample_inputs
+from skill_marshal_core.ecm.tensors import GRAPH_TENSOR
 from skill_marshal_core.errors import Code
+from skill_marshal_core.policies.importers.history import add_history
 from skill_marshal_core.policies.importers.onnx_file import read_onnx
 from skill_marshal_core.policies.importers.sb3 import read_sb3
 from skill_marshal_core.policies.importers.source import Request, Source
 from skill_marshal_core.policies.importers.state_dict import read_state_dict
-from skill_marshal_core.policies.importers.statistics import read_statistics
+from skill_marshal_core.policies.importers.statistics import add_statistics, normalise
+from skill_marshal_core.policies.importers.torchscript import refuse_torchscript
 from skill_marshal_core.policies.importers.weights import open_zip
+from skill_marshal_core.policies.importers.wide_actions import widen
+from skill_marshal_core.policies.importers.zoo import follow_run
 from skill_marshal_core.policies.policy import Policy
 from skill_marshal_core.schema import digest
 
@@ -26,7 +32,8 @@ _EXPECTED = "expected a Stable-Baselines3 zip, an ONNX file or a PyTorch state d
 class Imported(NamedTuple):
     """The result of an import: the ECM, the kind of file that it came from, and notes for the user.
 
-    `difference` is the largest between the ECM's actions and the source's, over `SAMPLES` steps.
+    `difference` is the largest between the ECM's actions and the source's, over `SAMPLES` steps. For an action
+    past 1 it is relative.
     """
 
     ecm: Ecm
@@ -44,12 +51,15 @@ def convert(request: Request, terms: Mapping[str, Any]) -> Imported:
     Raises:
         MarshalError: The file cannot be imported, or the actions differ by more than `TOLERANCE`.
     """
-    source, path = _read(request), request.options.normalise
-    statistics = read_statistics(path, request.width) if path else {}
+    source = _read(request)
+    if request.action_range:
+        source = widen(source, request, *request.action_range, "impedance_mode" in terms.get("action_options", ()))
+    features = [name for names in source.inputs.values() for name in names] or list(request.features)
+    statistics = source.statistics
     provenance = {"imported_from": request.path.name, "sha256": digest(request.content)}
-    header = {**terms, "features": list(request.features), **source.header, "provenance": provenance}
+    header = {**terms, "features": features, **source.header, "provenance": provenance}
     ecm = parse_ecm(encode(header, source.tensors | statistics), str(request.path))
-    difference = _largest_difference(ecm, source, statistics)
+    difference = _largest_difference(ecm, source, statistics, np.inf if request.action_range else 1.0)
     if np.isnan(difference):
         raise request.refusal("it gives NaN on sample inputs", Code.BAD_WEIGHTS)
     if difference > TOLERANCE:
@@ -63,18 +73,32 @@ def _read(request: Request) -> Source:
     if content.startswith(b"PK"):
         archive = open_zip(content, request)
         if {"data", "policy.pth"} <= set(archive.namelist()):
-            return read_sb3(archive, request)
+            request, notes = follow_run(request)
+            return _complete(read_sb3(archive, request), request, notes)
+        refuse_torchscript(archive, request)
         if not any(name.endswith("/data.pkl") for name in archive.namelist()):
             raise request.refusal(f"it is a zip of {', '.join(archive.namelist()[:4])}; {_EXPECTED}")
+    if request.action_range:
+        # Any kind of policy can be stretched onto such a range, which `widen` does.
+        request = replace(request, options=replace(request.options, rescale_actions=False))
     if content.startswith((b"PK", b"\x80")):
-        return read_state_dict(request)
+        return _complete(read_state_dict(request), request)
     if content.startswith(b"\x08") and content[8:10] != b'{"':  # ONNX begins with its first field, the IR version.
-        return read_onnx(request)
+        return _complete(read_onnx(request), request)
     found = "is a safetensors file, and an ECM needs no import" if content[8:9] == b"{" else "is of no known kind"
     raise request.refusal(f"it {found if content else 'is empty'}; {_EXPECTED}")
 
 
-def _largest_difference(ecm: Ecm, source: Source, statistics: dict[str, np.ndarray]) -> float:
+def _complete(source: Source, request: Request, notes: Sequence[str] = ()) -> Source:
+    """Adds what the options say of any kind of policy: its statistics, and a plain network's history."""
+    notes = [*notes, *(f"{key} takes {', '.join(names)}" for key, names in source.inputs.items()), *source.notes]
+    source = replace(source, notes=notes)
+    if request.options.normalise:
+        source = add_statistics(source, request, request.options.normalise)
+    return source if GRAPH_TENSOR in source.tensors else add_history(source, request)
+
+
+def _largest_difference(ecm: Ecm, source: Source, statistics: dict[str, np.ndarray], limit: float) -> float:
     """Steps the ECM as a robot would. Where both give NaN they agree, unless they give nothing else."""
     inputs = sample_inputs(statistics, ecm.input_size, SAMPLES).astype(float)
     run, actions = Policy(ecm, np.arange(ecm.input_size)).start(), np.zeros((SAMPLES, 1, ecm.action_size))
@@ -82,7 +106,6 @@ def _largest_difference(ecm: Ecm, source: Source, statistics: dict[str, np.ndarr
         run.act(row[None], np.ones(1, bool), action)
     if np.isnan(actions).any(axis=2).all():
         return np.nan
-    clip = statistics.get("input_clip", np.inf)
-    seen = np.clip((inputs - statistics.get("input_mean", 0)) / statistics.get("input_std", 1), -clip, clip)
-    expected = source.reference(seen).clip(-1, 1)
-    return float(np.where(np.isnan(expected) & np.isnan(actions[:, 0]), 0, abs(expected - actions[:, 0])).max())
+    expected = source.reference(normalise(inputs, statistics)).clip(-limit, limit)
+    gaps = abs(expected - actions[:, 0]) / np.maximum(abs(expected), 1)
+    return float(np.where(np.isnan(expected) & np.isnan(actions[:, 0]), 0, gaps).max())

@@ -1,4 +1,4 @@
-"""Imports an ONNX policy. The graph goes into the ECM unchanged."""
+"""Imports an ONNX policy. The graph goes into the ECM with its weights, and runs there as it is."""
 
 from __future__ import annotations
 
@@ -7,48 +7,83 @@ from typing import Any
 
 import numpy as np
 
-from skill_marshal_core.ecm.graph import INPUT_TYPES, open_session
+from skill_marshal_core.ecm.graph import INPUT_TYPES, onnx_libraries, open_session
+from skill_marshal_core.ecm.graph_checks import parts
 from skill_marshal_core.ecm.tensors import GRAPH_TENSOR
 from skill_marshal_core.ecm.wiring import Wiring
-from skill_marshal_core.policies.importers.onnx_ports import find_wiring
-from skill_marshal_core.policies.importers.source import Request, Source
+from skill_marshal_core.errors import Code
+from skill_marshal_core.policies.importers.history import describe_history, flatten, term_columns, windows
+from skill_marshal_core.policies.importers.onnx_data import with_external_data
+from skill_marshal_core.policies.importers.onnx_ports import find_ports
+from skill_marshal_core.policies.importers.source import HISTORY_OPTIONS, Request, Source
+from skill_marshal_core.policies.importers.statistics import statistics_beside
 
 _KIND = "an ONNX graph"
 
 
 def read_onnx(request: Request) -> Source:
     """Reads an ONNX file, and works out how its graph is wired."""
-    request.options.allow_only(_KIND, "output_activation", "history", "history_fill", "chunk", "state", "action_output")
-    session = open_session(request.content, str(request.path))
-    wiring, output = find_wiring(session, request), request.options.output_activation or "linear"
-    notes = [f"features go to {', '.join(p.name for p in wiring.observations)}; actions come from {wiring.action.name}"]
+    options = request.options
+    options.allow_only(_KIND, "output_activation", "chunk", "state", "action_output", "input", *HISTORY_OPTIONS)
+    content = with_external_data(request)
+    session = open_session(content, str(request.path))
+    (wiring, inputs), output = find_ports(session, request), options.output_activation or "linear"
+    notes = [f"actions come from {wiring.action.name}"]
     notes += [f"{state.name} starts as zeros, and is then {state.output}" for state in wiring.states]
-    if wiring.history > 1:
-        filler = "the first one" if wiring.history_fill == "first" else "zeros"
-        notes.append(f"it sees {wiring.history} observations, oldest first, with {filler} in place of missing ones")
+    notes += describe_history(wiring, request)
     if wiring.chunk > 1:
         notes.append(f"it runs once every {wiring.chunk} steps")
+    if not options.settles_normalisation:
+        outside = [f"{name} lies beside it" for name in statistics_beside(request.path)]
+        outside += ["LeRobot normalises outside its models" for name in inputs if name.startswith("observation.")]
+        notes += [f"{sign}; the graph must hold the normalisers, or see --normalise" for sign in outside[:1]]
+
+    terms = {}
+    if options.history_order == "term":
+        terms = {port: [request.features[name] for name in names] for port, names in inputs.items()}
+        content = _reorder_inputs(content, wiring, terms, request)
     return Source(
         _KIND,
         {"output": output, GRAPH_TENSOR: wiring.model_dump()},
-        {GRAPH_TENSOR: np.frombuffer(request.content, np.uint8)},
-        functools.partial(_play, session, wiring, output),
+        {GRAPH_TENSOR: np.frombuffer(content, np.uint8)},
+        functools.partial(_play, session, wiring, terms, output),
         notes,
+        inputs,
     )
 
 
-def _play(session: Any, wiring: Wiring, output: str, observations: np.ndarray) -> np.ndarray:
+def _reorder_inputs(content: bytes, wiring: Wiring, terms: dict[str, list[int]], request: Request) -> bytes:
+    """Puts a node after each input that turns a history by steps, as every robot gives it, into one by terms."""
+    onnx = onnx_libraries()[0]
+    model = onnx.ModelProto.FromString(content)
+    for port in wiring.observations:
+        if len(terms[port.name]) == 1:
+            continue
+        if port.shape[-1] != port.size:
+            cause = f"--history-order term needs a flat input, and '{port.name}' has shape {port.shape}"
+            raise request.refusal(cause, Code.BAD_PARAMETER)
+        by_term, order = f"{port.name}/by_term", f"{port.name}/term_order"
+        for node in parts(model):
+            if isinstance(node, onnx.NodeProto):
+                node.input[:] = [by_term if name == port.name else name for name in node.input]
+        columns = onnx.numpy_helper.from_array(term_columns(terms[port.name], wiring.history))
+        gather = onnx.helper.make_node("Gather", [port.name, order], [by_term], axis=len(port.shape) - 1)
+        model.graph.node.insert(0, gather)
+        model.graph.node.insert(0, onnx.helper.make_node("Constant", [], [order], value=columns))
+    return bytes(model.SerializeToString())
+
+
+def _play(
+    session: Any, wiring: Wiring, terms: dict[str, list[int]], output: str, observations: np.ndarray
+) -> np.ndarray:
     """The source's actions over a whole phase, worked out apart from the step-by-step code that it checks."""
     types = {port.name: INPUT_TYPES[port.type] for port in session.get_inputs()}
-    padding = "edge" if wiring.history_fill == "first" else "constant"
-    padded = np.pad(observations, ((wiring.history - 1, 0), (0, 0)), padding)  # type: ignore[call-overload]
     feed = {state.name: np.zeros(state.shape) for state in wiring.states}
     actions = []
-    for step in range(0, len(observations), wiring.chunk):
-        window = padded[step : step + wiring.history]
+    for window in windows(observations, wiring)[:: wiring.chunk]:
         for port in wiring.observations:
             part, window = np.split(window, [port.size // wiring.history], axis=1)
-            feed[port.name] = part.reshape(port.shape)
+            feed[port.name] = flatten(part, terms.get(port.name, ())).reshape(port.shape)
         names = [wiring.action.name, *(state.output for state in wiring.states)]
         chunk, *states = session.run(names, {name: value.astype(types[name]) for name, value in feed.items()})
         feed |= {state.name: value.reshape(state.shape) for state, value in zip(wiring.states, states, strict=True)}

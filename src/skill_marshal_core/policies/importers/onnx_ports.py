@@ -12,6 +12,7 @@ from skill_marshal_core.ecm.graph import INPUT_TYPES, run_within_limits
 from skill_marshal_core.ecm.save_ecm import NO_CAMERAS
 from skill_marshal_core.ecm.wiring import MAX_VALUES, Wiring
 from skill_marshal_core.errors import Code, unknown
+from skill_marshal_core.policies.importers.inputs import ask_for_inputs, fill_in_order, stated_inputs
 from skill_marshal_core.policies.importers.source import Request
 from skill_marshal_core.schema import validate
 
@@ -20,6 +21,11 @@ _DIRECTION = re.compile(r"^(in|out|next|new|prev)_|[_.](in|out|next|new|prev|0|n
 
 def find_wiring(session: Any, request: Request) -> Wiring:
     """Decides which of the graph's inputs and outputs are observations, actions and recurrent states."""
+    return find_ports(session, request)[0]
+
+
+def find_ports(session: Any, request: Request) -> tuple[Wiring, dict[str, list[str]]]:
+    """The wiring, and the features that each of its observations takes."""
     options = request.options
     inputs, outputs = ({port.name: port for port in ports} for ports in (session.get_inputs(), session.get_outputs()))
     if not inputs or not outputs:
@@ -31,13 +37,12 @@ def find_wiring(session: Any, request: Request) -> Wiring:
         if port.type not in INPUT_TYPES:
             raise request.refusal(f"its input '{port.name}' is a {port.type}; every input must be of floats")
 
-    if inputs.keys() >= request.features.keys():
-        widths = dict(request.features)
-    else:
-        widths = {_pick([name for name in inputs if name not in pairs] or list(inputs), "obs"): request.width}
     action = options.action_output or _pick(list(outputs), "action")
     if action not in outputs:
         raise request.refusal(unknown("output", action, outputs), Code.BAD_PARAMETER)
+    free = {name: port for name, port in inputs.items() if name not in pairs} or inputs
+    features = _share_features(free, [name for name in outputs if name != action], request)
+    widths = {port: sum(request.features[name] for name in names) for port, names in features.items()}
     spare_inputs = [name for name in inputs if name not in widths and name not in pairs]
     spare_outputs = [name for name in outputs if name != action and name not in pairs.values()]
     pairs |= _guess_pairs(spare_inputs, spare_outputs, {**inputs, **outputs}, request)
@@ -64,7 +69,29 @@ def find_wiring(session: Any, request: Request) -> Wiring:
     if given[-1:] != [request.action_size] and not (options.chunk and math.prod(given[:-1]) == 1):
         cause = f"its output '{action}' has shape {tuple(given)}, but the task takes {request.action_size} actions"
         raise request.refusal(f"{cause}; see --action-output and --chunk", Code.CONTRACT_MISMATCH)
-    return validate(Wiring, wiring, f"{request.path} cannot be imported", Code.CONTRACT_MISMATCH)
+    return validate(Wiring, wiring, f"{request.path} cannot be imported", Code.CONTRACT_MISMATCH), features
+
+
+def _share_features(inputs: dict[str, Any], outputs: list[str], request: Request) -> dict[str, list[str]]:
+    """The features of each input that takes any. `outputs` are those that may feed a state."""
+    features, rest = stated_inputs(inputs, request)
+    if rest:
+        unnamed = [name for name in inputs if name not in features]
+        if not unnamed:
+            raise ask_for_inputs({name: tuple(port.shape) for name, port in inputs.items()}, request)
+        states = _pairs_by_name(unnamed, outputs)
+        shapes = {name: _shape(inputs[name]) for name in unnamed if name not in states}
+        sizes = {name: _step_size(shape, request) for name, shape in shapes.items()}
+        if len(sizes) > 1 and sum(sizes.values()) == sum(request.features[name] for name in rest):
+            features |= fill_in_order(sizes, rest, request)
+        else:
+            features[_pick(unnamed, "obs")] = rest
+    order = list(request.features)
+    return dict(sorted(features.items(), key=lambda item: order.index(item[1][0])))
+
+
+def _step_size(shape: list[int], request: Request) -> int:
+    return shape[2] if len(shape) == 3 else math.prod(shape) // (request.options.history or 1)
 
 
 def _pick(names: list[str], word: str) -> str:
@@ -97,15 +124,19 @@ def _stated_pairs(inputs: dict[str, Any], outputs: dict[str, Any], request: Requ
     return pairs
 
 
+def _pairs_by_name(inputs: list[str], outputs: list[str]) -> dict[str, str]:
+    stems = {_DIRECTION.sub("", name.lower()): name for name in outputs}
+    return {name: stems[stem] for name in inputs if (stem := _DIRECTION.sub("", name.lower())) in stems}
+
+
 def _guess_pairs(inputs: list[str], outputs: list[str], ports: dict[str, Any], request: Request) -> dict[str, str]:
     """Pairs state inputs with outputs: by name, as `h_in` with `h_out`, and the rest in order if their shapes agree."""
-    stems = {_DIRECTION.sub("", name.lower()): name for name in outputs}
-    pairs = {name: stems[stem] for name in inputs if (stem := _DIRECTION.sub("", name.lower())) in stems}
+    pairs = _pairs_by_name(inputs, outputs)
     inputs, outputs = [n for n in inputs if n not in pairs], [n for n in outputs if n not in pairs.values()]
     if inputs and [_shape(ports[name]) for name in inputs] != [_shape(ports[name]) for name in outputs]:
         raise request.refusal(
             f"its input '{inputs[0]}' is neither the observation nor a known state; pass --state {inputs[0]}=OUTPUT, "
-            f"with one of {', '.join(outputs) or 'its outputs'}"
+            f"with one of {', '.join(outputs) or 'its outputs'}, or --input {inputs[0]}=FEATURE"
         )
     return pairs | dict(zip(inputs, outputs, strict=False))
 

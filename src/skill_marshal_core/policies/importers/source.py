@@ -6,13 +6,16 @@ import importlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from skill_marshal_core.ecm.contract import Activation, Output
 from skill_marshal_core.ecm.wiring import Fill
 from skill_marshal_core.errors import BadArgumentError, Code, MarshalError
+
+HistoryOrder = Literal["step", "term"]
+HISTORY_OPTIONS = ("history", "history_fill", "history_order")
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,14 @@ class Options:
     chunk: int | None = None
     state: tuple[str, ...] = ()
     action_output: str | None = None
+    history_order: HistoryOrder | None = None
+    input: tuple[str, ...] = ()
+    ignore: tuple[str, ...] = ()
+
+    @property
+    def settles_normalisation(self) -> bool:
+        """Whether the user has said how observations were normalised, or that they were not."""
+        return bool(self.normalise or self.no_normalise)
 
     def allow_only(self, kind: str, *names: str) -> None:
         """Refuses an option that would be ignored for this `kind` of file."""
@@ -40,7 +51,8 @@ class Options:
             raise BadArgumentError("give --normalise or --no-normalise, not both")
         for option in fields(self):
             if getattr(self, option.name) and option.name not in ("normalise", "no_normalise", *names):
-                raise BadArgumentError(f"--{option.name.replace('_', '-')} does not apply to {kind}")
+                where = " for a task whose actions lie in [-1, 1]" if option.name == "rescale_actions" else ""
+                raise BadArgumentError(f"--{option.name.replace('_', '-')} does not apply to {kind}{where}")
 
 
 @dataclass(frozen=True)
@@ -49,6 +61,7 @@ class Request:
 
     Attributes:
         features: The size of each feature that the policy reads, in its order.
+        action_range: The least and greatest actions of a task whose actions go beyond [-1, 1], or else None.
     """
 
     path: Path
@@ -56,11 +69,17 @@ class Request:
     features: Mapping[str, int]
     action_size: int
     options: Options
+    action_range: tuple[np.ndarray, np.ndarray] | None = None
 
     @property
     def width(self) -> int:
         """The number of values in one observation."""
         return sum(self.features.values())
+
+    @property
+    def stacked_width(self) -> int:
+        """The number of values in as many observations as `--history` gives."""
+        return self.width * (self.options.history or 1)
 
     def refusal(self, cause: str, code: Code = Code.BAD_FILE) -> MarshalError:
         """The error to raise when this file cannot be imported because of `cause`."""
@@ -68,9 +87,12 @@ class Request:
 
     def check_sizes(self, inputs: int, actions: int, hint: str = "") -> None:
         """Refuses a network whose inputs do not match the features, or whose actions do not match the task."""
-        if inputs != self.width:
+        if inputs != self.stacked_width:
             sizes = ", ".join(f"{name} {size}" for name, size in self.features.items())
-            cause = f"it takes {inputs} inputs, but the features give {self.width} ({sizes}){hint}"
+            steps = f"{self.options.history} x " if self.options.history else ""
+            if inputs and inputs % self.width == 0:
+                hint += f"; if it reads several steps at once, pass --history {inputs // self.width}"
+            cause = f"it takes {inputs} inputs, but the features give {steps}{self.width} ({sizes}){hint}"
             raise self.refusal(cause, Code.CONTRACT_MISMATCH)
         if actions != self.action_size:
             cause = f"it gives {actions} actions, but the task takes {self.action_size}"
@@ -86,6 +108,9 @@ class Source:
         reference: The policy as its own library runs it: the normalised observations of one phase (steps, inputs)
             give its actions (steps, actions).
         notes: What was assumed, for the user to check.
+        inputs: The features of each named input or `Dict` key, in the order that the ECM reads them. It is empty
+            where the policy reads one nameless vector.
+        statistics: The `input_*` vectors of a normaliser that the file holds.
     """
 
     kind: str
@@ -93,6 +118,8 @@ class Source:
     tensors: dict[str, np.ndarray]
     reference: Callable[[np.ndarray], np.ndarray]
     notes: list[str]
+    inputs: dict[str, list[str]] = field(default_factory=dict)
+    statistics: dict[str, np.ndarray] = field(default_factory=dict)
 
 
 def require(module: str, package: str) -> Any:

@@ -13,8 +13,8 @@ import numpy as np
 
 from skill_marshal_core.sim.hosted.stepping import host_kernel
 from skill_marshal_core.sim.scene.xml import add_force_sensors
-from skill_marshal_core.sim.seeding import episode_rng, model_rng
-from skill_marshal_core.sim.stock.environment import load_variant, make_environment, reseed
+from skill_marshal_core.sim.seeding import episode_rng, model_rng, variant_of
+from skill_marshal_core.sim.stock.environment import generator_states, load_variant, make_environment, reseed
 from skill_marshal_core.tasks.spec import Task
 
 _ARENA = "64M"
@@ -29,25 +29,35 @@ class Stage:
 
     Attributes:
         varies: Whether building the model drew random numbers. If not, this one serves every variant.
+        built: The model's `editable_arrays` before any episode.
     """
 
     def __init__(self, task: Task, variant: int) -> None:
         env = self.env = make_environment(task)
         reseed(env, model_rng(variant))
-        self.varies, untouched = False, _generators(env)
+        self.varies, untouched = False, generator_states(env)
 
         def process(xml: str) -> str:
-            self.varies = _generators(env) != untouched
+            self.varies = self.varies or generator_states(env) != untouched
             root = ET.fromstring(lighten(xml))
             add_force_sensors(root, [robot.robot_model.root_body for robot in env.robots])
             return ET.tostring(root, encoding="unicode")
 
         env.set_xml_processor(process)
         host_kernel(env)
+        self._build(variant)
+
+    def load(self, variant: int) -> None:
+        """Builds the model of another variant in place of this one's."""
+        self._rewind()
+        self._build(variant)
+
+    def _build(self, variant: int) -> None:
+        env = self.env
         load_variant(env, variant)
         model = env.sim.model._model
-        arrays = [getattr(model, name) for name in dir(model) if not name.startswith(("_", *_ASSETS))]
-        arrays += [model.opt.gravity, model.opt.wind]
+        arrays = [*editable_arrays(model).values(), model.opt.gravity, model.opt.wind]
+        self.built = copy.deepcopy(editable_arrays(model))
         self._attributes = dict(vars(env))
         self._contents = [(each, copy.copy(each)) for each in (*arrays, *vars(env).values()) if _is_container(each)]
 
@@ -69,10 +79,33 @@ class Stage:
                 container[:] = content
 
 
-def _generators(env: Any) -> tuple[object, ...]:
-    """The state of the generators that `reseed` sets, in a form that compares."""
-    _, key, *rest = np.random.get_state()
-    return env.rng.bit_generator.state, np.asarray(key).tobytes(), *rest
+class Stages:
+    """The stages of a task, for any seed. One serves all if the variants of its model are alike."""
+
+    def __init__(self, task: Task, keep: bool = True) -> None:
+        """Builds the first. With `keep` each variant gets a stage of its own; otherwise one is rebuilt as needed."""
+        self._task, self._keep = task, keep
+        self.first = Stage(task, 0)
+        self._built = {0: self.first}
+
+    def for_seed(self, seed: int) -> Stage:
+        variant = variant_of(seed) if self.first.varies else 0
+        if variant not in self._built and not self._keep:
+            self._built = {}
+            self.first.load(variant)
+            self._built = {variant: self.first}
+        elif variant not in self._built:
+            self._built[variant] = Stage(self._task, variant)
+            # robosuite compiles each robot alone as well, into tens of megabytes that no variant changes.
+            for robot, twin in zip(self._built[variant].env.robots, self.first.env.robots, strict=True):
+                robot.robot_model.set_mujoco_model(twin.robot_model.mujoco_model)
+        return self._built[variant]
+
+
+def editable_arrays(model: Any) -> dict[str, np.ndarray]:
+    """The arrays of a MuJoCo model that a reset may edit, by name."""
+    fields = {name: getattr(model, name) for name in dir(model) if not name.startswith(("_", *_ASSETS))}
+    return {name: field for name, field in fields.items() if isinstance(field, np.ndarray) and field.size}
 
 
 def _is_container(value: object) -> bool:

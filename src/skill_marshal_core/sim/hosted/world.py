@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from skill_marshal_core.sim.hosted.stage import Stage
+from skill_marshal_core.sim.hosted.stage import Stages
 from skill_marshal_core.sim.hosted.stepping import take_peak_force
-from skill_marshal_core.sim.seeding import variant_of
 from skill_marshal_core.sim.stock.world import SingleWorld
 from skill_marshal_core.tasks.spec import Task
 
@@ -18,20 +17,13 @@ class HostedWorld(SingleWorld):
     """
 
     def __init__(self, task: Task) -> None:
-        self._task = task
-        self._stages = {0: Stage(task, 0)}
-        super().__init__(task, self._stages[0].env)
+        self._stages = Stages(task)
+        super().__init__(task, self._stages.first.env)
 
     def _start(self, seed: int) -> dict[str, Any]:
-        first = self._stages[0]
-        variant = variant_of(seed) if first.varies else 0
-        if variant not in self._stages:
-            self._stages[variant] = Stage(self._task, variant)
-            # robosuite compiles each robot alone as well, into tens of megabytes that no variant changes.
-            for robot, twin in zip(self._stages[variant].env.robots, first.env.robots, strict=True):
-                robot.robot_model.set_mujoco_model(twin.robot_model.mujoco_model)
-        self.env = self._stages[variant].env
-        return self._stages[variant].reset(seed)
+        stage = self._stages.for_seed(seed)
+        self.env = stage.env
+        return stage.reset(seed)
 
     def _force(self) -> float:
         return max(super()._force(), take_peak_force(self.env))

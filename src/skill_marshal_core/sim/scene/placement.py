@@ -16,13 +16,18 @@ _TRIES = 5000
 
 @dataclass(frozen=True)
 class Drop:
-    """How one object is placed, in metres.
+    """How one object is placed, in metres and radians.
 
     Attributes:
-        qpos: Where its free joint starts in `qpos`; None for a parked object, which still takes its draws.
+        qpos: Where its position and quaternion go in a draw. None for a parked object, which still takes its draws.
         origin: The point that `x_range` and `y_range` are measured from.
         height: Its starting height in each variant of the model.
         radius: The clearance that it keeps from other objects, in each variant.
+        extent: How far its bottom and its top lie above its origin, in each variant.
+        angle: The range of its turn, or one angle that takes no draw.
+        axis: What it turns about: 0, 1 or 2 for x, y or z.
+        apart: Whether it keeps its clearance.
+        inside: Whether the ranges hold its whole radius, and not only its origin.
     """
 
     qpos: int | None
@@ -31,43 +36,57 @@ class Drop:
     y_range: tuple[float, float]
     height: tuple[float, ...]
     radius: tuple[float, ...]
+    extent: tuple[tuple[float, float], ...]
+    angle: tuple[float, float] | float
+    axis: int
+    apart: bool
+    inside: bool
 
 
 @dataclass(frozen=True)
 class Placement:
-    """The recipe of a reset: Gaussian noise on each arm's joints, then each object at a random place and yaw.
+    """The recipe of a reset: noise on each robot's joints, then each object at a random place and angle.
 
     Attributes:
-        rest: `qpos` before any draw.
-        arms: Where each arm's seven joints start in `qpos`.
-        joint_noise: In radians.
+        rest: A draw before any random number.
+        arms: For each robot, where its arms' joints lie in `qpos`.
+        joint_noise: For each robot, in radians.
+        gaussian: For each robot, whether that is a standard deviation, or else the bound of a uniform draw.
+        fixtures: The bodies with no free joint, such as a door, that a reset moves by editing the model.
     """
 
     rest: tuple[float, ...]
-    arms: tuple[int, ...]
-    joint_noise: float
+    arms: tuple[tuple[int, ...], ...]
+    joint_noise: tuple[float, ...]
     drops: tuple[Drop, ...]
+    gaussian: tuple[bool, ...]
+    fixtures: tuple[int, ...]
 
     def draw(self, rng: np.random.Generator, variant: int) -> np.ndarray:
-        """Draws the `qpos` that an episode starts from."""
-        qpos = list(self.rest)
-        for first in self.arms:
-            for joint, noise in enumerate(rng.standard_normal(7).tolist(), first):
-                qpos[joint] += noise * self.joint_noise
-        taken: list[tuple[float, float, float]] = []
+        """Draws the `qpos` that an episode starts from, followed by each fixture's `body_pos` and `body_quat`."""
+        start = list(self.rest)
+        for joints, size, gaussian in zip(self.arms, self.joint_noise, self.gaussian, strict=True):
+            noises = rng.standard_normal(len(joints)) if gaussian else rng.uniform(-1.0, 1.0, len(joints))
+            for joint, noise in zip(joints, noises.tolist(), strict=True):
+                start[joint] += noise * size
+        taken: list[tuple[float, float, float, float]] = []
         for drop in self.drops:
-            radius = drop.radius[variant]
+            z, radius, (bottom, top) = drop.height[variant], drop.radius[variant], drop.extent[variant]
+            near = [(a, b, other) for a, b, other, roof in taken if drop.apart and z + bottom <= roof]
+            inset = radius if drop.inside else 0.0
             for _ in range(_TRIES):
-                x, y = _uniform(rng, *drop.x_range) + drop.origin[0], _uniform(rng, *drop.y_range) + drop.origin[1]
-                if all(math.hypot(x - a, y - b) > radius + other for a, b, other in taken):
+                x = _uniform(rng, drop.x_range[0] + inset, drop.x_range[1] - inset) + drop.origin[0]
+                y = _uniform(rng, drop.y_range[0] + inset, drop.y_range[1] - inset) + drop.origin[1]
+                if all(math.hypot(x - a, y - b) > radius + other for a, b, other in near):
                     break
             else:
                 raise RuntimeError("no free place was found for an object")
-            taken.append((x, y, radius))
-            half_yaw = _uniform(rng, 0, 2 * math.pi) / 2
+            taken.append((x, y, radius, z + top))
+            half = (_uniform(rng, *drop.angle) if isinstance(drop.angle, tuple) else drop.angle) / 2
             if drop.qpos is not None:
-                qpos[drop.qpos : drop.qpos + 7] = x, y, drop.height[variant], np.cos(half_yaw), 0, 0, np.sin(half_yaw)
-        return np.array(qpos)
+                start[drop.qpos : drop.qpos + 7] = x, y, z, np.cos(half), 0, 0, 0
+                start[drop.qpos + 4 + drop.axis] = np.sin(half)
+        return np.array(start)
 
 
 def _uniform(rng: np.random.Generator, low: float, high: float) -> float:

@@ -11,9 +11,27 @@ from skill_marshal_core.sim.rollout import Frame
 from skill_marshal_core.sim.scene.scene import Scene
 from skill_marshal_core.sim.scene.xml import touch_sensor
 from skill_marshal_core.tasks.geometry import from_mujoco, norm
+from skill_marshal_core.tasks.predicates import compile_predicate
 from skill_marshal_core.tasks.rules import RULES
-from skill_marshal_core.tasks.rules.base import Index, State
+from skill_marshal_core.tasks.rules.base import Index, Rules, State
+from skill_marshal_core.tasks.rules.matched import Matched
+from skill_marshal_core.tasks.rules.sources import Sources
 from skill_marshal_core.tasks.spec import Task
+
+
+def index_of(model: mujoco.MjModel, rules: type[Rules], parked_height: tuple[float, ...], sources: Sources) -> Index:
+    """Where the things that `rules` read lie in a state of `model`."""
+    sites = [model.site(number) for number in range(model.nsite)]
+    joints = [model.joint(number) for number in range(model.njnt)]
+    return Index(
+        bodies={model.body(number).name: number for number in range(model.nbody)},
+        sites={site.name: site.id for site in sites},
+        joints={j.name: int(j.qposadr[0]) for j in joints if int(j.type[0]) != int(mujoco.mjtJoint.mjJNT_FREE)},
+        site_frames={site.name: (int(site.bodyid[0]), tuple(from_mujoco(site.quat).tolist())) for site in sites},
+        touches={pair: int(model.sensor(touch_sensor(*pair)).adr[0]) for pair in rules.touches()},
+        parked_height=parked_height,
+        sources=sources,
+    )
 
 
 class FrameReader:
@@ -24,18 +42,9 @@ class FrameReader:
     """
 
     def __init__(self, task: Task, scene: Scene) -> None:
-        rules, model = RULES[task.environment], scene.model
-        sites = [model.site(number) for number in range(model.nsite)]
-        joints = [model.joint(number) for number in range(model.njnt)]
-        index = Index(
-            bodies={model.body(number).name: number for number in range(model.nbody)},
-            sites={site.name: site.id for site in sites},
-            joints={j.name: int(j.qposadr[0]) for j in joints if int(j.type[0]) != int(mujoco.mjtJoint.mjJNT_FREE)},
-            site_frames={site.name: (int(site.bodyid[0]), tuple(from_mujoco(site.quat).tolist())) for site in sites},
-            touches={pair: int(model.sensor(touch_sensor(*pair)).adr[0]) for pair in rules.touches()},
-            parked_height=scene.tables.parked_height,
-        )
-        self.rules = rules(index, task.layout)
+        rules, tables = Matched if scene.matched else RULES[task.environment], scene.tables
+        self.rules = rules(index_of(scene.model, rules, tables.parked_height, tables.sources), task.layout)
+        self._goal = compile_predicate(task.goal, task.layout) if task.goal else None
         self._force_sensors = [slice(arm.force_sensor, arm.force_sensor + 3) for arm in scene.tables.arms]
         self._hand_sites = [arm.site for arm in scene.tables.arms]
         self.hands: list[Array] = []
@@ -50,4 +59,6 @@ class FrameReader:
         # Adding zero copies, which matters because an engine writes each state over the last.
         self.hands = [state.site_xpos[:, site] + 0.0 for site in self._hand_sites]
         forces = (norm(state.sensordata[:, sensor]) for sensor in self._force_sensors)
-        return Frame(*self.rules.read(state), functools.reduce(namespace(state.qpos).maximum, forces))
+        features, reward, success = self.rules.read(state)
+        force = functools.reduce(namespace(state.qpos).maximum, forces)
+        return Frame(features, reward, self._goal(features) if self._goal else success, force)

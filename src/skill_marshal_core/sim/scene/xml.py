@@ -19,15 +19,20 @@ def force_sensor(robot: int) -> str:
     return f"force/robot{robot}"
 
 
-def trim(xml: str, rules: type[Rules]) -> str:
-    """Cuts `xml` down to the model that the fast engines step, with the same physics."""
+def trim(xml: str, rules: type[Rules], robots: Sequence[str] = ()) -> str:
+    """Cuts `xml` down to the model that the fast engines step, with the same physics.
+
+    Args:
+        robots: Their topmost bodies, if they are not the rules' own.
+    """
     root = ET.fromstring(xml)
     parked = {f"{name}_main" for name in rules.parked}
     _remove(root, lambda e: e.tag in ("texture", "material", "camera", "light", "size", "sensor"))
     # Only group 0 gives a body its mass.
     _remove(root, lambda e: e.tag == "geom" and e.get("contype") == e.get("conaffinity") == "0" != e.get("group", "0"))
     _remove(root, lambda e: e.tag == "body" and e.get("name") in parked)
-    _remove(root, lambda e: e.tag == "site" and not e.get("name", "").endswith(("_grip_site", "_handle_site")))
+    if not rules.all_sites:
+        _remove(root, lambda e: e.tag == "site" and not e.get("name", "").endswith(("_grip_site", "_handle_site")))
     meshes = {geom.get("mesh") for geom in root.iter("geom")}
     _remove(root, lambda e: e.tag == "mesh" and e.get("name") not in meshes)
     for element in root.iter():
@@ -37,7 +42,7 @@ def trim(xml: str, rules: type[Rules]) -> str:
     sensors = ET.SubElement(root, "sensor")
     for geom, body in rules.touches():
         ET.SubElement(sensors, "contact", name=touch_sensor(geom, body), geom1=geom, body2=body, data="found")
-    add_force_sensors(root, [f"robot{robot}_base" for robot in range(len(rules.robots))])
+    add_force_sensors(root, robots or [f"robot{robot}_base" for robot in range(len(rules.robots))])
     return ET.tostring(root, encoding="unicode")
 
 

@@ -72,6 +72,12 @@ def reseed(env: Any, rng: np.random.Generator) -> None:
         _share_generator(getattr(env, "placement_initializer", None), env.rng)
 
 
+def generator_states(env: Any) -> tuple[object, ...]:
+    """The state of the generators that `reseed` sets, in a form that compares."""
+    _, key, *rest = np.random.get_state()
+    return env.rng.bit_generator.state, np.asarray(key).tobytes(), *rest
+
+
 def _share_generator(sampler: Any, rng: np.random.Generator) -> None:
     if sampler is not None:
         sampler.rng = rng

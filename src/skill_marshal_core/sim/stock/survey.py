@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skill_marshal_core.errors import Code, MarshalError
-from skill_marshal_core.sim.scene.store import unsupported
+from skill_marshal_core.sim.scene.store import why_not_shipped
 from skill_marshal_core.sim.stock.environment import (
     build_environment,
     feature_sizes,
@@ -46,7 +46,7 @@ def check_task(task: Task) -> None:
 
 def check_own_task(task: Task) -> None:
     """Does `check_task`, unless the task is one that the shipped rules cover."""
-    if unsupported(task):
+    if why_not_shipped(task):
         check_task(task)
 
 

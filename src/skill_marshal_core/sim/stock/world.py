@@ -12,12 +12,16 @@ from skill_marshal_core.sim.hands import is_hand_position
 from skill_marshal_core.sim.rollout import Frame
 from skill_marshal_core.sim.stock.environment import make_environment, reset_environment
 from skill_marshal_core.sim.stock.force import ForceMeter
+from skill_marshal_core.sim.stock.goal_check import GoalCheck
 from skill_marshal_core.sim.warnings import describe_warnings
+from skill_marshal_core.tasks.predicates import compile_predicate
 from skill_marshal_core.tasks.spec import Task
 
 
 class SingleWorld(ABC):
     """A world of one episode, whose features, reward and success are those of a robosuite environment.
+
+    If the task has a `goal`, that gives success, and every step checks it against the environment's.
 
     Attributes:
         hands: Each hand's position (1, 3) after the last reset or step.
@@ -30,7 +34,10 @@ class SingleWorld(ABC):
         self._names = list(task.features)
         self._listed_hands = list(filter(is_hand_position, task.features))
         self.hands: list[np.ndarray] = []
-        self._seed = 0
+        self._goal_check: GoalCheck
+        self._seed, self._steps, self._goal = 0, 0, task.goal
+        self._reached = compile_predicate(task.goal, task.layout) if task.goal else None
+        self._limit = 1.0 if task.controller.unit_actions else np.inf
 
     @abstractmethod
     def _start(self, seed: int) -> dict[str, Any]:
@@ -39,12 +46,13 @@ class SingleWorld(ABC):
     def reset(self, seeds: np.ndarray) -> Frame:
         (self._seed,) = seeds
         observation = self._start(self._seed)
-        self._meter = ForceMeter(self.env)
+        self._meter, self._steps = ForceMeter(self.env), 0
         return self._frame(observation, 0.0)
 
     def step(self, actions: np.ndarray, active: np.ndarray) -> Frame:
         with self._meter.watching():
-            observation, reward, _, _ = self.env.step(np.clip(actions[0], -1, 1))
+            observation, reward, _, _ = self.env.step(np.clip(actions[0], -self._limit, self._limit))
+        self._steps += 1
         return self._frame(observation, reward)
 
     def _frame(self, observation: dict[str, Any], reward: float) -> Frame:
@@ -57,8 +65,18 @@ class SingleWorld(ABC):
             )
         features = np.concatenate([np.ravel(observation[name]) for name in self._names], dtype=float)
         self.hands = self._find_hands(observation)
-        success = bool(self.env._check_success())
+        success = self._success(features)
         return Frame(features[None], np.array([reward], float), np.array([success]), np.array([self._force()]))
+
+    def _success(self, features: np.ndarray) -> bool:
+        if self._reached is None:
+            return bool(self.env._check_success())
+        reached = bool(self._reached(features[None])[0])
+        if self._steps:
+            self._goal_check.check(self._steps, reached)
+        else:
+            self._goal_check = GoalCheck(self.env, self._goal, self._seed)
+        return reached
 
     def _find_hands(self, observation: dict[str, Any]) -> list[np.ndarray]:
         """Each hand's position as the environment observes it, or from MuJoCo if the environment does not."""

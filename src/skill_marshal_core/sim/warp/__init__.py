@@ -1,1 +1,1 @@
-"""The `warp` engine. Only `gpu` and `compilation` may be imported where Warp and torch are missing."""
+"""The `warp` engine. `gpu`, `compilation`, `qualification` and `witness` may be imported without Warp and torch."""

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from mujoco_warp import OverflowType
 
+from skill_marshal_core.sim.scene.store import why_not_shipped
 from skill_marshal_core.tasks.rules import RULES
 from skill_marshal_core.tasks.spec import Task
 
@@ -38,6 +39,8 @@ class Buffers(NamedTuple):
 
     @classmethod
     def first_guess(cls, task: Task) -> Buffers:
+        if why_not_shipped(task):
+            return cls(contacts=64 * len(task.robots), constraints=320)
         return cls(contacts=32 + 16 * len(RULES[task.environment].objects), constraints=320)
 
     def grown(self, flags: int) -> Buffers:

@@ -59,7 +59,11 @@ class Collider:
     def __init__(self, host: mujoco.MjModel, model: mw.Model) -> None:
         self._model, self._branch = model, Branch()
         self._convex, self._primitive = _collision_table_pairs(model)
-        clearances = find_clearances(host, model.nxn_geom_pair_filtered.numpy())
+        planes = np.flatnonzero(host.geom_type == int(mujoco.mjtGeom.mjGEOM_PLANE)).tolist()
+        clearances = find_clearances(host, model.nxn_geom_pair_filtered.numpy()) if planes else []
+        self._tables = []
+        if not clearances:
+            return
         tables = np.full((host.ngeom, host.ngeom), -1)
         for number, clearance in enumerate(clearances):
             tables[clearance.geoms] = tables[clearance.geoms[::-1]] = number
@@ -67,7 +71,7 @@ class Collider:
             wp.array(tables, int),
             wp.array([(*clearance.angles, -1)[:2] for clearance in clearances], wp.vec2i),
             wp.array(np.array([clearance.clear.ravel() for clearance in clearances]), wp.bool),
-            host.geom_type.tolist().index(mujoco.mjtGeom.mjGEOM_PLANE),
+            planes[0],
         ]
 
     def collide(self, data: mw.Data, scratch: CollisionContext) -> None:
@@ -75,7 +79,8 @@ class Collider:
         data.nacon.zero_()
         mw.nxn_broadphase(self._model, data, scratch)
         candidates = [data.qpos, data.ncollision, scratch.collision_worldid]
-        wp.launch(_drop_clear_pairs, data.naconmax, [*self._tables, *candidates], [scratch.collision_pair])
+        if self._tables:
+            wp.launch(_drop_clear_pairs, data.naconmax, [*self._tables, *candidates], [scratch.collision_pair])
         with self._branch.fork():
             mw.primitive_narrowphase(self._model, data, scratch, self._primitive)
         convex_narrowphase(self._model, data, scratch, self._convex)

@@ -1,4 +1,4 @@
-"""Compiles the kernels of shipped tasks side by side: `python -m skill_marshal_core.sim.warp.compile [TASK...]`.
+"""Compiles the kernels of tasks side by side: `python -m skill_marshal_core.sim.warp.compile [TASK...]`.
 
 Warp compiles a kernel at its first launch, so one after another. This rehearses a control step with
 the launches only noted, and then hands all that were noted to a pool of threads. It replaces
@@ -10,14 +10,16 @@ from __future__ import annotations
 import argparse
 import fcntl
 import os
+import sys
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import Any
 from unittest import mock
 
+from skill_marshal_core.errors import MarshalError
 from skill_marshal_core.sim.engine import usable_cores
-from skill_marshal_core.sim.warp.compilation import PROGRESS_PREFIX, kernel_folder, receipt
+from skill_marshal_core.sim.warp.compilation import FROM_INPUT, PROGRESS_PREFIX, kernel_folder, receipt, stand_in
 from skill_marshal_core.sim.warp.gpu import DEVICE, INSTALL_HINT, missing_packages, why_no_gpu
 from skill_marshal_core.tasks.rules import RULES
 from skill_marshal_core.tasks.spec import Task, load_task
@@ -84,15 +86,29 @@ def compile_tasks(tasks: Sequence[Task], device_name: str, workers: int) -> None
             _report(f"{task.name} passed its trial against native")
 
 
+def _task(name: str) -> Task:
+    from skill_marshal_core.sim.choice import decide
+
+    if name == FROM_INPUT:
+        return Task.model_validate_json(sys.stdin.buffer.read())
+    try:
+        task = load_task(name)
+        engine, _, reason = decide("warp", task)
+    except MarshalError as error:
+        raise argparse.ArgumentTypeError(error.message) from None
+    if engine != "warp":
+        raise argparse.ArgumentTypeError(f"warp cannot run {task.name}: {reason}")
+    return stand_in(task)
+
+
 def main() -> None:
     names = [rules.task for rules in RULES.values()]
     parser = argparse.ArgumentParser(description="Compiles the warp engine's kernels ahead of their first use.")
-    parser.add_argument("tasks", nargs="*", metavar="TASK", help=f"by default all of {', '.join(names)}")
+    about = f"a shipped task or a task's YAML file; by default all of {', '.join(names)}"
+    parser.add_argument("tasks", nargs="*", type=_task, metavar="TASK", help=about)
     parser.add_argument("--device", choices=(DEVICE, "cpu"), help="by default the GPU, if it can be used")
     parser.add_argument("--workers", type=int, default=usable_cores())
     options = parser.parse_args()
-    if strangers := set(options.tasks) - set(names):
-        parser.error(f"unknown task {', '.join(sorted(strangers))}; valid choices: {', '.join(names)}")
     if missing := missing_packages():
         parser.error(f"{', '.join(missing)} must be installed; {INSTALL_HINT}")
     device = options.device or ("cpu" if why_no_gpu() else DEVICE)
@@ -102,7 +118,7 @@ def main() -> None:
     with (kernel_folder() / "lock").open("w") as lock:
         # Tasks share most kernels, so a second compile gains by waiting for the first.
         fcntl.flock(lock, fcntl.LOCK_EX)
-        tasks = [task for task in map(load_task, options.tasks or names) if not receipt(task, device).exists()]
+        tasks = [task for task in options.tasks or map(load_task, names) if not receipt(task, device).exists()]
         if tasks:
             compile_tasks(tasks, device, options.workers)
 

@@ -14,8 +14,10 @@ from skill_marshal_core.arrays import Array
 from skill_marshal_core.errors import BadArgumentError
 from skill_marshal_core.sim.engine import Engine, physical, simulator_fault
 from skill_marshal_core.sim.episodes import Episodes
+from skill_marshal_core.sim.matched.spot_check import SpotChecks
 from skill_marshal_core.sim.progress import Progress
 from skill_marshal_core.sim.rollout import Frame, World, rollout
+from skill_marshal_core.sim.scene.store import scene_key
 from skill_marshal_core.sim.warp.buffers import FULL, BufferFull, Buffers
 from skill_marshal_core.sim.warp.compilation import Compiler
 from skill_marshal_core.sim.warp.device import on_device
@@ -48,15 +50,24 @@ class _Checked(WarpWorld):
 
 
 def _sound_rollout(
-    world: WarpWorld, driver: Driver, seeds: np.ndarray, progress: Progress, stop_early: bool, reruns: int = _RERUNS
+    world: WarpWorld,
+    checks: SpotChecks,
+    driver: Driver,
+    seeds: np.ndarray,
+    progress: Progress,
+    stop_early: bool,
+    reruns: int = _RERUNS,
 ) -> Episodes:
     """Runs one batch, and replaces each episode that blew up by its rerun."""
-    episodes = rollout(world, driver, seeds, stop_early, lambda _: progress(0))
+    recorded = checks.record(world, driver, len(seeds))
+    episodes = rollout(recorded, driver, seeds, stop_early, lambda _: progress(0))
     if not reruns:
         world.check()
-    elif (rows := world.blown_up()).size:
+    rows = world.blown_up()
+    checks.review(recorded, driver, episodes, set(rows.tolist()))
+    if rows.size:
         _LOG.warning("episodes blew up and run again: %d, the first with seed %d", len(rows), seeds[rows[0]])
-        again = _sound_rollout(world, driver, seeds[rows], progress, stop_early, reruns - 1)
+        again = _sound_rollout(world, checks, driver, seeds[rows], progress, stop_early, reruns - 1)
         order = np.arange(len(seeds))
         order[rows] = len(seeds) + np.arange(len(rows))
         return Episodes.join([episodes, again])[order]
@@ -67,6 +78,9 @@ class WarpEngine(Engine):
     """Runs episodes in MuJoCo Warp.
 
     On a GPU the order of sums varies, so a few seeds end differently from one run to the next.
+
+    Attributes:
+        spot_checks: What compares some episodes of a task that has a `goal` with robosuite.
     """
 
     name = "warp"
@@ -76,6 +90,7 @@ class WarpEngine(Engine):
         self._compiler, self._batch, self._first_buffers = compiler, batch, buffers
         self._buffers: dict[str, Buffers] = {}
         self._worlds: dict[str, WarpWorld] = {}
+        self.spot_checks = SpotChecks()
 
     def _run(self, driver: Driver, seeds: np.ndarray, progress: Progress, stop_early: bool) -> Episodes:
         task = driver.task
@@ -110,7 +125,7 @@ class WarpEngine(Engine):
         """Runs the first of the even batches that `seeds` need."""
         world = self._world(driver.task)
         count = math.ceil(len(seeds) / math.ceil(len(seeds) / world.capacity))
-        episodes = _sound_rollout(world, driver, seeds[:count], progress, stop_early)
+        episodes = _sound_rollout(world, self.spot_checks, driver, seeds[:count], progress, stop_early)
         floats = {name: getattr(episodes, name).astype(float) for name in ("reward", "peak_force", "peak_speed")}
         return dataclasses.replace(episodes, **floats)
 
@@ -120,18 +135,18 @@ class WarpEngine(Engine):
         if key not in self._worlds:
             while len(self._worlds) >= _KEPT_WORLDS:
                 del self._worlds[next(iter(self._worlds))]
-            buffers = self._buffers.setdefault(task.environment, self._first_buffers or Buffers.first_guess(task))
+            buffers = self._buffers.setdefault(scene_key(task), self._first_buffers or Buffers.first_guess(task))
             self._worlds[key] = WarpWorld(task, buffers, self._batch)
         self._worlds[key] = self._worlds.pop(key)
         return self._worlds[key]
 
     def _grow(self, task: Task, full: BufferFull) -> None:
-        before = self._buffers[task.environment]
+        before = self._buffers[scene_key(task)]
         after = before.grown(full.flags)
         if after == before or max(after) > _LARGEST_BUFFER:
             raise simulator_fault(full.seed, f"MuJoCo Warp flagged {full}, and more room does not help") from None
         _LOG.info("a batch of %s overflowed (%s), so it runs again with %s", task.name, full, after)
-        self._buffers[task.environment] = after
+        self._buffers[scene_key(task)] = after
         del self._worlds[physical(task).id]
 
     def close(self) -> None:

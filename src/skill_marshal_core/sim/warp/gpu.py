@@ -31,6 +31,16 @@ def gpu_name() -> str | None:
     return None if failed else name.value.decode()
 
 
+def driver_version() -> str:
+    """The CUDA version of the NVIDIA driver, as the driver numbers it."""
+    version = ctypes.c_int()
+    try:
+        ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
+    except OSError:
+        return "absent"
+    return str(version.value)
+
+
 def why_no_gpu() -> str | None:
     """What keeps the engine off a GPU, or None. It imports torch only where there is one."""
     if gpu_name() is None:

@@ -7,6 +7,8 @@ from collections.abc import Callable
 
 import mujoco_warp as mw
 import warp as wp
+from mujoco_warp._src.forward import needs_eq_com_vel
+from mujoco_warp._src.smooth import tendon_armature
 
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.sim.scene.control import control_tables
@@ -17,6 +19,7 @@ from skill_marshal_core.sim.warp.collider import Collider
 from skill_marshal_core.sim.warp.controller import Controller
 from skill_marshal_core.sim.warp.device import Branch
 from skill_marshal_core.sim.warp.faults import flag_blow_ups, flag_full_buffers
+from skill_marshal_core.sim.warp.fixtures import place_geoms
 from skill_marshal_core.sim.warp.force import PeakForce
 from skill_marshal_core.sim.warp.model import DeviceModel
 from skill_marshal_core.sim.warp.storage import Storage
@@ -51,7 +54,7 @@ class Simulator:
         self._model.opt.contact_sensor_maxmatch = buffers.matches
         self._storage = Storage(self.variants, buffers, self.capacity)
         self.data = self._storage.data
-        self._substeps = control.substeps
+        self._substeps, self._matched = control.substeps, scene.matched
         self._collider, self._branch = Collider(scene.model, self._model), Branch()
         self._views: dict[int, mw.Data] = {}
         self._graphs: dict[tuple[str, int], wp.Graph] = {}
@@ -67,6 +70,7 @@ class Simulator:
         """Does MuJoCo's `mj_forward`, with the motors off."""
         data = self._view(worlds)
         data.ctrl.zero_()
+        self._pose(data)
         self._accelerate(data, lambda _: None)
         self._sense(data)
 
@@ -81,8 +85,13 @@ class Simulator:
         for stage in (self._aim, self._substep, self._sense):
             stage(self._view(worlds))
 
-    def _aim(self, data: mw.Data) -> None:
+    def _pose(self, data: mw.Data) -> None:
         mw.kinematics(self._model, data)
+        if self._matched:
+            place_geoms(self._model, data)
+
+    def _aim(self, data: mw.Data) -> None:
+        self._pose(data)
         self.controller.set_goals(data)
         self.force.peaks.zero_()
 
@@ -99,13 +108,20 @@ class Simulator:
 
     def _accelerate(self, data: mw.Data, control: Callable[[mw.Data], None]) -> None:
         """The stages of `mw.forward` that our scenes have. Smooth forces and contacts are found side by side."""
-        model = self._model
+        model, joined = self._model, needs_eq_com_vel(self._model)
         mw.kinematics(model, data)
         mw.com_pos(model, data)
+        if model.ntendon:
+            mw.tendon(model, data)
+        if joined:
+            # Constraints that join two bodies read their velocities.
+            mw.com_vel(model, data)
         with self._branch.fork():
             mw.crb(model, data)
+            if model.ntendon:
+                tendon_armature(model, data)
             mw.transmission(model, data)
-            mw.fwd_velocity(model, data)
+            mw.fwd_velocity(model, data, skip_com_vel=joined)
             control(data)
             mw.fwd_actuation(model, data)
             mw.fwd_acceleration(model, data, factorize=True)

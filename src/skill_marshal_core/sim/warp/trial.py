@@ -26,6 +26,8 @@ def run_trial(task: Task, count: int) -> None:
         actions = rng.uniform(-1, 1, (count, task.action_size))
         actual = to_host(warp.step(place(actions, like), place(active, like)).features)
         warp.check()
-        error = np.median(abs(actual - native.step(actions, active).features)[active][:, positions].max(axis=1))
+        errors = [(actual - native.step(actions, active).features)[:, positions]]
+        errors += [to_host(hand) - expected for hand, expected in zip(warp.hands, native.hands, strict=True)]
+        error = np.median(abs(np.hstack(errors))[active].max(axis=1))
         if not error <= _TOLERANCE:
             raise MarshalError(Code.PROBE_FAILED, f"warp is {error:.2g} from native on {task.name} after a step")

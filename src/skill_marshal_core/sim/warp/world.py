@@ -14,7 +14,7 @@ from skill_marshal_core.arrays import place, to_host
 from skill_marshal_core.sim.engine import simulator_fault
 from skill_marshal_core.sim.rollout import Frame
 from skill_marshal_core.sim.scene.reader import FrameReader
-from skill_marshal_core.sim.scene.store import load_scene
+from skill_marshal_core.sim.scene.store import draw_starts, load_scene
 from skill_marshal_core.sim.seeding import variant_of
 from skill_marshal_core.sim.warp.buffers import BLOW_UP, FULL, BufferFull, Buffers
 from skill_marshal_core.sim.warp.simulator import MOST_WORLDS, Simulator
@@ -35,6 +35,7 @@ class WarpWorld:
     Attributes:
         capacity: The most episodes in a batch.
         rows: Each episode's state, by MuJoCo's names. A test may set it between steps.
+        state: The part of that which the rules read.
         reader: What turns the state into frames.
         stepped: The number of worlds that the last control step simulated.
     """
@@ -42,7 +43,7 @@ class WarpWorld:
     poll = 2
 
     def __init__(self, task: Task, buffers: Buffers, limit: int = MOST_WORLDS) -> None:
-        self._scene = load_scene(task)
+        self._task, self._scene = task, load_scene(task)
         self.reader = FrameReader(task, self._scene)
         self._simulator = simulator = Simulator(task, buffers, limit)
         self.capacity = simulator.capacity
@@ -65,18 +66,19 @@ class WarpWorld:
         like, count = self._world_starts, len(seeds)
         self._seeds, self.stepped = seeds, self._simulator.round_up(count)
         padded = np.minimum(np.arange(self.stepped), count - 1)
-        self._starts = place(self._scene.start_states(seeds)[padded], like)
+        starts = draw_starts(self._task, self._scene, seeds)
+        self._starts, self._fixtures = (place(each[padded], like) for each in starts)
         self._variants = place(np.array([variant_of(seed) for seed in seeds.tolist()])[padded], like)
         self.rows = {name: torch.zeros_like(worlds[: self.stepped]) for name, worlds in self._worlds.items()}
         self.rows["qpos"][:] = self._starts
-        self._state = State(*(self.rows[name][:count] for name in State._fields))
+        self.state = State(*(self.rows[name][:count] for name in State._fields))
         self._flags = torch.zeros_like(self._world_flags[: self.stepped])
         self._actions = torch.zeros_like(self._world_actions[: self.stepped])
         self._live = place(np.arange(self.stepped) < count, like)
         order = self._pack()
         self._simulator.forward(self.stepped)
         self._unpack(order)
-        return self.reader.first(self._state)
+        return self.reader.first(self.state)
 
     def step(self, actions: torch.Tensor, active: torch.Tensor) -> Frame:
         self._live[: len(active)] = active
@@ -91,7 +93,7 @@ class WarpWorld:
         if live:
             self._simulator.step(self.stepped)
             self._unpack(order[: self.stepped])
-        return self.reader.next(self._state)._replace(force=self.rows["peak_force"][: len(self._seeds)].clone())
+        return self.reader.next(self.state)._replace(force=self.rows["peak_force"][: len(self._seeds)].clone())
 
     def check(self) -> None:
         """Raises if a live episode has overflowed a buffer or blown up."""
@@ -118,7 +120,7 @@ class WarpWorld:
             self._worlds[name][:size] = torch.where(live, self.rows[name][order], starts if name == "qpos" else 0.0)
         self._world_actions[:size] = torch.where(live, self._actions[order], 0.0)
         self._world_flags.zero_()
-        self._simulator.variants.assign(self._variants[order])
+        self._simulator.variants.assign(self._variants[order], self._fixtures[order])
         return order
 
     def _unpack(self, order: torch.Tensor) -> None:

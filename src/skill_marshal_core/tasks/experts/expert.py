@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from skill_marshal_core.arrays import Array, namespace, place
-from skill_marshal_core.errors import Code, MarshalError, unknown
+from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.tasks.driver import Turn
 from skill_marshal_core.tasks.experts import nut_assembly, peg_in_hole, pick, stack
 from skill_marshal_core.tasks.experts.place import CAN_SCRIPT, MULTI_SCRIPT
@@ -33,7 +33,8 @@ class Expert:
 
     def __post_init__(self) -> None:
         if self.task.environment not in SCRIPTS:
-            raise MarshalError(Code.BAD_CONFIG, f"no expert: {unknown('environment', self.task.environment, SCRIPTS)}")
+            cause = f"no expert ships for {self.task.environment}, only for {', '.join(SCRIPTS)}; use --atomic FILE"
+            raise MarshalError(Code.BAD_CONFIG, cause)
 
     def start(self, seeds: np.ndarray, like: Array) -> _ExpertRun:
         script = SCRIPTS[self.task.environment]

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
+
+import numpy as np
 
 from skill_marshal_core.arrays import Array, constant, namespace
 from skill_marshal_core.tasks import geometry
 from skill_marshal_core.tasks.features import Layout
+from skill_marshal_core.tasks.rules.sources import Sources
 
 FINGER_PADS = ("gripper0_right_finger1_pad_collision", "gripper0_right_finger2_pad_collision")
 
@@ -39,6 +42,7 @@ class Index:
         site_frames: Each site's body, and its quaternion in that body (x, y, z, w).
         touches: The position in `sensordata` of the count of contacts between a geom and a body.
         parked_height: The height of the highest parked object after each control step, in metres.
+        sources: Those of a matched task's features.
     """
 
     bodies: dict[str, int]
@@ -47,6 +51,7 @@ class Index:
     site_frames: dict[str, tuple[int, tuple[float, ...]]]
     touches: dict[tuple[str, str], int]
     parked_height: tuple[float, ...]
+    sources: Sources = field(default_factory=dict)
 
 
 class Reading(NamedTuple):
@@ -66,6 +71,7 @@ class Rules(ABC):
         objects: The objects that a gripper may hold, by robosuite's name.
         parked: The objects that the task moves out of reach, and that the fast engines leave out.
         extra_touches: Further (geom, body) pairs whose contact the rules read.
+        all_sites: They may read any site, and not only those of grips and handles.
     """
 
     task: ClassVar[str]
@@ -73,11 +79,12 @@ class Rules(ABC):
     objects: ClassVar[tuple[str, ...]] = ()
     parked: ClassVar[tuple[str, ...]] = ()
     extra_touches: ClassVar[tuple[tuple[str, str], ...]] = ()
+    all_sites: ClassVar[bool] = False
 
     def __init__(self, index: Index, layout: Layout) -> None:
         self.index = index
         self._layout = layout
-        self.step = 0
+        self.step: int | np.ndarray = 0
 
     @classmethod
     def touches(cls) -> list[tuple[str, str]]:
@@ -87,6 +94,11 @@ class Rules(ABC):
     def start(self) -> None:
         """Makes the next `read` the one of a reset."""
         self.step = 0
+
+    def resume(self, state: State, steps: np.ndarray) -> None:
+        """Goes on as if `state` had just been read, after each episode's number of `steps`."""
+        self.step = steps + 1
+        self.remember(lambda body: self.pose(state, body))
 
     def remember(self, pose: Callable[[str], tuple[Array, Array]]) -> None:  # noqa: B027
         """Replaces what is remembered of the step before. `pose` gives a body's position and quaternion then."""
@@ -100,9 +112,9 @@ class Rules(ABC):
             named.update(own)
             named[f"robot{robot}_proprio-state"] = xp.concatenate(list(own.values()), axis=1)
         reading = self.judge(state, named)
-        named.update(reading.features)
         named["object-state"] = xp.concatenate(list(reading.features.values()), axis=1)
-        self.step += 1
+        named.update(reading.features)
+        self.step = self.step + 1
         return self._layout.join(named), reading.reward, reading.success
 
     @abstractmethod

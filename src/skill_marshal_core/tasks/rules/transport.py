@@ -6,6 +6,8 @@ from abc import abstractmethod
 from collections.abc import Callable
 from typing import ClassVar
 
+import numpy as np
+
 from skill_marshal_core.arrays import Array, as_float, constant, namespace
 from skill_marshal_core.tasks import geometry
 from skill_marshal_core.tasks.rules.base import FINGER_PADS, Reading, Rules, State, nearness
@@ -67,13 +69,13 @@ class Transport(Rules):
         sensors = [self.index.touches[pad, f"{name}_main"] for name in self.objects]
         return state.sensordata[:, constant(sensors, state.qpos)] > 0
 
-    def _parked_height(self) -> float:
+    def _parked_height(self) -> float | np.ndarray:
         """The height of the highest parked object at this step.
 
         robosuite counts a parked object as lifted while it falls from its parking place.
         """
-        track = self.index.parked_height
-        return track[min(self.step, len(track) - 1)] if track else 0.0
+        heights = np.take(self.index.parked_height or (0.0,), self.step, mode="clip")
+        return heights[:, None] if isinstance(heights, np.ndarray) else float(heights)
 
     def _features(self, positions: Array, quaternions: Array, hand: Array, hand_quat: Array) -> dict[str, Array]:
         """The objects' features, by robosuite's names.
@@ -81,7 +83,7 @@ class Transport(Rules):
         robosuite's poses in the hand's frame use the object's pose of the step before, and start at zero.
         """
         xp = namespace(positions)
-        if self.step == 0:
+        if not np.any(self.step):
             local_pos, local_quat = xp.zeros_like(positions), xp.zeros_like(quaternions)
         else:
             inverse = geometry.conjugate(hand_quat)

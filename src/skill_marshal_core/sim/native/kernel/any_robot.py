@@ -13,11 +13,9 @@ from skill_marshal_core.sim.native.kernel.memory import (
     MASS,
     QPOS,
     QVEL,
-    SITE_XMAT,
-    SITE_XPOS,
     view,
 )
-from skill_marshal_core.sim.native.kernel.operational_space import operational_space, pose_error
+from skill_marshal_core.sim.native.kernel.operational_space import in_world, operational_space, pose_error
 from skill_marshal_core.sim.native.kernel.physics import mj_jacSite, mj_step1, mj_step2
 from skill_marshal_core.sim.scene.control import POSTURE_KD, POSTURE_KP
 
@@ -29,13 +27,7 @@ def _steer_hand(parts: Parts, part: int, model: int, data: int, fields: np.ndarr
     site, base, joints = parts.site[part], parts.base[part], parts.joints[part]
     goal = parts.goal[part, :12].copy().reshape(4, 3)
     if parts.in_base[part]:
-        origin, frame, local = view(fields[SITE_XPOS])[3 * base :], view(fields[SITE_XMAT])[9 * base :], goal.copy()
-        for i in range(3):
-            goal[i], goal[3, i] = 0.0, origin[i]
-            for k in range(3):
-                goal[3, i] += frame[3 * i + k] * local[3, k]
-                for j in range(3):
-                    goal[i, j] += frame[3 * i + k] * local[k, j]
+        goal = in_world(goal, fields, base)
 
     hand, mount = np.empty((6, parts.freedoms)), np.empty((6, parts.freedoms))
     mj_jacSite(model, data, hand.ctypes.data, hand[3].ctypes.data, site)

@@ -1,4 +1,4 @@
-"""Runs one control step of a batch of a shipped task, whose arms are Pandas."""
+"""Runs one control step of a batch of simulations, whose arms stand on fixed bases."""
 
 from __future__ import annotations
 
@@ -20,38 +20,53 @@ from skill_marshal_core.sim.native.kernel.memory import (
     gather,
     view,
 )
-from skill_marshal_core.sim.native.kernel.operational_space import operational_space, pose_error
+from skill_marshal_core.sim.native.kernel.operational_space import in_site, in_world, operational_space, pose_error
 from skill_marshal_core.sim.native.kernel.physics import mj_step1, mj_step2, step2_apart
-from skill_marshal_core.sim.scene.control import GRIPPER_SPEED, JOINTS, POSTURE_KD, POSTURE_KP, Control
+from skill_marshal_core.sim.scene.control import JOINTS, POSTURE_KD, POSTURE_KP, Control
 
 
 @compiled
 def _set_goal(control: Control, arm: int, fields: np.ndarray, action: np.ndarray, goal: np.ndarray) -> None:
-    """Fills `goal` (4, 3): the hand's rotation turned by the action, then its position moved by it."""
+    """Fills `goal` (4, 3): the hand's rotation turned by the action, then its position moved by it.
+
+    It is in the frame of the arm's `goal_site` if there is one, and else in the world's.
+    """
     position, rotation = view(fields[SITE_XPOS]), view(fields[SITE_XMAT])
-    site, first, frame = control.site[arm], control.first_action[arm], control.frame[arm]
-    turn = rotation_matrix(action[first + 3 : first + 6] * control.rotation_scale)
+    site, first = control.site[arm], control.first_action[arm]
+    base = control.goal_site[arm]
+    frame = control.frame[arm] if base < 0 else rotation[9 * base : 9 * base + 9].reshape(3, 3)
+    asked = action[first + 3 : first + 6] * control.rotation_scale if control.rotation_scale else np.zeros(3)
+    turn = rotation_matrix(asked)
     goal[:] = 0.0
     for i in range(3):
         goal[3, i] = position[3 * site + i]
         for j in range(3):
             goal[3, i] += frame[i, j] * action[first + j] * control.position_scale
-            in_world = 0.0
+            turned = 0.0
             for a in range(3):
                 for b in range(3):
-                    in_world += frame[i, a] * turn[a, b] * frame[j, b]
+                    turned += frame[i, a] * turn[a, b] * frame[j, b]
             for column in range(3):
-                goal[i, column] += in_world * rotation[9 * site + 3 * j + column]
+                goal[i, column] += turned * rotation[9 * site + 3 * j + column]
+    if base >= 0:
+        goal[:] = in_site(goal, fields, base)
 
 
 @inlined
-def _move_gripper(control: Control, arm: int, fields: np.ndarray, action: np.ndarray, grip: np.ndarray) -> None:
+def _move_grippers(control: Control, fields: np.ndarray, action: np.ndarray, grips: np.ndarray) -> None:
     ctrl = view(fields[CTRL])
-    grip[arm] = min(max(grip[arm] + GRIPPER_SPEED * np.sign(action[control.first_action[arm] + 6]), -1.0), 1.0)
-    for finger in range(2):
-        motor = control.finger_motors[arm, finger]
+    for grip in range(len(grips)):
+        law, asked = control.grip_laws[grip], action[control.grip_actions[grip]]
+        grips[grip] = min(max(law[0] * grips[grip] + law[1] * (np.sign(asked) if law[2] else asked), -1.0), 1.0)
+    for finger, motor in enumerate(control.finger_motors):
+        target = control.finger_laws[finger, 0] * grips[control.finger_grips[finger]] + control.finger_laws[finger, 1]
         low, high = control.limits[motor, 0], control.limits[motor, 1]
-        ctrl[motor] = (high + low) / 2 + (high - low) / 2 * grip[arm] * (2 * finger - 1)
+        ctrl[motor] = (high + low) / 2 + (high - low) / 2 * target
+
+
+@compiled
+def _any_operational_space(work: np.ndarray, joints: int, uncoupled: bool) -> None:
+    operational_space(work, joints, uncoupled)
 
 
 @compiled
@@ -68,26 +83,40 @@ def _set_torques(
     cdof, com, bias, ctrl = view(fields[CDOF]), view(fields[COM]), view(fields[BIAS]), view(fields[CTRL])
     mass, jacobian, pull, wrench, torques = work[0], work[2], work[5, 0], work[5, 1], work[5, 3]
     site, first, root = control.site[arm], control.first_joint[arm], control.root[arm]
+    joints = control.joints[arm]
+    if control.goal_site[arm] >= 0:
+        goal = in_world(goal, fields, control.goal_site[arm])
 
-    for j in range(JOINTS):
+    for j in range(joints):
         dof = 6 * (first + j)
         for i in range(3):
             b, c = (i + 1) % 3, (i + 2) % 3
             reach_b, reach_c = position[3 * site + b] - com[3 * root + b], position[3 * site + c] - com[3 * root + c]
             jacobian[i, j] = cdof[dof + 3 + i] + cdof[dof + b] * reach_c - cdof[dof + c] * reach_b
             jacobian[3 + i, j] = cdof[dof + i]
-        for i in range(JOINTS):
+        for i in range(joints):
             mass[j, i] = packed[control.inertia[arm, j, i]]
         pull[j] = POSTURE_KP * (start[first + j] - qpos[first + j]) - POSTURE_KD * qvel[first + j]
         torques[j] = bias[first + j]
     for i in range(6):
         speed = 0.0
-        for k in range(JOINTS):
+        for k in range(joints):
             speed += jacobian[i, k] * qvel[first + k]
         wrench[i] = control.kp * pose_error(goal, fields, site, i) - control.kd * speed
+    for j in range(control.mount_joints[arm]):
+        dof, mount, damping = 6 * (first + j), control.mount[arm], control.kd * qvel[first + j]
+        for i in range(3):
+            b, c = (i + 1) % 3, (i + 2) % 3
+            reach_b, reach_c = position[3 * mount + b] - com[3 * root + b], position[3 * mount + c] - com[3 * root + c]
+            wrench[i] += damping * (cdof[dof + 3 + i] + cdof[dof + b] * reach_c - cdof[dof + c] * reach_b)
+            wrench[3 + i] += damping * cdof[dof + i]
 
-    operational_space(work, JOINTS, True)
-    for j in range(JOINTS):
+    if joints == JOINTS and control.uncoupled:
+        # With constants, the compiler unrolls the loops.
+        operational_space(work, JOINTS, True)
+    else:
+        _any_operational_space(work, joints, control.uncoupled)
+    for j in range(joints):
         motor = control.first_motor[arm] + j
         ctrl[motor] = min(max(torques[j], control.limits[motor, 0]), control.limits[motor, 1])
 
@@ -117,7 +146,7 @@ def step_batch(
         datas: (n,) Addresses of `mjData`.
         fields: (n, len(FIELDS)) Addresses of each data's arrays.
         starts: (n, nq) The start `qpos`.
-        grips: (n, arms) Each gripper's target, updated in place.
+        grips: (n, grips) The grippers' state, updated in place.
         actions: (n, size), in [-1, 1].
         stale: (n, nM) The mass matrices for the controller to use in the first substep, or no rows.
         trace: (n, substeps, motors) Receives the motors' commands, unless it has no rows.
@@ -133,14 +162,13 @@ def step_batch(
         if not active[row]:
             continue
         own = fields[row]
+        _move_grippers(control, own, actions[row], grips[row])
         for substep in range(control.substeps):
             mj_step1(models[row], datas[row])
             packed = stale[row] if substep == 0 and len(stale) else view(own[MASS])
             for arm in range(arms):
                 if substep == 0:
                     _set_goal(control, arm, own, actions[row], goals[arm])
-                    if control.finger_motors[arm, 0] >= 0:
-                        _move_gripper(control, arm, own, actions[row], grips[row])
                 _set_torques(control, arm, own, packed, goals[arm], starts[row], work)
             if len(trace):
                 trace[row, substep] = view(own[CTRL])[: trace.shape[2]]

@@ -13,7 +13,7 @@ from __future__ import annotations
 import numpy as np
 
 from skill_marshal_core.sim.native.kernel.algebra import divide, factor, forward_substitute
-from skill_marshal_core.sim.native.kernel.jit import inlined
+from skill_marshal_core.sim.native.kernel.jit import compiled, inlined
 from skill_marshal_core.sim.native.kernel.memory import (
     SITE_XMAT,
     SITE_XPOS,
@@ -32,6 +32,33 @@ def pose_error(goal: np.ndarray, fields: np.ndarray, site: int, i: int) -> float
         for k in range(3):
             error += 0.5 * (rotation[9 * site + 3 * b + k] * goal[c, k] - rotation[9 * site + 3 * c + k] * goal[b, k])
     return error
+
+
+@compiled
+def in_world(local: np.ndarray, fields: np.ndarray, site: int) -> np.ndarray:
+    """A goal (4, 3) in the world's frame, given in that of `site`."""
+    origin, frame = view(fields[SITE_XPOS])[3 * site :], view(fields[SITE_XMAT])[9 * site :]
+    goal = np.zeros((4, 3))
+    for i in range(3):
+        goal[3, i] = origin[i]
+        for k in range(3):
+            goal[3, i] += frame[3 * i + k] * local[3, k]
+            for j in range(3):
+                goal[i, j] += frame[3 * i + k] * local[k, j]
+    return goal
+
+
+@compiled
+def in_site(goal: np.ndarray, fields: np.ndarray, site: int) -> np.ndarray:
+    """The inverse of `in_world`."""
+    origin, frame = view(fields[SITE_XPOS])[3 * site :], view(fields[SITE_XMAT])[9 * site :]
+    local = np.zeros((4, 3))
+    for i in range(3):
+        for k in range(3):
+            local[3, i] += frame[3 * k + i] * (goal[3, k] - origin[k])
+            for j in range(3):
+                local[i, j] += frame[3 * k + i] * goal[k, j]
+    return local
 
 
 @inlined
