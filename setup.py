@@ -39,8 +39,10 @@ setup(
     extras_require={
         "cluster": ["ray>=2.40"],
         "gpu": ["mujoco-warp==4.2.0", "warp-lang==1.20.1", TORCH],
+        "gymnasium": ["gymnasium>=1.0"],
         "import": [*ONNX, "stable-baselines3>=2.3", TORCH],
         "onnx": ONNX,
+        "server": ["msgpack>=1.0", "websockets>=15"],
         "train": ["pytorch-optimizer>=3.6", TORCH],
     },
 )

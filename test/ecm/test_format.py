@@ -56,7 +56,7 @@ BAD_FILES = {
     "not a safetensors file": (b"version https://git-lfs.example/spec/v1\n", Code.BAD_FILE),
     "is not an ECM": (safetensors.numpy.save(TENSORS), Code.BAD_FILE),
     "is not JSON": (safetensors.numpy.save(TENSORS, {"skill_marshal": "{"}), Code.BAD_FILE),
-    "format 4; this version reads formats 1 to 3": (edited(BETTER, format=4), Code.BAD_FILE),
+    "format 5; this version reads formats 1 to 4": (edited(BETTER, format=5), Code.BAD_FILE),
     "that is format 2": (put("output_max", np.full(12, 0.5), format=3), Code.BAD_FILE),
     "format 3 takes wider limits": (put("output_max", np.full(12, 2.0), format=2), Code.BAD_WEIGHTS),
     "is a plain network; that is format 1": (edited(BETTER, format=2), Code.BAD_FILE),

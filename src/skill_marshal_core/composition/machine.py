@@ -11,6 +11,7 @@ from skill_marshal_core.arrays import Array, may_hold, namespace, place
 from skill_marshal_core.composition.spec import Composition
 from skill_marshal_core.ecm.format import Ecm
 from skill_marshal_core.errors import Code, MarshalError, unknown
+from skill_marshal_core.policies.surroundings import Images, Surroundings
 from skill_marshal_core.tasks.driver import Turn
 from skill_marshal_core.tasks.predicates import Predicate, compile_predicate, features_read
 
@@ -40,7 +41,10 @@ class Program:
             self.task.check_fits(ecms[skill], f"the ECM of '{skill}'")
         self.ecms = {skill: ecms[skill] for skill in composition.skills}
         layout = self.task.layout
-        self.policies = {skill: Policy(ecm, layout.columns(ecm.contract.features)) for skill, ecm in self.ecms.items()}
+        self.policies = {
+            skill: Policy(ecm, layout.columns(ecm.contract.state_features)) for skill, ecm in self.ecms.items()
+        }
+        self.planners = [policy.planner for policy in self.policies.values() if policy.planner]
         self.predicates = [phase.until and compile_predicate(phase.until, layout) for phase in composition.phases]
         self.conditions = [
             Condition(
@@ -59,10 +63,20 @@ class Program:
 
     @property
     def features_read(self) -> set[str]:
-        """The features that a robot must supply."""
-        names = {name for ecm in self.ecms.values() for name in ecm.contract.features}
+        """The state features that a robot must supply."""
+        names = {name for ecm in self.ecms.values() for name in ecm.contract.state_features}
         predicates = [text for phase in self.composition.phases for text in phase.predicates]
         return names.union(*(features_read(text, self.task.layout) for text in predicates))
+
+    @property
+    def images_read(self) -> set[str]:
+        """The image features that a robot must supply."""
+        return {name for ecm in self.ecms.values() for name in ecm.contract.image_features}
+
+    def verify(self) -> None:
+        """Raises a `MarshalError` unless every skill can run here, and is still what its ECM describes."""
+        for planner in self.planners:
+            planner.verify()
 
     def cause(self, violation: int) -> str:
         """Names the phase and the condition behind a `Turn.violation` that is not zero."""
@@ -70,23 +84,28 @@ class Program:
 
     def start(self, seeds: np.ndarray, like: Array) -> PhaseMachine:
         """A machine at the first phase for each seed, with its state beside `like`."""
-        return PhaseMachine(self, len(seeds), like)
+        return PhaseMachine(self, len(seeds), like, seeds)
 
 
 class PhaseMachine:
     """Tracks which phase each episode of a batch is in, and asks that phase's skill for its action."""
 
-    def __init__(self, program: Program, count: int, like: Array) -> None:
+    def __init__(self, program: Program, count: int, like: Array, seeds: np.ndarray | None = None) -> None:
+        zeros = np.zeros(count, np.int64)
+        self._surroundings = Surroundings(zeros if seeds is None else seeds, zeros)
         self._program = program
         self._phase = place(np.zeros(count, np.int64), like)
         self._spent = place(np.zeros(count, np.int64), like)
         self._no_actions = place(np.zeros((count, program.task.action_size)), like)
-        self._runs = [program.policies[phase.skill].start() for phase in program.composition.phases]
+        self._runs = [program.policies[phase.skill].start(self._surroundings) for phase in program.composition.phases]
         self._last = program.composition.repeat * len(program.composition.phases) - 1
 
-    def enter(self, phases: Array) -> None:
-        """Puts each episode, none of which has acted yet, at the start of its phase in `phases`."""
-        self._phase = phases
+    def use_images(self, images: Images) -> None:
+        self._surroundings.images = images
+
+    def enter(self, phases: Array, steps: np.ndarray) -> None:
+        """Puts each episode, none of which has acted yet, at the start of its phase in `phases`, after its `steps`."""
+        self._phase, self._surroundings.steps = phases, steps
 
     def act(self, features: Array, active: Array) -> Turn:
         """Hands over where a phase has ended, then asks each episode's skill for its action."""
@@ -121,6 +140,7 @@ class PhaseMachine:
             run.forget(entering)
             if may_hold(rows := acting & (position == number)):
                 run.act(features, rows, actions)
+        self._surroundings.steps = self._surroundings.steps + 1
         return Turn(actions, finished, gave_up, self._phase, violation)
 
     def _violation(self, features: Array, active: Array, handing_over: Array) -> Array:

@@ -12,9 +12,11 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from skill_marshal_core.ecm.contract import FORMAT, NEWEST_FORMAT, Contract
+from skill_marshal_core.ecm.contract import FORMAT, FORMAT_4_KEYS, NEWEST_FORMAT, Contract
 from skill_marshal_core.ecm.contract import MAX_ECM_BYTES as MAX_ECM_BYTES
+from skill_marshal_core.ecm.external import External
 from skill_marshal_core.ecm.graph import Graph
+from skill_marshal_core.ecm.kinds import EXTERNAL_KINDS
 from skill_marshal_core.ecm.tensors import FORMAT_1_VECTORS, GRAPH_TENSOR, Layers, Tensors
 from skill_marshal_core.ecm.wiring import Wiring
 from skill_marshal_core.errors import Code, MarshalError
@@ -35,6 +37,8 @@ class Ecm:
     Attributes:
         id: The SHA-256 of `content`, which is what `sha256sum` prints for the file.
         layers: Weights (outputs, inputs) and biases (outputs,), in float32. There are none beside a `graph`.
+        external: The terms of a network that runs outside this process. Then there are no layers and no graph.
+        folder: Where the contract's `files` lie, each named by its SHA-256.
     """
 
     id: str
@@ -49,6 +53,8 @@ class Ecm:
     output_min: np.ndarray = field(repr=False)
     output_max: np.ndarray = field(repr=False)
     graph: Graph | None = field(repr=False)
+    external: External | None = field(default=None, repr=False)
+    folder: Path | None = field(default=None, repr=False)
 
     @property
     def input_size(self) -> int:
@@ -58,10 +64,26 @@ class Ecm:
     def action_size(self) -> int:
         return len(self.output_scale)
 
+    @property
+    def stepping(self) -> Wiring | External | None:
+        """Its history and its chunks of actions. A plain network has neither."""
+        return self.graph.wiring if self.graph else self.external
+
+    def file(self, name: str) -> Path:
+        """The path of one of the contract's `files`."""
+        if self.folder is None:
+            raise MarshalError(Code.NOT_FOUND, f"ECM {self.id[:12]} came without its file '{name}'")
+        return self.folder / (self.contract.files or {})[name].sha256
+
+
+def files_folder(path: str | Path) -> Path:
+    """The folder beside an ECM file that holds its contract's `files`."""
+    return Path(f"{Path(path).expanduser().resolve()}.files")
+
 
 def load_ecm(path: str | Path) -> Ecm:
     """Reads and verifies an ECM file."""
-    return parse_ecm(read_file(path, MAX_ECM_BYTES), str(path))
+    return parse_ecm(read_file(path, MAX_ECM_BYTES), str(path), files_folder(path))
 
 
 def encode_ecm(contract: Contract, tensors: Mapping[str, np.ndarray]) -> bytes:
@@ -70,30 +92,59 @@ def encode_ecm(contract: Contract, tensors: Mapping[str, np.ndarray]) -> bytes:
     return safetensors.numpy.save(packed, {HEADER_KEY: contract.model_dump_json(exclude_none=True)})
 
 
-def parse_ecm(content: bytes, source: str = "the uploaded file") -> Ecm:
-    """Verifies the bytes of an ECM file. `source` names them in errors."""
+def parse_ecm(content: bytes, source: str = "the uploaded file", folder: Path | None = None) -> Ecm:
+    """Verifies the bytes of an ECM file. `source` names them in errors, and `folder` holds its `files`."""
     contract, entries = _open(content, source)
     tensors, wiring = Tensors(entries, source), (contract.model_extra or {}).get(GRAPH_TENSOR)
     layers: Layers = ()
-    if contract.format > FORMAT and wiring is not None:
+    if (external := _read_external(contract, source)) is not None:
+        graph, sizes = None, (external.input_size, external.action_size)
+    elif contract.format > FORMAT and wiring is not None:
         wiring = validate(Wiring, wiring, f"{source}: {GRAPH_TENSOR}", Code.BAD_FILE)
+        _check_image_ports(wiring, contract, source)
         graph, sizes = Graph(tensors.take_graph(), wiring, source), (wiring.input_size, wiring.action_size)
     elif contract.activation is None:
         raise MarshalError(Code.BAD_FILE, f"{source}: 'activation' is missing")
+    elif contract.images:
+        raise MarshalError(Code.BAD_FILE, f"{source} is a plain network, which cannot read images")
     else:
         layers = tensors.take_layers()
         graph, sizes = None, (layers[0][0].shape[1], len(layers[-1][1]))
     vectors = tensors.take_vectors(contract.format, *sizes)
-    if contract.format > FORMAT and all(name.startswith("layers.") or name in FORMAT_1_VECTORS for name in entries):
+    if contract.format == 4:
+        if not external and not any(getattr(contract, key) for key in FORMAT_4_KEYS):
+            cause = "uses nothing of it; older robots can read an earlier format"
+            raise MarshalError(Code.BAD_FILE, f"{source} says ECM format 4, but {cause}")
+    elif contract.format > FORMAT and all(name.startswith("layers.") or name in FORMAT_1_VECTORS for name in entries):
         raise MarshalError(
             Code.BAD_FILE,
             f"{source} says ECM format {contract.format}, but is a plain network; that is format {FORMAT}, "
             "which every robot can read",
         )
-    if contract.format > 2 and max(-vectors["output_min"].min(), vectors["output_max"].max()) <= 1:
+    if contract.format == 3 and max(-vectors["output_min"].min(), vectors["output_max"].max()) <= 1:
         cause = "its actions lie from -1 to 1; that is format 2, which older robots can read"
         raise MarshalError(Code.BAD_FILE, f"{source} says ECM format {contract.format}, but {cause}")
-    return Ecm(id=digest(content), contract=contract, layers=layers, content=content, graph=graph, **vectors)
+    return Ecm(
+        digest(content), contract, layers, content=content, graph=graph, external=external, folder=folder, **vectors
+    )
+
+
+def _read_external(contract: Contract, source: str) -> External | None:
+    stated = contract.model_extra or {}
+    for key, kind in EXTERNAL_KINDS.items():
+        if contract.format >= 4 and key in stated:
+            external = validate(kind, stated[key], f"{source}: {key}", Code.BAD_FILE)
+            taken = {name for names in external.inputs.values() for name in names}
+            if taken != set(contract.features) or set(external.sizes) != set(contract.state_features):
+                raise MarshalError(Code.BAD_FILE, f"{source}: the inputs and sizes of '{key}' are not its features")
+            return external
+    return None
+
+
+def _check_image_ports(wiring: Wiring, contract: Contract, source: str) -> None:
+    stated = {(name, camera.size) for name, camera in (contract.images or {}).items()}
+    if {(port.feature, port.pixels) for port in wiring.images} != stated:
+        raise MarshalError(Code.BAD_FILE, f"{source}: the graph's image inputs are not the 'images' of its contract")
 
 
 def read_contract(content: bytes, source: str) -> Contract:
@@ -146,4 +197,6 @@ def _read_contract(content: bytes, source: str) -> Contract:
             f"{source} has ECM format {data['format']!r:.20}; this version reads formats {FORMAT} to {NEWEST_FORMAT}, "
             "and a newer one needs a newer skill_marshal",
         )
+    if isinstance(data, dict) and data.get("format") != 4:
+        data = {key: value for key, value in data.items() if key not in FORMAT_4_KEYS}
     return validate(Contract, data, source, Code.BAD_FILE)

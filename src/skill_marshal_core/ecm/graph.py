@@ -5,20 +5,21 @@ from __future__ import annotations
 import functools
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
 from skill_marshal_core.ecm.graph_checks import NOT_REPEATABLE, check_graph
-from skill_marshal_core.ecm.wiring import Wiring
+from skill_marshal_core.ecm.wiring import ImagePort, Wiring
 from skill_marshal_core.errors import Code, MarshalError
 
 MAX_WORKING_BYTES = 1 << 30
 MAX_TRIAL_SECONDS = 10
 
 INPUT_TYPES = {"tensor(float)": np.float32, "tensor(double)": np.float64, "tensor(float16)": np.float16}
+IMAGE_TYPES = {**INPUT_TYPES, "tensor(uint8)": np.uint8}
 
 
 @functools.cache
@@ -65,9 +66,15 @@ class Graph:
         self._session = open_session(content, source)
         self._outputs = [wiring.action.name, *(state.output for state in wiring.states)]
         self._types = {port.name: INPUT_TYPES.get(port.type, np.float32) for port in self._session.get_inputs()}
+        self._image_types = {port.name: IMAGE_TYPES.get(port.type) for port in self._session.get_inputs()}
         self._edges = [0, *accumulate(port.size // wiring.history for port in wiring.observations)]
-        history = np.random.default_rng(0).normal(size=(wiring.history, wiring.input_size))
-        first, second = (self.run(history, self.first_states(), timed=True)[0] for _ in range(2))
+        random = np.random.default_rng(0)
+        history = random.normal(size=(wiring.history, wiring.input_size))
+        images = {
+            port.feature: random.integers(256, size=(wiring.frames, *port.pixels, 3), dtype=np.uint8)
+            for port in wiring.images
+        }
+        first, second = (self.run(history, self.first_states(), True, images)[0] for _ in range(2))
         if not np.array_equal(first, second, equal_nan=True):
             raise MarshalError(Code.BAD_FILE, f"{source} {NOT_REPEATABLE}")
 
@@ -79,20 +86,38 @@ class Graph:
         return [np.zeros(state.shape) for state in self.wiring.states]
 
     def run(
-        self, history: np.ndarray, states: Sequence[np.ndarray], timed: bool = False
+        self,
+        history: np.ndarray,
+        states: Sequence[np.ndarray],
+        timed: bool = False,
+        images: Mapping[str, np.ndarray] | None = None,
     ) -> tuple[np.ndarray, list[np.ndarray]]:
-        """The actions (chunk, actions) and the next states, for observations (history, inputs)."""
+        """The actions (chunk, actions) and the next states, for observations (history, inputs).
+
+        Args:
+            images: The bytes (frames, height, width, 3) of each image feature, the way up that the graph takes them.
+        """
         wiring = self.wiring
         parts = [history[:, start:end] for start, end in pairwise(self._edges)]
         feed = {
             port.name: np.ascontiguousarray(value, self._types.get(port.name)).reshape(port.shape)
             for port, value in zip((*wiring.observations, *wiring.states), (*parts, *states), strict=True)
         }
+        for image in wiring.images:
+            feed[image.name] = image_input(image, (images or {})[image.feature], self._image_types.get(image.name))
         results = (run_within_limits if timed else _run)(self._session, self._outputs, feed, self._source)
         for port, name, result in zip((wiring.action, *wiring.states), self._outputs, results, strict=True):
             if not isinstance(result, np.ndarray) or result.dtype.kind != "f" or result.size != port.size:
                 raise MarshalError(Code.BAD_WEIGHTS, f"{self._source}: '{name}' must give floats of shape {port.shape}")
         return results[0].reshape(-1, wiring.action_size)[: wiring.chunk], results[1:]
+
+
+def image_input(port: ImagePort, frames: np.ndarray, dtype: Any) -> np.ndarray:
+    """What an input of type `dtype` gets for a camera's latest bytes (frames, height, width, 3)."""
+    frames = frames[-port.frames :]
+    if dtype is not np.uint8:
+        frames = (frames / np.float32(255) - np.array(port.mean, np.float32)) / np.array(port.std, np.float32)
+    return np.ascontiguousarray(frames.transpose(["thwc".index(axis) for axis in port.axes]), dtype).reshape(port.shape)
 
 
 def run_within_limits(session: Any, outputs: list[str], feed: dict[str, np.ndarray], source: str) -> list[Any]:

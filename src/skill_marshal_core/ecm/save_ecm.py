@@ -133,7 +133,7 @@ def sample_inputs(tensors: dict[str, np.ndarray], size: int, count: int = 256) -
 
 
 def encode(header: dict[str, Any], tensors: dict[str, np.ndarray]) -> bytes:
-    """A safetensors file in the oldest ECM format that can hold `tensors`."""
+    """A safetensors file in the header's `format`, or else in the oldest that can hold `tensors`."""
     plain = all(name.startswith("layers.") or name in ("input_mean", "input_std") for name in tensors)
     wide = any((abs(tensors[name]) > 1).any() for name in ("output_min", "output_max") if name in tensors)
     stated = {key: value for key, value in header.items() if value is not None}

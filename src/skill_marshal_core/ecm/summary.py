@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import pydantic
 
-from skill_marshal_core.ecm.contract import Contract
+from skill_marshal_core.ecm.contract import FORMAT_4_KEYS, Contract
 
 if TYPE_CHECKING:
     from skill_marshal_core.ecm.format import Ecm
@@ -47,10 +47,11 @@ def _fingerprint(ecm: Ecm) -> str:
     import numpy as np
 
     terms = ecm.contract.model_dump(include={"task", "features", "output"})
+    terms |= {key: value for key, value in ecm.contract.model_dump(include=set(FORMAT_4_KEYS)).items() if value}
     arrays = [ecm.input_mean, ecm.input_std, ecm.input_clip]
     arrays += [ecm.output_scale, ecm.output_offset, ecm.output_min, ecm.output_max]
     arrays = [array.astype(np.float64) for array in arrays] + [part for layer in ecm.layers for part in layer]
-    network = ecm.graph.wiring.model_dump(mode="json") if ecm.graph else ecm.contract.activation
+    network = ecm.stepping.model_dump(mode="json") if ecm.stepping else ecm.contract.activation
     hashed = hashlib.sha256(json.dumps([terms, network, [array.shape for array in arrays]], sort_keys=True).encode())
     for array in arrays:
         hashed.update((array + 0).tobytes())  # The sum turns -0 into 0.

@@ -6,12 +6,14 @@ import math
 from typing import Annotated, Literal
 
 import pydantic
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt
 
-from skill_marshal_core.schema import Document
+from skill_marshal_core.ecm.camera import Side
+from skill_marshal_core.schema import Document, ExtendedDocument
 
 MAX_STEPS = 1024
 MAX_VALUES = 1 << 22
+MAX_IMAGE_VALUES = 1 << 25
 
 Fill = Literal["first", "zeros"]
 Shape = Annotated[tuple[PositiveInt, ...], Field(max_length=8)]
@@ -34,7 +36,34 @@ class State(Port):
     output: str
 
 
-class Wiring(Document):
+class ImagePort(Port):
+    """An input that takes one camera's latest frames, the oldest first.
+
+    An input of floats gets `(byte / 255 - mean) / std` for each colour, and one of uint8 gets the bytes.
+
+    Attributes:
+        pixels: The height and the width.
+        axes: The order of time, height, width and colour in the input.
+    """
+
+    feature: str
+    pixels: tuple[Side, Side]
+    axes: Literal["thwc", "tchw", "hwtc"]
+    mean: tuple[float, float, float] = (0, 0, 0)
+    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (1, 1, 1)
+
+    @pydantic.model_validator(mode="after")
+    def _check_frames(self) -> ImagePort:
+        if self.size % (3 * math.prod(self.pixels)) or self.frames > MAX_STEPS:
+            raise ValueError(f"'{self.name}' has shape {self.shape}, which holds no images of {self.pixels} pixels")
+        return self
+
+    @property
+    def frames(self) -> int:
+        return self.size // (3 * math.prod(self.pixels))
+
+
+class Wiring(ExtendedDocument):
     """The roles of a graph's inputs and outputs, as stored under the `onnx` key of an ECM's header.
 
     Attributes:
@@ -43,18 +72,26 @@ class Wiring(Document):
         history: How many observations an input takes, the oldest first.
         history_fill: What stands for those from before the phase began: its `first` observation, or `zeros`.
         chunk: How many of the output's actions are carried out before the graph runs again.
+        images: The inputs that take images.
     """
 
-    observations: tuple[Port, ...] = Field(min_length=1)
+    optional_keys = ("images",)
+
+    observations: tuple[Port, ...]
     action: Port
     action_size: PositiveInt
     states: tuple[State, ...] = ()
     history: int = Field(1, ge=1, le=MAX_STEPS)
     history_fill: Fill = "first"
     chunk: int = Field(1, ge=1, le=MAX_STEPS)
+    images: tuple[ImagePort, ...] = ()
 
     @pydantic.model_validator(mode="after")
     def _check_sizes(self) -> Wiring:
+        if not self.observations and not self.images:
+            raise ValueError("no input takes an observation")
+        if sum(port.size for port in self.images) > MAX_IMAGE_VALUES:
+            raise ValueError(f"the images hold more than the limit of {MAX_IMAGE_VALUES:,} values")
         if sum(port.size for port in (*self.observations, *self.states, self.action)) > MAX_VALUES:
             raise ValueError(f"the inputs and the action hold more than the limit of {MAX_VALUES:,} values")
         for port in self.observations:
@@ -71,3 +108,8 @@ class Wiring(Document):
     def input_size(self) -> int:
         """The number of values in one observation."""
         return sum(port.size for port in self.observations) // self.history
+
+    @property
+    def frames(self) -> int:
+        """The most frames that any input takes."""
+        return max((port.frames for port in self.images), default=1)

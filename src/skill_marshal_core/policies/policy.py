@@ -11,7 +11,9 @@ import numpy as np
 from skill_marshal_core.arrays import Array, namespace, place
 from skill_marshal_core.ecm.contract import Activation
 from skill_marshal_core.ecm.format import Ecm
-from skill_marshal_core.policies.graph_run import GraphRun
+from skill_marshal_core.policies.chunk_run import ChunkRun
+from skill_marshal_core.policies.kinds import planner_for
+from skill_marshal_core.policies.surroundings import Surroundings
 
 _RELU, _TANH, _ELU = range(3)
 
@@ -21,6 +23,9 @@ class Policy:
 
     On the CPU every sum runs in a fixed order, so a row's action has the same bits in a probe's
     batch and alone on the robot. BLAS gives no such promise.
+
+    Attributes:
+        planner: What runs any network but a plain one.
     """
 
     def __init__(self, ecm: Ecm, columns: np.ndarray) -> None:
@@ -30,17 +35,18 @@ class Policy:
         self._scaling = np.array([ecm.input_mean, ecm.input_std, ecm.input_clip], float)
         self._bounds = np.array([ecm.output_scale, ecm.output_offset, ecm.output_min, ecm.output_max], float)
         self._sizes = np.array([ecm.input_size, *(len(bias) for _, bias in ecm.layers)])
-        if ecm.graph is None:
+        self.planner = planner_for(ecm)
+        if self.planner is None:
             self._packed = np.concatenate([part.ravel() for weight, bias in ecm.layers for part in (bias, weight.T)])
             self._activation = get_args(Activation).index(ecm.contract.activation)
         self._device_copies: dict[object, list[Array]] = {}
 
-    def start(self) -> Policy | GraphRun:
+    def start(self, surroundings: Surroundings | None = None) -> Policy | ChunkRun:
         """Returns the object that acts through one batch of episodes, and keeps any memory that they need."""
-        return self if self._ecm.graph is None else GraphRun(self._ecm, self._ecm.graph, self._columns)
+        return self if self.planner is None else ChunkRun(self._ecm, self.planner, self._columns, surroundings)
 
     def forget(self, rows: Array) -> None:
-        """Does nothing, as a `Policy` keeps no memory. It matches `GraphRun.forget`; see `start`."""
+        """Does nothing, as a `Policy` keeps no memory. It matches `ChunkRun.forget`; see `start`."""
 
     def act(self, features: Array, rows: Array, actions: Array) -> None:
         """Writes the actions of the `rows` that are true: (n, features), (n,) and (n, actions).
@@ -49,7 +55,7 @@ class Policy:
         """
         ecm = self._ecm
         squash = ecm.contract.output == "tanh"
-        if ecm.graph is not None:
+        if self.planner is not None:
             self.start().act(features, rows, actions)
         elif isinstance(features, np.ndarray):
             inputs = (self._columns, self._scaling, self._bounds)

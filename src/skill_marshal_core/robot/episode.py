@@ -29,11 +29,11 @@ class Episode:
         phase: The phase that gave the last.
     """
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, seed: int = 0) -> None:
         self._program, self._layout = program, program.task.layout
         self._needed = sorted(program.features_read)
         self._features = np.zeros((1, self._layout.width))
-        self._machine = program.start(np.zeros(1, np.int64), self._features)
+        self._machine = program.start(np.array([seed], np.int64), self._features)
         self._outcomes = Outcomes(program.task, 1, self._features)
         self.steps = 0
         self.phase: Phase = program.composition.phases[0]

@@ -53,6 +53,8 @@ def decide(name: str, task: Task, ask_gpu: Callable[[], GpuOffer] | None = None)
         if obstacle := why_not_hosted(physical(task)):
             return Decision("stock", "stock", obstacle)
         return Decision("native", "hosted", f"robosuite hosts the kernel, which is slower than a batch, as {unbatched}")
+    if task.cameras and name != "native":
+        return Decision("native", "batched", "it has cameras, and warp's ray tracer does not give robosuite's pixels")
     if name != "auto":
         return Decision("warp" if name == "warp" else "native", "batched", _ASKED)
     offer = ask_gpu() if ask_gpu else GpuOffer(False, "no GPU was offered")

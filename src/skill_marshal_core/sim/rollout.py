@@ -13,7 +13,7 @@ from skill_marshal_core.composition.outcome import Outcomes
 from skill_marshal_core.sim.episodes import Episodes
 from skill_marshal_core.sim.hands import hand_positions
 from skill_marshal_core.sim.snapshots import NO_SNAPSHOTS, SavingWorld, Snapshots
-from skill_marshal_core.tasks.driver import Driver, Turn
+from skill_marshal_core.tasks.driver import Driver, Sighted, Turn
 from skill_marshal_core.tasks.geometry import norm
 from skill_marshal_core.tasks.noise import EpisodeNoise
 
@@ -50,6 +50,13 @@ class World(Protocol):
 
     def step(self, actions: Array, active: Array) -> Frame:
         """Advances the `active` rows. A row that is left out once is never stepped again before a reset."""
+
+
+class CameraWorld(World, Protocol):
+    """What a world adds for a task that has cameras."""
+
+    def images(self, name: str, rows: np.ndarray) -> np.ndarray:
+        """The image feature `name` of the numbered `rows` at the last reset or step, as `Images` describes it."""
 
 
 class Moment(NamedTuple):
@@ -91,6 +98,8 @@ class Batch:
         self._layout, self._frame = self._task.layout, world.reset(seeds)
         like = self._frame.features
         self._run, self._noise = driver.start(seeds, like), EpisodeNoise(self._task, seeds, like)
+        if isinstance(self._run, Sighted):
+            self._run.use_images(lambda name, rows: cast(CameraWorld, world).images(name, rows))
         self._hands = hand_positions(world, self._layout, like)
         self._outcomes = Outcomes(self._task, len(seeds), like, stop_early)
         self._reward, self._force, self._speed = (place(np.zeros(len(seeds)), like) for _ in range(3))
@@ -102,7 +111,7 @@ class Batch:
         """Puts each episode where its snapshot was taken. That needs a `SavingWorld`, and a `Program` as the driver."""
         saved = start.arrays
         cast(SavingWorld, self._world).load(saved["world"], saved["steps"])
-        cast(PhaseMachine, self._run).enter(saved["phase"])
+        cast(PhaseMachine, self._run).enter(saved["phase"], saved["steps"])
         self._noise.on_the_way.extend(saved["on_the_way"].swapaxes(0, 1))
         self._frame = self._frame._replace(features=saved["features"], success=saved["achieved"])
         self._hands, self._outcomes.success = list(saved["hands"].swapaxes(0, 1)), saved["success"]

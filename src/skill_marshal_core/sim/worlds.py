@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import cast
 
 import numpy as np
 
 from skill_marshal_core.sim.choice import decide
 from skill_marshal_core.sim.hosted.world import HostedWorld
 from skill_marshal_core.sim.native.world import NativeWorld
-from skill_marshal_core.sim.rollout import Frame
+from skill_marshal_core.sim.rollout import CameraWorld, Frame
 from skill_marshal_core.sim.stock.world import SingleWorld, StockWorld
 from skill_marshal_core.sim.warnings import route_warnings_to_log
 from skill_marshal_core.tasks.spec import Task
@@ -60,6 +61,9 @@ class Rows:
         for row in np.flatnonzero(active):
             self._frames[row] = self._worlds[row].step(actions[row : row + 1], active[row : row + 1])
         return self._joined()
+
+    def images(self, name: str, rows: np.ndarray) -> np.ndarray:
+        return np.concatenate([cast(CameraWorld, self._worlds[row]).images(name, np.zeros(1, int)) for row in rows])
 
     def _joined(self) -> Frame:
         return Frame(*map(np.concatenate, zip(*self._frames, strict=True)))

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
 from skill_marshal_core.arrays import Array
+from skill_marshal_core.policies.surroundings import Images
 from skill_marshal_core.tasks.spec import Task
 
 
@@ -33,6 +34,14 @@ class Run(Protocol):
     """Chooses the actions for one batch of episodes, and holds a driver's state meanwhile."""
 
     def act(self, features: Array, active: Array) -> Turn: ...
+
+
+@runtime_checkable
+class Sighted(Protocol):
+    """What a `Run` adds to read images."""
+
+    def use_images(self, images: Images) -> None:
+        """Takes the source of the images, before the first action."""
 
 
 class Driver(Protocol):

@@ -14,6 +14,7 @@ import pydantic
 from pydantic import Field, PositiveInt
 
 from skill_marshal_core._moved import keep_old_names
+from skill_marshal_core.ecm.camera import MAX_CAMERAS, Camera
 from skill_marshal_core.ecm.format import Ecm
 from skill_marshal_core.ecm.summary import Summary
 from skill_marshal_core.errors import Code, MarshalError, unknown
@@ -64,9 +65,10 @@ class Task(ExtendedDocument):
         modules: The Python modules that register the user's own environment, robots or controller.
         action_delay: Control steps between choosing an action and its reaching the robot.
         goal: A predicate on noise-free features that stands for robosuite's success flag, and is checked against it.
+        cameras: The cameras that a skill may read, by the scene's names. Each adds the feature `<camera>_image`.
     """
 
-    optional_keys = ("modules", "action_delay", "goal")
+    optional_keys = ("modules", "action_delay", "goal", "cameras")
 
     name: Name
     environment: str
@@ -83,6 +85,7 @@ class Task(ExtendedDocument):
     modules: tuple[ModuleName, ...] = ()
     action_delay: int = Field(0, ge=0, le=1000)
     goal: str = ""
+    cameras: dict[str, Camera] = Field(default_factory=dict, max_length=MAX_CAMERAS)
 
     @pydantic.field_validator("goal")
     @classmethod
@@ -94,6 +97,11 @@ class Task(ExtendedDocument):
     @property
     def layout(self) -> Layout:
         return Layout(self.features)
+
+    @property
+    def images(self) -> dict[str, Camera]:
+        """The camera behind each image feature. Images are no part of `features` or of the `layout`."""
+        return {f"{name}_image": camera for name, camera in self.cameras.items()}
 
     def changed(self, **changes: Any) -> Task:
         """A validated copy with some keys replaced."""
@@ -118,12 +126,17 @@ class Task(ExtendedDocument):
         def refuse(cause: str) -> MarshalError:
             return MarshalError(Code.CONTRACT_MISMATCH, f"{source} does not fit task '{self.name}': {cause}")
 
+        for name, camera in (contract.images or {}).items():
+            if name not in self.images:
+                raise refuse(f"it reads an {unknown('image', name, self.images)}; see the task's 'cameras'")
+            if camera != self.images[name]:
+                raise refuse(f"it was trained with '{name}' at {camera}, but the task has {self.images[name]}")
         try:
-            width = len(self.layout.columns(contract.features))
+            width = len(self.layout.columns(contract.state_features))
         except MarshalError as error:
             raise refuse(error.message) from None
         if width != ecm.input_size:
-            sizes = ", ".join(f"{name} {self.features[name]}" for name in contract.features)
+            sizes = ", ".join(f"{name} {self.features[name]}" for name in contract.state_features)
             raise refuse(f"its first layer takes {ecm.input_size} inputs, but its features give {width} ({sizes})")
         if ecm.action_size != self.action_size:
             raise refuse(f"it gives {ecm.action_size} actions, but the task takes {self.action_size}")

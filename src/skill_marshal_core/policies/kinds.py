@@ -1,0 +1,20 @@
+"""Finds the planner for an ECM."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from skill_marshal_core.ecm.external import External
+from skill_marshal_core.ecm.format import Ecm
+from skill_marshal_core.policies.graph_run import GraphPlanner
+from skill_marshal_core.policies.planner import Planner
+
+PLANNERS: dict[type[External], Callable[[Ecm], Planner]] = {}
+"""The planner for each of `ecm.kinds.EXTERNAL_KINDS`."""
+
+
+def planner_for(ecm: Ecm) -> Planner | None:
+    """The planner that runs `ecm`, or None for a plain network."""
+    if ecm.external:
+        return PLANNERS[type(ecm.external)](ecm)
+    return GraphPlanner(ecm.graph) if ecm.graph else None
