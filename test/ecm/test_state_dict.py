@@ -94,7 +94,7 @@ def test_a_booby_trapped_file_is_refused_and_not_run(tmp_path, run_import, trap)
 
 def test_other_files_and_bad_flags_are_refused(tmp_path, run_import):
     path = saved(nn.Linear(6, 7).state_dict(), tmp_path)
-    assert "camera policies are not" in run_import(path, features="agentview_image,cube_pos", refused=True)
+    assert "cameras: {agentview: [HEIGHT" in run_import(path, features="agentview_image,cube_pos", refused=True)
     assert "did you mean 'cube_pos'" in run_import(path, features="robot0_eef_pos,cube_pose", refused=True)
     assert "--chunk does not apply to a PyTorch state dict" in run_import(path, "--chunk", 2, refused=True)
     assert "would overwrite the policy" in run_import(path, "-o", path, refused=True)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import re
+import shutil
 from importlib import resources
 from pathlib import Path
 from typing import Annotated
@@ -13,13 +15,12 @@ from skill_marshal_core.api.lookup import find_task
 from skill_marshal_core.cli.options import JsonOption, LibraryOption
 from skill_marshal_core.cli.output import emit
 from skill_marshal_core.ecm.contract import Activation, Output
-from skill_marshal_core.ecm.save_ecm import NO_CAMERAS
+from skill_marshal_core.ecm.format import files_folder
 from skill_marshal_core.ecm.wiring import MAX_STEPS, Fill
 from skill_marshal_core.errors import BadArgumentError, Code, MarshalError, unknown
-from skill_marshal_core.files import read_file
-from skill_marshal_core.policies.importers.convert import SAMPLES, convert
-from skill_marshal_core.policies.importers.source import HistoryOrder, Options, Request
-from skill_marshal_core.policies.importers.weights import MAX_SOURCE_BYTES
+from skill_marshal_core.policies.importers.inputs import mapped_inputs
+from skill_marshal_core.policies.importers.kinds import import_policy
+from skill_marshal_core.policies.importers.source import HistoryOrder, Imported, Options, Request
 from skill_marshal_core.policies.importers.zoo import find_model
 from skill_marshal_core.report.output import save
 from skill_marshal_core.sim.action_range import action_range
@@ -29,9 +30,19 @@ _SCRIPT = Path("save_ecm.py")
 
 
 def import_(
-    file: Annotated[Path, typer.Argument(help="A Stable-Baselines3 zip or zoo run, ONNX, or a PyTorch checkpoint.")],
+    file: Annotated[
+        str, typer.Argument(help="ONNX, a Stable-Baselines3 zip or zoo run, a PyTorch or LeRobot checkpoint, or ws://.")
+    ],
     task: Annotated[str, typer.Option(help="The task it was trained on: a name or a YAML file.")],
-    features: Annotated[str, typer.Option(metavar="A,B,C", help="What it reads, in order; 'all' for all, sorted.")],
+    features: Annotated[
+        str,
+        typer.Option(
+            default_factory=str,
+            show_default=False,
+            metavar="A,B,C",
+            help="What it reads, in order; 'all' for all, sorted. By default, what --input names.",
+        ),
+    ],
     out: Annotated[Path, typer.Option("-o", "--out", "--output", metavar="FILE", help="The ECM file to write.")],
     label: Annotated[str | None, typer.Option(help="A name for people.")] = None,
     normalise: Annotated[Path | None, typer.Option(metavar="FILE", help="Statistics: .npz or VecNormalize.")] = None,
@@ -44,25 +55,31 @@ def import_(
     output_activation: Annotated[Output | None, typer.Option(help="State dict, ONNX: what ends the network.")] = None,
     history: Annotated[int | None, typer.Option(min=1, max=MAX_STEPS, help="Observations seen at once.")] = None,
     history_fill: Annotated[Fill | None, typer.Option(help="What comes before the first observation.")] = None,
-    chunk: Annotated[int | None, typer.Option(min=1, max=MAX_STEPS, help="ONNX: actions used from each run.")] = None,
+    chunk: Annotated[int | None, typer.Option(min=1, max=MAX_STEPS, help="Actions used from each run.")] = None,
     state: Annotated[list[str] | None, typer.Option(metavar="IN=OUT", help="ONNX: a recurrent state.")] = None,
     action_output: Annotated[str | None, typer.Option(metavar="NAME", help="ONNX: the output with the action.")] = None,
     library: LibraryOption = None,
     as_json: JsonOption = False,
     history_order: Annotated[HistoryOrder | None, typer.Option(help="Step by step, or feature by feature.")] = None,
     inputs: Annotated[
-        list[str] | None, typer.Option("--input", metavar="NAME=A,B", help="The features of an ONNX input or Dict key.")
+        list[str] | None, typer.Option("--input", metavar="NAME=A,B", help="The features of a named input.")
     ] = None,
     ignore: Annotated[str, typer.Option(metavar="A,B", help="Tensors or wrappers that do not affect actions.")] = "",
+    image_flip: Annotated[
+        bool, typer.Option("--image-flip", help="It takes images upside down, as robosuite gives them by default.")
+    ] = False,
+    image_mean: Annotated[str, typer.Option(metavar="R,G,B", help="ONNX: taken from images of 0 to 1.")] = "",
+    image_std: Annotated[str, typer.Option(metavar="R,G,B", help="ONNX: what images are then divided by.")] = "",
+    preview: Annotated[Path | None, typer.Option(metavar="OUT.png", help="Draw the images that it will see.")] = None,
+    prompt: Annotated[str | None, typer.Option(metavar="TEXT", help="The instruction, if it reads one.")] = None,
+    delay: Annotated[
+        int | None, typer.Option(min=0, max=MAX_STEPS, metavar="STEPS", help="Ask for each chunk this much earlier.")
+    ] = None,
 ) -> None:
     """Convert a policy that was trained elsewhere into a skill file (an ECM).
 
     It first checks that the ECM gives the same actions.
     """
-    file = find_model(file)
-    home, content = find_task(task, library), read_file(file, MAX_SOURCE_BYTES)
-    if out.exists() and out.samefile(file.expanduser()):
-        raise BadArgumentError(f"-o {out} would overwrite the policy itself")
     options = Options(
         normalise=normalise,
         no_normalise=no_normalise,
@@ -78,29 +95,43 @@ def import_(
         history_order=history_order,
         input=tuple(inputs or ()),
         ignore=tuple(re.findall(r"[^,\s]+", ignore)),
+        image_flip=image_flip,
+        image_mean=_colours("--image-mean", image_mean),
+        image_std=_colours("--image-std", image_std),
+        prompt=prompt,
+        delay=delay,
     )
-    wider = None if home.controller.unit_actions else action_range(home)
-    request = Request(file, content, _feature_sizes(features, home), home.action_size, options, wider)
-    ecm, kind, difference, notes = convert(request, {"task": home.name, "label": label, **home.control_terms})
-    home.check_fits(ecm, str(file))
-    save(out, ecm.content)
+    home, source = find_task(task, library), str(file)
+    names = _feature_names(features, options, home)
+    request = Request(
+        Path(source),
+        b"",
+        {name: home.features[name] for name in names if name not in home.images},
+        home.action_size,
+        options,
+        None if home.controller.unit_actions else action_range(home),
+        {name: home.images[name] for name in names if name in home.images},
+        tuple(names),
+        source,
+    )
+    pictorial = {"image-flip": image_flip, "image-mean": image_mean, "image-std": image_std, "preview": preview}
+    for flag, given in pictorial.items():
+        if given and not request.images:
+            raise BadArgumentError(f"--{flag} does not apply, as none of its features is an image")
+    if preview and preview.resolve() == out.resolve():
+        raise BadArgumentError(f"--preview and -o both name {out}")
+    imported = import_policy(request, {"task": home.name, "label": label, **home.control_terms})
+    home.check_fits(imported.ecm, source)
+    for flag, path in {"-o": out, "--preview": preview}.items():
+        if path and path.is_file() and _is_the_policy(path, request, imported):
+            raise BadArgumentError(f"{flag} {path} would overwrite the policy itself")
+    if preview:
+        from skill_marshal_core.cli.preview import preview as draw
 
-    data = {
-        "path": str(out),
-        "id": ecm.id,
-        "format": ecm.contract.format,
-        "task": home.name,
-        "features": ecm.contract.features,
-        "samples": SAMPLES,
-        "difference": difference,
-        "notes": notes,
-    }
-    lines = [
-        f"wrote {out}, ECM {ecm.id[:12]} in format {ecm.contract.format}, from {kind}",
-        f"on {SAMPLES} sample inputs, its actions are within {difference:.1e} of the source's",
-        *(f"note: {note}" for note in notes),
-    ]
-    emit(as_json, data, lines)
+        save(preview, draw(home, imported.ecm.contract))
+    _copy_files(imported, out)
+    save(out, imported.ecm.content)
+    _report(imported, out, preview, as_json)
 
 
 def exporter(
@@ -118,13 +149,82 @@ def exporter(
     emit(as_json, {"path": str(out)}, [f"wrote {out}"])
 
 
-def _feature_sizes(text: str, task: Task) -> dict[str, int]:
-    names = sorted(task.features) if text == "all" else re.findall(r"[^,\s]+", text)
-    for name in names or [text]:
-        if name not in task.features:
-            camera = name.endswith(("_image", "_depth")) or "_segmentation" in name
-            cause = f"'{name}' comes from a camera: {NO_CAMERAS}" if camera else unknown("feature", name, task.features)
-            raise MarshalError(Code.CONTRACT_MISMATCH, cause)
+def _feature_names(text: str, options: Options, task: Task) -> list[str]:
+    offered = [*task.features, *task.images]
+    names = sorted(offered) if text == "all" else re.findall(r"[^,\s]+", text)
+    names = names or list(dict.fromkeys(name for listed in mapped_inputs(options).values() for name in listed))
+    if not names:
+        raise BadArgumentError(f"say what it reads, with --features or --input; the task has {', '.join(offered)}")
+    for name in names:
+        if name not in offered:
+            raise MarshalError(Code.CONTRACT_MISMATCH, _unknown_feature(name, task))
         if names.count(name) > 1:
             raise BadArgumentError(f"--features lists '{name}' twice")
-    return {name: task.features[name] for name in names}
+    return names
+
+
+def _unknown_feature(name: str, task: Task) -> str:
+    if name.endswith("_depth") or "_segmentation" in name:
+        return f"'{name}' cannot be supplied: a camera gives colour images only, as the feature <camera>_image"
+    if name.endswith("_image"):
+        remedy = f"cameras: {{{name.removesuffix('_image')}: [HEIGHT, WIDTH]}}"
+        return f"{unknown('image', name, task.images)}; a task's file lists them, as in '{remedy}'"
+    return unknown("feature", name, [*task.features, *task.images])
+
+
+def _colours(flag: str, text: str) -> tuple[float, ...]:
+    """A value for each of red, green and blue, from one number or three. No text gives none."""
+    try:
+        values = tuple(map(float, re.findall(r"[^,\s\[\]()]+", text)))
+    except ValueError:
+        values = ()
+    if text and (len(values) not in (1, 3) or not all(map(math.isfinite, values))):
+        raise BadArgumentError(f"{flag} takes one number, or three for red, green and blue, not '{text}'")
+    return values * 3 if len(values) == 1 else values
+
+
+def _is_the_policy(path: Path, request: Request, imported: Imported) -> bool:
+    own = imported.files.values() or [find_model(request.path).expanduser()]
+    return any(each.exists() and path.samefile(each) for each in own)
+
+
+def _copy_files(imported: Imported, out: Path) -> None:
+    for name, pinned in (imported.ecm.contract.files or {}).items():
+        target = files_folder(out) / pinned.sha256
+        try:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(imported.files[name], partial := target.with_suffix(".partial"))
+            partial.replace(target)
+        except OSError as error:
+            raise MarshalError(Code.UNREADABLE_FILE, f"cannot write {target}: {error.strerror}") from error
+
+
+def _report(imported: Imported, out: Path, preview: Path | None, as_json: bool) -> None:
+    ecm, contract, notes = imported.ecm, imported.ecm.contract, list(imported.notes)
+    if contract.image_flip:
+        notes.append("it gets its images upside down, as robosuite gives them by default, because of --image-flip")
+    elif contract.images:
+        notes.append(
+            "it gets its images upright; if it was trained on robosuite's own, which are upside down by default, "
+            "pass --image-flip"
+        )
+    data = {
+        "path": str(out),
+        "id": ecm.id,
+        "format": contract.format,
+        "task": contract.task,
+        "features": contract.features,
+        "samples": imported.samples,
+        "difference": imported.difference,
+        "notes": notes,
+    }
+    lines = [f"wrote {out}, ECM {ecm.id[:12]} in format {contract.format}, from {imported.kind}"]
+    if contract.files:
+        lines.append(f"its weights are in {files_folder(out)}; keep that folder beside it")
+    if imported.difference is not None:
+        within = f"within {imported.difference:.1e} of the source's"
+        lines.append(f"on {imported.samples} sample inputs, its actions are {within}")
+    if preview:
+        data["preview"] = str(preview)
+        lines.append(f"wrote {preview}, which shows what it will see: {', '.join(contract.image_features)}")
+    emit(as_json, data, [*lines, *(f"note: {note}" for note in notes)])

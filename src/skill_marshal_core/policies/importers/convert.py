@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from skill_marshal_core.errors import Code
 from skill_marshal_core.policies.importers.history import add_history
 from skill_marshal_core.policies.importers.onnx_file import read_onnx
 from skill_marshal_core.policies.importers.sb3 import read_sb3
+from skill_marshal_core.policies.importers.source import Imported as Imported
 from skill_marshal_core.policies.importers.source import Request, Source
 from skill_marshal_core.policies.importers.state_dict import read_state_dict
 from skill_marshal_core.policies.importers.statistics import add_statistics, normalise
@@ -27,19 +28,6 @@ from skill_marshal_core.schema import digest
 
 SAMPLES = 256
 _EXPECTED = "expected a Stable-Baselines3 zip, an ONNX file or a PyTorch state dict"
-
-
-class Imported(NamedTuple):
-    """The result of an import: the ECM, the kind of file that it came from, and notes for the user.
-
-    `difference` is the largest between the ECM's actions and the source's, over `SAMPLES` steps. For an action
-    past 1 it is relative.
-    """
-
-    ecm: Ecm
-    kind: str
-    difference: float
-    notes: list[str]
 
 
 def convert(request: Request, terms: Mapping[str, Any]) -> Imported:
@@ -57,7 +45,7 @@ def convert(request: Request, terms: Mapping[str, Any]) -> Imported:
     features = [name for names in source.inputs.values() for name in names] or list(request.features)
     statistics = source.statistics
     provenance = {"imported_from": request.path.name, "sha256": digest(request.content)}
-    header = {**terms, "features": features, **source.header, "provenance": provenance}
+    header = {**terms, "features": features, **source.header, **request.format_4_terms, "provenance": provenance}
     ecm = parse_ecm(encode(header, source.tensors | statistics), str(request.path))
     difference = _largest_difference(ecm, source, statistics, np.inf if request.action_range else 1.0)
     if np.isnan(difference):
@@ -65,7 +53,7 @@ def convert(request: Request, terms: Mapping[str, Any]) -> Imported:
     if difference > TOLERANCE:
         cause = f"on sample inputs the ECM's actions differ from its own by {difference:.2g}, more than {TOLERANCE}"
         raise request.refusal(cause, Code.BAD_WEIGHTS)
-    return Imported(ecm, source.kind, difference, source.notes)
+    return Imported(ecm, source.kind, difference, source.notes, SAMPLES)
 
 
 def _read(request: Request) -> Source:

@@ -6,10 +6,22 @@ import re
 from collections.abc import Collection, Mapping
 from itertools import accumulate, pairwise, permutations
 
-from skill_marshal_core.errors import Code, MarshalError, unknown
-from skill_marshal_core.policies.importers.source import Request
+from skill_marshal_core.errors import BadArgumentError, Code, MarshalError, unknown
+from skill_marshal_core.policies.importers.source import Options, Request
 
 _MOST_BY_SIZE = 6
+
+
+def mapped_inputs(options: Options) -> dict[str, list[str]]:
+    """The features that `--input` gives each input, unchecked. It serves a source that does not list its inputs."""
+    inputs: dict[str, list[str]] = {}
+    for text in options.input:
+        name, _, listed = (part.strip() for part in text.partition("="))
+        features = re.findall(r"[^,\s]+", listed)
+        if not name or not features:
+            raise BadArgumentError(f"--input takes NAME=FEATURE, not '{text}'")
+        inputs.setdefault(name, []).extend(features)
+    return inputs
 
 
 def stated_inputs(names: Collection[str], request: Request) -> tuple[dict[str, list[str]], list[str]]:
@@ -19,14 +31,13 @@ def stated_inputs(names: Collection[str], request: Request) -> tuple[dict[str, l
         return request.refusal(f"--input takes NAME=FEATURE: {cause}", Code.BAD_PARAMETER)
 
     inputs: dict[str, list[str]] = {}
-    rest = list(request.features)
-    for text in request.options.input:
-        name, _, listed = (part.strip() for part in text.partition("="))
+    rest = list(request.names)
+    for name, listed in mapped_inputs(request.options).items():
         if name not in names:
             raise refusal(unknown("input", name, names))
-        for feature in re.findall(r"[^,\s]+", listed) or [listed]:
-            if feature not in request.features:
-                raise refusal(f"it must be among --features: {unknown('feature', feature, request.features)}")
+        for feature in listed:
+            if feature not in request.names:
+                raise refusal(f"it must be among --features: {unknown('feature', feature, request.names)}")
             if feature not in rest:
                 raise refusal(f"'{feature}' is given twice")
             rest.remove(feature)

@@ -19,12 +19,13 @@ from skill_marshal_core.policies.importers.source import HISTORY_OPTIONS, Reques
 from skill_marshal_core.policies.importers.statistics import statistics_beside
 
 _KIND = "an ONNX graph"
+_OPTIONS = ("output_activation", "chunk", "delay", "state", "action_output", "input")
 
 
 def read_onnx(request: Request) -> Source:
     """Reads an ONNX file, and works out how its graph is wired."""
     options = request.options
-    options.allow_only(_KIND, "output_activation", "chunk", "state", "action_output", "input", *HISTORY_OPTIONS)
+    options.allow_only(_KIND, *_OPTIONS, *HISTORY_OPTIONS)
     content = with_external_data(request)
     session = open_session(content, str(request.path))
     (wiring, inputs), output = find_ports(session, request), options.output_activation or "linear"

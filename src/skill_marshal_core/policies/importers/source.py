@@ -6,11 +6,14 @@ import importlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any, Literal
+from types import MappingProxyType
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from skill_marshal_core.ecm.camera import Camera
 from skill_marshal_core.ecm.contract import Activation, Output
+from skill_marshal_core.ecm.format import Ecm
 from skill_marshal_core.ecm.wiring import Fill
 from skill_marshal_core.errors import BadArgumentError, Code, MarshalError
 
@@ -39,6 +42,11 @@ class Options:
     history_order: HistoryOrder | None = None
     input: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
+    image_flip: bool = False
+    image_mean: tuple[float, ...] = ()
+    image_std: tuple[float, ...] = ()
+    prompt: str | None = None
+    delay: int | None = None
 
     @property
     def settles_normalisation(self) -> bool:
@@ -57,11 +65,15 @@ class Options:
 
 @dataclass(frozen=True)
 class Request:
-    """One file to import.
+    """One policy to import.
 
     Attributes:
-        features: The size of each feature that the policy reads, in its order.
+        content: The bytes of its file. They are empty for a source that is no single file.
+        features: The size of each state feature that the policy reads, in its order.
         action_range: The least and greatest actions of a task whose actions go beyond [-1, 1], or else None.
+        images: The camera behind each image feature that it reads.
+        listed: Its features of both kinds, as the user ordered them. By default the images come last.
+        source: What the user typed, which a `path` would spoil if it is an address.
     """
 
     path: Path
@@ -70,6 +82,22 @@ class Request:
     action_size: int
     options: Options
     action_range: tuple[np.ndarray, np.ndarray] | None = None
+    images: Mapping[str, Camera] = field(default_factory=dict)
+    listed: tuple[str, ...] = ()
+    source: str = ""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Every feature that the policy reads, images included."""
+        return self.listed or (*self.features, *self.images)
+
+    @property
+    def format_4_terms(self) -> dict[str, Any]:
+        """What the options and the images add to a contract, with the format that it then needs. It may be empty."""
+        images = {name: camera.model_dump(mode="json") for name, camera in self.images.items()}
+        terms = {"images": images, "image_flip": self.options.image_flip, "delay": self.options.delay}
+        used = {key: value for key, value in terms.items() if value}
+        return {"format": 4, **used} if used else {}
 
     @property
     def width(self) -> int:
@@ -83,7 +111,7 @@ class Request:
 
     def refusal(self, cause: str, code: Code = Code.BAD_FILE) -> MarshalError:
         """The error to raise when this file cannot be imported because of `cause`."""
-        return MarshalError(code, f"{self.path} cannot be imported: {cause}")
+        return MarshalError(code, f"{self.source or self.path} cannot be imported: {cause}")
 
     def check_sizes(self, inputs: int, actions: int, hint: str = "") -> None:
         """Refuses a network whose inputs do not match the features, or whose actions do not match the task."""
@@ -120,6 +148,23 @@ class Source:
     notes: list[str]
     inputs: dict[str, list[str]] = field(default_factory=dict)
     statistics: dict[str, np.ndarray] = field(default_factory=dict)
+
+
+class Imported(NamedTuple):
+    """The result of an import: the ECM, the kind of source that it came from, and notes for the user.
+
+    Attributes:
+        difference: The largest between the ECM's actions and the source's, over `samples` steps, or None if they
+            were not compared. For an action past 1 it is relative.
+        files: Where each of the contract's `files` lies now. They are copied beside the ECM.
+    """
+
+    ecm: Ecm
+    kind: str
+    difference: float | None
+    notes: list[str]
+    samples: int = 0
+    files: Mapping[str, Path] = MappingProxyType({})
 
 
 def require(module: str, package: str) -> Any:
