@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from skill_marshal_core.sim.cameras.observed import ObservedCameras
 from skill_marshal_core.sim.hosted.stepping import host_kernel
 from skill_marshal_core.sim.scene.xml import add_force_sensors
 from skill_marshal_core.sim.seeding import episode_rng, model_rng, variant_of
@@ -30,16 +31,18 @@ class Stage:
     Attributes:
         varies: Whether building the model drew random numbers. If not, this one serves every variant.
         built: The model's `editable_arrays` before any episode.
+        cameras: The task's, if the stage is `seen`. Otherwise its model is lightened, and cannot be rendered.
     """
 
-    def __init__(self, task: Task, variant: int) -> None:
+    def __init__(self, task: Task, variant: int, seen: bool = False) -> None:
         env = self.env = make_environment(task)
+        self.cameras = ObservedCameras(env, task) if seen else None
         reseed(env, model_rng(variant))
         self.varies, untouched = False, generator_states(env)
 
         def process(xml: str) -> str:
             self.varies = self.varies or generator_states(env) != untouched
-            root = ET.fromstring(lighten(xml))
+            root = ET.fromstring(xml if seen else lighten(xml))
             add_force_sensors(root, [robot.robot_model.root_body for robot in env.robots])
             return ET.tostring(root, encoding="unicode")
 
@@ -82,10 +85,10 @@ class Stage:
 class Stages:
     """The stages of a task, for any seed. One serves all if the variants of its model are alike."""
 
-    def __init__(self, task: Task, keep: bool = True) -> None:
+    def __init__(self, task: Task, keep: bool = True, seen: bool = False) -> None:
         """Builds the first. With `keep` each variant gets a stage of its own; otherwise one is rebuilt as needed."""
-        self._task, self._keep = task, keep
-        self.first = Stage(task, 0)
+        self._task, self._keep, self._seen = task, keep, seen
+        self.first = Stage(task, 0, seen)
         self._built = {0: self.first}
 
     def for_seed(self, seed: int) -> Stage:
@@ -95,7 +98,7 @@ class Stages:
             self.first.load(variant)
             self._built = {variant: self.first}
         elif variant not in self._built:
-            self._built[variant] = Stage(self._task, variant)
+            self._built[variant] = Stage(self._task, variant, self._seen)
             # robosuite compiles each robot alone as well, into tens of megabytes that no variant changes.
             for robot, twin in zip(self._built[variant].env.robots, self.first.env.robots, strict=True):
                 robot.robot_model.set_mujoco_model(twin.robot_model.mujoco_model)

@@ -14,11 +14,12 @@ class HostedWorld(SingleWorld):
     """A robosuite environment whose substeps run in the compiled kernel.
 
     It keeps a stage for each variant of the model that it has met, or just one where they are all alike.
+    A model with all that cameras see is too large to keep many of, so with cameras it rebuilds one stage.
     """
 
     def __init__(self, task: Task) -> None:
-        self._stages = Stages(task)
-        super().__init__(task, self._stages.first.env)
+        self._stages = Stages(task, keep=not task.cameras, seen=bool(task.cameras))
+        super().__init__(task, self._stages.first.env, self._stages.first.cameras)
 
     def _start(self, seed: int) -> dict[str, Any]:
         stage = self._stages.for_seed(seed)

@@ -64,6 +64,11 @@ def resets_by_itself(env: Any) -> bool:
     return not all(each.__module__.startswith("robosuite.") for each in (*methods, *samplers))
 
 
+def is_look(name: str) -> bool:
+    """Whether only a camera can tell what the model's array of this name holds."""
+    return name.startswith(_LOOKS) or name.endswith(("rgba", "matid"))
+
+
 def obstacle_in_episode(env: Any, built: Mapping[str, np.ndarray], fixtures: Sequence[int]) -> str | None:
     """What an episode has done to the simulation, besides moving joints and `fixtures`, or None.
 
@@ -72,7 +77,7 @@ def obstacle_in_episode(env: Any, built: Mapping[str, np.ndarray], fixtures: Seq
     """
     model, data = env.sim.model._model, env.sim.data._data
     for name, before in built.items():
-        if name.startswith(_LOOKS) or name.endswith(("rgba", "matid")):
+        if is_look(name):
             continue
         now = getattr(model, name)
         if name in _MOVES:

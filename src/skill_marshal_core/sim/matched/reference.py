@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import functools
-import threading
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from skill_marshal_core.sim.engine import physical, simulator_fault
-from skill_marshal_core.sim.hosted.stage import Stages
+from skill_marshal_core.sim.hosted.stage import Stages, editable_arrays
 from skill_marshal_core.sim.joints import shared_joints
-from skill_marshal_core.sim.matched.obstacles import obstacle_in_episode
+from skill_marshal_core.sim.matched.obstacles import is_look, obstacle_in_episode
 from skill_marshal_core.sim.matched.recording import Trajectory
 from skill_marshal_core.sim.scene.export import start_of
 from skill_marshal_core.sim.scene.store import load_scene
+from skill_marshal_core.sim.stock.environment import ENVIRONMENT_LOCK
 from skill_marshal_core.sim.stock.goal_check import GoalCheck
 from skill_marshal_core.sim.stock.posing import put_in
 from skill_marshal_core.tasks.spec import Task
@@ -23,13 +23,11 @@ from skill_marshal_core.tasks.spec import Task
 TOLERANCE = 1e-4
 """Absolute and relative. `warp` works in float32."""
 _REMEDY = "remove the task's 'goal' to run it hosted"
-_LOCK = threading.Lock()
-"""One for all references, since a user's environment may draw from NumPy's global generator."""
 
 
 def reference_for(task: Task) -> Reference:
     """The reference of a batched task, which a process builds once."""
-    with _LOCK:
+    with ENVIRONMENT_LOCK:
         return _reference(physical(task).to_bytes())
 
 
@@ -50,8 +48,13 @@ class Reference:
 
     def start(self, seed: int) -> np.ndarray:
         """What `Placement.draw` would give for `seed`, from the environment's own reset."""
-        with _LOCK:
+        with ENVIRONMENT_LOCK:
             return start_of(self._reset(seed), self._scene.tables.placement.fixtures)
+
+    def looks(self, seed: int) -> dict[str, np.ndarray]:
+        """The colours, lights and cameras that the environment's own reset leaves in the model for `seed`."""
+        with ENVIRONMENT_LOCK:
+            return _looks(self._reset(seed))
 
     def compare(self, seed: int, path: Trajectory) -> None:
         """Compares an episode's start, features and goal with robosuite's.
@@ -59,8 +62,9 @@ class Reference:
         Raises:
             MarshalError: One differs. The message names it, the seed and the step.
         """
-        with _LOCK:
+        with ENVIRONMENT_LOCK:
             env = self._reset(seed)
+            looks = _looks(env) if self._task.cameras else {}
             if path.first_step == 0 and not _close(path.qpos[0], env.sim.data.qpos[self._qpos]).all():
                 raise simulator_fault(seed, f"robosuite starts it elsewhere; {_REMEDY}")
             # Some features hold a pose of the step before, and are zero where there is none.
@@ -72,13 +76,15 @@ class Reference:
             for row in range(1, len(path.qpos)):
                 self._compare_features(seed, path.first_step + row, self._observe(env, path, row), path.features[row])
                 goal.check(path.first_step + row, bool(path.success[row]))
+            if looks:
+                self._compare_looks(seed, env, looks)
 
     def first_doubted(self, states: Trajectory, rows: Iterable[int]) -> int | None:
         """The first of the `rows` of `states` in which robosuite's flag differs from the goal, or None.
 
         It is quick because it makes no reset. So it lacks what is a seed's own, and only `compare` can tell a fault.
         """
-        with _LOCK:
+        with ENVIRONMENT_LOCK:
             env = self._stages.first.env
             for row in rows:
                 self._put(env, states, row)
@@ -105,6 +111,14 @@ class Reference:
         data.qacc[self._qvel] = path.qacc[row]
         put_in(env, data.qpos.copy(), data.qvel.copy(), data.qacc.copy(), env.model_timestep)
 
+    def _compare_looks(self, seed: int, env: Any, first: dict[str, np.ndarray]) -> None:
+        # Wipe, for one, changes colours as it works out its reward.
+        env.reward(np.zeros(env.action_dim))
+        for name, now in _looks(env).items():
+            if not np.array_equal(now, first[name]):
+                cause = f"{type(env).__name__} edits its model's {name} in an episode, which a batch's images lack"
+                raise simulator_fault(seed, f"{cause}; {_REMEDY}")
+
     def _compare_features(self, seed: int, step: int, observation: dict[str, Any], found: np.ndarray) -> None:
         if absent := [name for name in self._task.features if name not in observation]:
             raise simulator_fault(seed, f"it has no feature '{absent[0]}'; list only those that all episodes have")
@@ -115,6 +129,10 @@ class Reference:
             error = abs(found - expected)[where].max()
             cause = f"after {step} control steps the batch's feature '{name}' is {error:.2g} from robosuite's"
             raise simulator_fault(seed, f"{cause}; leave it out, or {_REMEDY}")
+
+
+def _looks(env: Any) -> dict[str, np.ndarray]:
+    return {name: array.copy() for name, array in editable_arrays(env.sim.model._model).items() if is_look(name)}
 
 
 def _close(found: np.ndarray, expected: np.ndarray) -> np.ndarray:

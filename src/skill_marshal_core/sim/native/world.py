@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import copy
 import functools
+from typing import TYPE_CHECKING
 
 import mujoco
 import numpy as np
 
-from skill_marshal_core.sim.engine import simulator_fault
+from skill_marshal_core.sim.engine import physical, simulator_fault
 from skill_marshal_core.sim.native import kernel
 from skill_marshal_core.sim.rollout import Frame
 from skill_marshal_core.sim.scene.control import control_tables
@@ -19,6 +20,9 @@ from skill_marshal_core.sim.seeding import VARIANTS, variant_of
 from skill_marshal_core.sim.warnings import describe_warnings
 from skill_marshal_core.tasks.rules.base import State
 from skill_marshal_core.tasks.spec import Task
+
+if TYPE_CHECKING:
+    from skill_marshal_core.sim.cameras.posed import PosedCameras
 
 DEFAULT_BATCH = 64
 """Enough episodes that the Python of one control step costs a few percent of its physics."""
@@ -66,6 +70,7 @@ class NativeWorld:
         self._trees = trees if self._scene.tables.parked_height else trees[:0]
         self.datas = [mujoco.MjData(model)]
         self._own_models: list[mujoco.MjModel] = []
+        self._cameras: PosedCameras | None = None
         self._shapes = [getattr(self.datas[0], name).shape for name in State._fields]
         self._ends = np.cumsum([np.prod(shape) for shape in self._shapes])
 
@@ -78,6 +83,8 @@ class NativeWorld:
         self.datas += [mujoco.MjData(self._model) for _ in range(count - len(self.datas))]
         datas = self.datas[:count]
         self._seeds = seeds
+        if self._cameras:
+            self._cameras.forget()
         self._starts, fixtures = draw_starts(self._task, self._scene, seeds)
         self._models = self._models_for(seeds, fixtures)
         self.grips = np.zeros((count, len(self._control.grip_actions)))
@@ -108,6 +115,17 @@ class NativeWorld:
         self._stale = self._stale[:0]
         self._check()
         return self.reader.next(self.state)._replace(force=peaks)
+
+    def images(self, name: str, rows: np.ndarray) -> np.ndarray:
+        """See `CameraWorld`. They are drawn from `state`, which a snapshot holds. The first loads robosuite."""
+        if self._cameras is None:
+            from skill_marshal_core.sim.cameras.posed import PosedCameras
+
+            self._cameras = PosedCameras(physical(self._task), self._scene)
+        state, images = self.state, np.empty((len(rows), *self._task.images[name].shape), np.uint8)
+        for image, row in zip(images, rows, strict=True):
+            image[:] = self._cameras.image(name, int(self._seeds[row]), state.xpos[row], state.xquat[row])
+        return images
 
     def save(self, rows: np.ndarray) -> np.ndarray:
         """MuJoCo's state with the solver's warm start, the grippers' targets, and the poses that were read last."""

@@ -84,7 +84,7 @@ def scene_path(task: Task) -> Path:
         from skill_marshal_core.sim.matched.trial import environment_digest
 
         # A module's code, what it imports and the files of its models may all change under one name.
-        made_by += [environment_digest(task), *module_digests().values()]
+        made_by += [environment_digest(_blind(task)), *module_digests().values()]
     return cache_folder() / "scenes" / f"{task.environment}-{scene_key(task)}-{digest_of(made_by)[:16]}.npz"
 
 
@@ -118,7 +118,13 @@ def draw_starts(task: Task, scene: Scene, seeds: np.ndarray) -> tuple[np.ndarray
     return np.ascontiguousarray(qpos), poses.reshape(len(seeds), len(scene.tables.placement.fixtures), 7)
 
 
+def _blind(task: Task) -> Task:
+    """`task` without its cameras, which are no part of a scene."""
+    return task.model_copy(update={"cameras": {}})
+
+
 def _read_or_export(task: Task) -> Scene:
+    task = _blind(task)
     path = scene_path(task)
     try:
         return Scene.from_bytes(path.read_bytes())

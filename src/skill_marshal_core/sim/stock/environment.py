@@ -7,16 +7,23 @@ import copy
 import inspect
 import re
 import sys
+import threading
 import xml.etree.ElementTree as ET
 from typing import Any
 
 import numpy as np
 
+from skill_marshal_core.ecm.camera import Camera
 from skill_marshal_core.errors import Code, MarshalError, unknown
 from skill_marshal_core.sim.modules import import_modules
 from skill_marshal_core.sim.seeding import episode_rng, model_rng, variant_of
 from skill_marshal_core.sim.stock.compat import load_robosuite
 from skill_marshal_core.tasks.spec import Dynamics, Task
+
+ENVIRONMENT_LOCK = threading.Lock()
+"""For environments that threads share. There is one for all, since a user's may draw from NumPy's global generator."""
+_ORIENTATIONS = ("axisangle", "euler", "xyaxes", "zaxis")
+_LENS = ("focal", "focalpixel", "principal", "principalpixel", "sensorsize")
 
 
 def make_environment(task: Task) -> Any:
@@ -54,6 +61,11 @@ def build_environment(task: Task) -> Any:
         raise MarshalError(Code.BAD_CONFIG, f"robosuite cannot build task '{task.name}': {cause}") from error
     if task.dynamics != Dynamics():
         env.set_xml_processor(lambda xml: _alter_dynamics(xml, task.dynamics))
+    for name in task.cameras:
+        if name not in (known := env.sim.model.camera_names):
+            raise MarshalError(Code.BAD_CONFIG, f"task '{task.name}': {unknown('camera', name, known)}")
+    if task.cameras:
+        env.set_xml_processor(lambda xml: _place_cameras(xml, task.cameras))
     env.hard_reset = False
     return env
 
@@ -139,6 +151,19 @@ def _alter_dynamics(xml: str, dynamics: Dynamics) -> str:
         if re.match(r"robot\d+_", joint.get("name", "")):
             for key, factor in (("damping", dynamics.joint_damping), ("frictionloss", dynamics.joint_friction)):
                 joint.set(key, repr(float(joint.get(key, "0")) * factor))
+    return ET.tostring(root, encoding="unicode")
+
+
+def _place_cameras(xml: str, cameras: dict[str, Camera]) -> str:
+    root = ET.fromstring(xml)
+    for element in root.iterfind("worldbody//camera"):
+        if camera := cameras.get(element.get("name", "")):
+            lens = camera.fovy and (camera.fovy,)
+            changes = (("pos", camera.position, ()), ("quat", camera.quaternion, _ORIENTATIONS), ("fovy", lens, _LENS))
+            for key, values, rivals in changes:
+                if values:
+                    element.attrib = {name: text for name, text in element.items() if name not in rivals}
+                    element.set(key, " ".join(map(repr, values)))
     return ET.tostring(root, encoding="unicode")
 
 

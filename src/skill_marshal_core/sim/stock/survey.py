@@ -45,9 +45,11 @@ def check_task(task: Task) -> None:
 
 
 def check_own_task(task: Task) -> None:
-    """Does `check_task`, unless the task is one that the shipped rules cover."""
+    """Does `check_task`, unless the shipped rules cover the task. Its cameras' names are checked in either case."""
     if why_not_shipped(task):
         check_task(task)
+    elif task.cameras:
+        build_environment(task)
 
 
 def _check_repeatable(task: Task, env: Any) -> None:

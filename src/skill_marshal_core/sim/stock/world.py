@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from skill_marshal_core.sim.cameras.observed import ObservedCameras
 from skill_marshal_core.sim.engine import simulator_fault
 from skill_marshal_core.sim.hands import is_hand_position
 from skill_marshal_core.sim.rollout import Frame
@@ -29,8 +30,8 @@ class SingleWorld(ABC):
 
     poll = 1
 
-    def __init__(self, task: Task, env: Any) -> None:
-        self.env = env
+    def __init__(self, task: Task, env: Any, cameras: ObservedCameras | None = None) -> None:
+        self.env, self._cameras = env, cameras
         self._names = list(task.features)
         self._listed_hands = list(filter(is_hand_position, task.features))
         self.hands: list[np.ndarray] = []
@@ -54,6 +55,11 @@ class SingleWorld(ABC):
             observation, reward, _, _ = self.env.step(np.clip(actions[0], -self._limit, self._limit))
         self._steps += 1
         return self._frame(observation, reward)
+
+    def images(self, name: str, rows: np.ndarray) -> np.ndarray:
+        """See `CameraWorld`."""
+        assert self._cameras
+        return self._cameras.image(name)[None][rows]
 
     def _frame(self, observation: dict[str, Any], reward: float) -> Frame:
         counts = self.env.sim.data._data.warning.number
@@ -97,7 +103,8 @@ class StockWorld(SingleWorld):
     """A world whose every step and reset is robosuite's own, which makes it the reference for the others."""
 
     def __init__(self, task: Task) -> None:
-        super().__init__(task, make_environment(task))
+        env = make_environment(task)
+        super().__init__(task, env, ObservedCameras(env, task) if task.cameras else None)
 
     def _start(self, seed: int) -> dict[str, Any]:
         return reset_environment(self.env, seed)
