@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,7 +50,22 @@ def check_own_task(task: Task) -> None:
     if why_not_shipped(task):
         check_task(task)
     elif task.cameras:
-        build_environment(task)
+        check_cameras(task)
+
+
+def camera_names(task: Task) -> tuple[str, ...]:
+    """The cameras in the scene of `task`, whichever it lists."""
+    return tuple(build_environment(task.model_copy(update={"cameras": {}})).sim.model.camera_names)
+
+
+def check_cameras(task: Task) -> None:
+    """Refuses a task that lists a camera which its scene lacks, and names those that it has."""
+    _build_once(task.to_bytes())
+
+
+@functools.cache
+def _build_once(stored: bytes) -> None:
+    build_environment(Task.model_validate_json(stored))
 
 
 def _check_repeatable(task: Task, env: Any) -> None:
