@@ -15,7 +15,7 @@ LibraryOption = Annotated[
     Path | None, typer.Option("--library", metavar="DIR", help="The library; by default $SKILL_MARSHAL_LIBRARY.")
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
-EngineOption = Annotated[str, typer.Option("--engine", help="auto, stock, native or warp.")]
+EngineOption = Annotated[str, typer.Option("--engine", help="auto, stock, native, warp or gymnasium.")]
 WorkersOption = Annotated[int, typer.Option("--workers", min=0, max=1024, help="Cores to use; 0 for all.")]
 ClusterOption = Annotated[str, typer.Option("--cluster", metavar="ADDRESS", help="Spread seeds over this Ray cluster.")]
 NoCacheOption = Annotated[bool, typer.Option("--no-cache", help="Neither read nor write cached probes.")]

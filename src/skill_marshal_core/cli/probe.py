@@ -38,10 +38,11 @@ def probe(
         how: dict[str, Any] = {"first_seed": first_seed, "engine": engine, "workers": workers, "cluster": cluster}
         found = probing.probe(composition, episodes, library, atomic=atomic, cache=not no_cache, report=report, **how)
     cost = "from the cache" if found.cached else f"{found.steps:,} steps in {found.seconds:.1f} s"
+    measured = found.peak_force or found.peak_speed
     lines = [
         f"{found.composition}: {found.successes} of {episodes} succeeded ({found.successes / episodes:.0%})",
         f"reached: {', '.join(f'{name} {count}' for name, count in found.reached.items())}",
-        f"peaks: {found.peak_force:.0f} N, {found.peak_speed:.2f} m/s",
+        f"peaks: {found.peak_force:.0f} N, {found.peak_speed:.2f} m/s" if measured else "peaks: none measured",
         f"{found.engine} engine, {cost}",
     ]
     emit(as_json, found.model_dump(), "\n".join(lines))

@@ -7,22 +7,30 @@ from typing import NamedTuple
 
 import numpy as np
 
+from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.tasks.spec import Task
 
 
 class ActionRange(NamedTuple):
-    """The least and the greatest value of each part of an action, (actions,) each."""
+    """The least and the greatest value of each part of an action, (actions,) each. They may be infinite."""
 
     low: np.ndarray
     high: np.ndarray
 
     @property
     def middle(self) -> np.ndarray:
+        self._refuse_unlimited()
         return np.asarray((self.high + self.low) / 2)
 
     @property
     def half(self) -> np.ndarray:
+        self._refuse_unlimited()
         return np.asarray((self.high - self.low) / 2)
+
+    def _refuse_unlimited(self) -> None:
+        if not np.isfinite(self).all():
+            cause = "the task's actions have no limits, so nothing can be stretched onto them"
+            raise MarshalError(Code.BAD_CONFIG, f"{cause}; give the environment an action space with bounds")
 
     def stretch(self, actions: np.ndarray) -> np.ndarray:
         """Maps actions from [-1, 1] onto this range."""
@@ -46,9 +54,12 @@ class ActionRange(NamedTuple):
 
 
 def action_range(task: Task) -> ActionRange:
-    """robosuite's `action_spec` for `task`. It builds the task only if actions go beyond the range from -1 to 1."""
+    """The range that `task` lists, or robosuite's `action_spec`. That is built only if it is not from -1 to 1."""
     if task.controller.unit_actions:
         return ActionRange(-np.ones(task.action_size), np.ones(task.action_size))
+    if task.action_min:
+        low, high = np.array(task.action_min, float), np.array(task.action_max, float)
+        return ActionRange(np.where(np.isnan(low), -np.inf, low), np.where(np.isnan(high), np.inf, high))
     return _ask_robosuite(task.to_bytes())
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 from skill_marshal_core.sim.engine import physical
+from skill_marshal_core.tasks.simulators import SIMULATORS
 from skill_marshal_core.tasks.spec import Task
 
 _ASKED = "it was asked for"
@@ -18,11 +19,12 @@ class Decision(NamedTuple):
 
     Attributes:
         world: `stock` is robosuite alone, `hosted` is robosuite with its substeps in the compiled kernel, and
-            `batched` needs no robosuite. `native` has the last two, and `warp` the last.
+            `batched` needs no robosuite. `native` has the last two, and `warp` the last. Any other
+            simulator has one world, `stock`, and one engine.
         reason: One clause on why it is this engine.
     """
 
-    engine: Literal["stock", "native", "warp"]
+    engine: str
     world: Literal["stock", "hosted", "batched"]
     reason: str
 
@@ -40,9 +42,13 @@ def decide(name: str, task: Task, ask_gpu: Callable[[], GpuOffer] | None = None)
     A task that is not batched takes a short trial against `stock`, once in each process.
 
     Args:
-        name: `auto`, `stock`, `native` or `warp`.
+        name: An `EngineName`.
         ask_gpu: Called only under `auto`, for a task that `warp` can run. Without it, `auto` stays on the CPU.
     """
+    if only := SIMULATORS[task.simulator].engine:
+        return Decision(only, "stock", f"its simulator is {task.simulator}")
+    if name not in ("stock", "native", "warp"):
+        name = "auto"
     if name == "stock":
         return Decision("stock", "stock", _ASKED)
     from skill_marshal_core.sim.scene.store import unsupported
@@ -67,7 +73,7 @@ def with_reward(task: Task, purpose: str) -> Task:
     Args:
         purpose: What needs the reward, for the log.
     """
-    if not task.goal:
+    if not task.goal or SIMULATORS[task.simulator].engine:
         return task
     from skill_marshal_core.sim.scene.store import why_not_shipped
 

@@ -15,13 +15,14 @@ from skill_marshal_core.sim.engine import Engine, share_out
 from skill_marshal_core.sim.engines import Choice, Engines
 from skill_marshal_core.sim.episodes import Episodes
 from skill_marshal_core.sim.progress import Progress
+from skill_marshal_core.sim.simulators import task_software
 from skill_marshal_core.sim.versions import software
 from skill_marshal_core.tasks.driver import Driver
 from skill_marshal_core.tasks.spec import Task
 
 RETRIES = 3
 """How often a batch is run again after its worker, or its machine, is lost."""
-_BATCH = {"stock": 2, "native": 64, "warp": 8192}
+_BATCH = {"stock": 2, "native": 64, "warp": 8192, "gymnasium": 32}
 _NO_GPU = "the cluster has no GPU"
 
 
@@ -103,7 +104,7 @@ class ClusterEngine(Engine):
         ray, on_gpu = _ray(), self.name == "warp"
         slots = max(_count("GPU" if on_gpu else "CPU"), 1)
         work = _remote(_run_batch, on_gpu)
-        shared = (self.name, software(self.name), ray.put(driver), stop_early)
+        shared = (self.name, _versions(self.name, driver), ray.put(driver), stop_early)
         results = [work.remote(*shared, batch) for batch in share_out(seeds, slots, _BATCH[self.name])]
         waiting = results
         try:
@@ -145,13 +146,18 @@ def _offer_beside_gpu(task: Task | Program, episodes: int) -> GpuOffer:
     return _worker_engines().gpu_offer(task, episodes)
 
 
+def _versions(engine: str, driver: Driver) -> dict[str, str]:
+    return software(engine) | task_software(driver.task)
+
+
 def _run_batch(
     name: str, expected: dict[str, str], driver: Driver, stop_early: bool, seeds: np.ndarray
 ) -> Episodes | MarshalError:
     """Runs one batch of episodes on a worker. An error comes back as a value, so that it keeps its code."""
-    if differing := [key for key, version in expected.items() if software(name).get(key) != version]:
-        return MarshalError(Code.PROBE_FAILED, f"a cluster worker has another version of {', '.join(differing)}")
     try:
+        own = _versions(name, driver)
+        if differing := [key for key, version in expected.items() if own.get(key) != version]:
+            return MarshalError(Code.PROBE_FAILED, f"a cluster worker has another version of {', '.join(differing)}")
         engine, reason = _worker_engines().choose(name, driver.task, len(seeds))
         if engine.name != name:
             return MarshalError(Code.PROBE_FAILED, f"a cluster worker cannot run the task on {name}: {reason}")

@@ -44,7 +44,7 @@ class Engine(ABC):
     """Runs episodes. It keeps its workers and models warm until it is closed, and serves one caller.
 
     Attributes:
-        name: `stock`, `native` or `warp`. Outcomes are comparable only under one name.
+        name: `stock`, `native`, `warp` or `gymnasium`. Outcomes are comparable only under one name.
         resumes: Whether it goes on from a snapshot. Otherwise it runs that episode again from its seed.
     """
 

@@ -2,4 +2,4 @@
 
 from typing import Literal
 
-EngineName = Literal["auto", "stock", "native", "warp"]
+EngineName = Literal["auto", "stock", "native", "warp", "gymnasium"]

@@ -62,7 +62,8 @@ class Engines:
         """
         if name not in get_args(EngineName):
             raise MarshalError(Code.BAD_PARAMETER, unknown("engine", name, get_args(EngineName)))
-        require_simulator()
+        if task_of(task).simulator == "robosuite":
+            require_simulator()
         chosen, world, reason = decide(name, task_of(task), lambda: self.gpu_offer(task, episodes))
         engine = self._engine(chosen)
         level = logging.INFO if name in ("auto", chosen) else logging.WARNING
@@ -109,6 +110,10 @@ class Engines:
             from skill_marshal_core.sim.stock.engine import StockEngine
 
             return StockEngine(self.workers)
+        if name == "gymnasium":
+            from skill_marshal_core.sim.gym.engine import GymnasiumEngine
+
+            return GymnasiumEngine(self.workers)
         if name == "native":
             from skill_marshal_core.sim.native.engine import NativeEngine
 

@@ -41,8 +41,8 @@ def module_source(entry: str) -> Path | None:
     return next((Path(place) for place in places if place and Path(place).exists()), None)
 
 
-def import_modules(names: tuple[str, ...], source: str) -> None:
-    """Imports all of `names`, or none if one is not allowed."""
+def allowed_entries(names: tuple[str, ...], source: str) -> dict[str, str]:
+    """The entry of each of `names`. It raises a `MarshalError` that names `source` if one is not allowed."""
     allowed = allowed_modules()
     for name in names:
         if name not in allowed:
@@ -51,12 +51,17 @@ def import_modules(names: tuple[str, ...], source: str) -> None:
                 f"{source} needs the module '{name}', which is not allowed here; if you trust it, add its name or "
                 f"its file's path to ${VARIABLE}, which lists {', '.join(allowed) or 'none'}",
             )
-    for name in names:
+    return {name: allowed[name] for name in names}
+
+
+def import_modules(names: tuple[str, ...], source: str) -> None:
+    """Imports all of `names`, or none if one is not allowed."""
+    for entry in allowed_entries(names, source).values():
         try:
-            _import(allowed[name])
+            _import(entry)
         except Exception as error:
             cause = f"{type(error).__name__}: {error}"
-            raise MarshalError(Code.BAD_CONFIG, f"{source}: cannot import {allowed[name]}: {cause}") from error
+            raise MarshalError(Code.BAD_CONFIG, f"{source}: cannot import {entry}: {cause}") from error
 
 
 def _import(entry: str) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal
 
 import pydantic
@@ -27,6 +27,9 @@ OPTIONS = {
     "JOINT_TORQUE": (*_SCALE, "torque_limits", "use_torque_compensation", *_EVERY),
 }
 """The keys that each of robosuite's arm controllers reads. It drops any other without a word."""
+
+ENVIRONMENTS_OWN = "gymnasium"
+"""The `type` that stands for no controller: an action goes to the environment as it is."""
 
 _NUMERIC = (*_SCALE, "kp", "damping_ratio", "kp_limits", "damping_ratio_limits", "ramp_ratio")
 _NUMBERS: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(pydantic.FiniteFloat | list[pydantic.FiniteFloat])
@@ -98,6 +101,8 @@ class Controller(ExtendedDocument):
     @property
     def action_options(self) -> dict[str, Any]:
         """The options that give an action another meaning than usual, in a form that is equal when the meanings are."""
+        if self.type == ENVIRONMENTS_OWN:
+            return dict(self.options)
         usual: dict[str, Any] = {"output_max": None, "output_min": None, **_USUAL}
         if step := _USUAL_STEP.get(self.type):
             usual |= {"output_max": step, "output_min": -step}
@@ -148,6 +153,13 @@ class Controller(ExtendedDocument):
         if (kind := self.options.get("interpolation")) not in (None, "linear"):
             return unknown("interpolation", kind, ("linear", "null"))
         return None
+
+
+def environments_own(low: Sequence[float | None], high: Sequence[float | None]) -> Controller:
+    """What stands for the controller of an environment that takes actions from `low` to `high`. None is no limit."""
+    if set(low) <= {-1} and set(high) <= {1}:
+        return Controller(type=ENVIRONMENTS_OWN)
+    return Controller(type=ENVIRONMENTS_OWN, options={"input_min": list(low), "input_max": list(high)})
 
 
 def with_numbers(options: Mapping[str, Any]) -> dict[str, Any]:

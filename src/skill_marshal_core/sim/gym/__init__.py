@@ -1,0 +1,1 @@
+"""Runs tasks in Gymnasium environments, in this interpreter or in a runtime."""
