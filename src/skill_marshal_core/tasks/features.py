@@ -13,8 +13,9 @@ from skill_marshal_core.errors import Code, MarshalError, unknown
 class Layout:
     """Where each named feature lies in a row."""
 
-    def __init__(self, sizes: Mapping[str, int]) -> None:
-        self.sizes = dict(sizes)
+    def __init__(self, sizes: Mapping[str, int], images: Iterable[str] = ()) -> None:
+        """`images` name the features that lie in no row. They serve only to word an error."""
+        self.sizes, self.images = dict(sizes), tuple(images)
         self.slices: dict[str, slice] = {}
         self.width = 0
         for name, size in sizes.items():

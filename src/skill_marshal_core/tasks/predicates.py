@@ -106,6 +106,8 @@ class Compiler:
             if math.isfinite(value):
                 return (lambda x: namespace(x).full_like(x[:, :1], value)), 1
         if isinstance(node, ast.Name):
+            if node.id in self._layout.images:
+                raise ValueError(f"'{node.id}' is an image, and a predicate reads state features only")
             if node.id not in self._layout.slices:
                 raise ValueError(unknown("feature", node.id, self._layout.slices))
             where = self._layout.slices[node.id]

@@ -143,16 +143,18 @@ class Task(ExtendedDocument):
         used = {key: value for key, value in dump(self).items() if value or key not in self.optional_keys}
         return {key: value for key, value in used.items() if key not in absent}
 
-    @pydantic.field_validator("goal")
-    @classmethod
-    def _check_goal(cls, goal: str, given: pydantic.ValidationInfo) -> str:
-        if goal and "features" in given.data:
-            compile_predicate(goal, Layout(given.data["features"]))
-        return goal
+    @pydantic.model_validator(mode="after")
+    def _check_goal(self) -> Task:
+        try:
+            if self.goal:
+                compile_predicate(self.goal, self.layout)
+        except ValueError as error:
+            raise ValueError(f"goal: {error}") from None
+        return self
 
     @property
     def layout(self) -> Layout:
-        return Layout(self.features)
+        return Layout(self.features, self.images)
 
     @property
     def images(self) -> dict[str, Camera]:
