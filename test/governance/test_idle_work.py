@@ -239,7 +239,7 @@ def test_episodes_that_other_software_ran_are_run_again_on_the_same_stream(desk,
     here = desk()
     pools = Pools(here.library)
     fill(here, pools, 8)
-    monkeypatch.setattr(precompute, "software", lambda _: {"module mine": "edited"})
+    monkeypatch.setattr(precompute, "software_of", lambda *_: {"module mine": "edited"})
     growth = pools.next_growth(Settings(precompute=16))
     pools.grow(growth, growth.job(Prober(here.engine, "auto", None)))
     assert (growth.name, pools.counts()[growth.name]) == ("peg_in_hole", 0)

@@ -39,7 +39,7 @@ def test_a_probe_is_reused_until_something_that_it_depends_on_changes(tmp_path, 
 
 def test_other_software_does_not_reuse_it(tmp_path, monkeypatch):
     is_run_again(tmp_path)
-    monkeypatch.setattr(probes, "software", lambda engine: {"mujoco": "5.0.0"})
+    monkeypatch.setattr(probes, "software_of", lambda *_: {"mujoco": "5.0.0"})
     assert is_run_again(tmp_path)
 
 

@@ -11,7 +11,7 @@ from pydantic import Field
 from skill_marshal_core.api.lookup import find_program
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.evaluation.evidence import broken_reason, phases_reached
-from skill_marshal_core.evaluation.probes import Prober
+from skill_marshal_core.evaluation.probes import Prober, offered
 from skill_marshal_core.library.library import library_folder
 from skill_marshal_core.library.records import Record
 from skill_marshal_core.schema import Document, validate
@@ -90,7 +90,7 @@ def probe(
     with open_engines(sizes.workers, cluster) as engines:
         prober = Prober(engines, engine, folder / "probes" if cache and folder.is_dir() else None, report)
         prober.begin("episodes", len(seeds))
-        chosen, why = engines.choose(engine, program, len(seeds))
+        chosen, why = engines.choose(engine, offered(program), len(seeds))
         if chosen.name != "warp" and not prober.is_cached(chosen, program, seeds):
             # One step on each worker loads the simulator, which `seconds` leaves out.
             chosen.warm_up(program, min(len(seeds), engines.workers), sizes.first_seed)

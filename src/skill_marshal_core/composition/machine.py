@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from skill_marshal_core.arrays import Array, may_hold, namespace, place
+from skill_marshal_core.arrays import Array, may_hold, namespace, place, to_host
+from skill_marshal_core.composition.holding import check_holds, hold_action
 from skill_marshal_core.composition.spec import Composition
 from skill_marshal_core.ecm.format import Ecm
 from skill_marshal_core.errors import Code, MarshalError, unknown
+from skill_marshal_core.policies.background import Background
 from skill_marshal_core.policies.surroundings import Images, Surroundings
 from skill_marshal_core.tasks.driver import Turn
 from skill_marshal_core.tasks.predicates import Predicate, compile_predicate, features_read
@@ -26,7 +28,13 @@ class Condition(NamedTuple):
 
 
 class Program:
-    """A composition bound to one ECM for each of its skills. Threads may share it."""
+    """A composition bound to one ECM for each of its skills. Threads may share it.
+
+    Attributes:
+        holds: For each phase whose skill has a delay, its `hold_action`. None for the others.
+        shared: One of its planners is, so it must not be run before anyone asks.
+        pinned: All of its planners are, so an episode is a function of its seed.
+    """
 
     def __init__(self, composition: Composition, ecms: Mapping[str, Ecm]) -> None:
         # This loads Numba, which a process that runs no policy does without.
@@ -39,12 +47,19 @@ class Program:
                 cause = unknown("skill", skill, ecms)
                 raise MarshalError(Code.UNKNOWN_SKILL, f"composition '{composition.name}' uses an {cause}")
             self.task.check_fits(ecms[skill], f"the ECM of '{skill}'")
+            if ecms[skill].contract.delay:
+                check_holds(composition, skill)
         self.ecms = {skill: ecms[skill] for skill in composition.skills}
         layout = self.task.layout
         self.policies = {
             skill: Policy(ecm, layout.columns(ecm.contract.state_features)) for skill, ecm in self.ecms.items()
         }
         self.planners = [policy.planner for policy in self.policies.values() if policy.planner]
+        self.shared = any(planner.shared for planner in self.planners)
+        self.pinned = all(planner.pinned for planner in self.planners)
+        self.holds = [
+            hold_action(self.task, phase) if ecms[phase.skill].contract.delay else None for phase in composition.phases
+        ]
         self.predicates = [phase.until and compile_predicate(phase.until, layout) for phase in composition.phases]
         self.conditions = [
             Condition(
@@ -78,6 +93,11 @@ class Program:
         for planner in self.planners:
             planner.verify()
 
+    def repeats_action(self, position: int) -> bool:
+        """Whether the phase at `position` begins by repeating some of the last action of the phase before."""
+        hold = self.holds[position]
+        return hold is not None and bool(np.isnan(hold).any())
+
     def cause(self, violation: int) -> str:
         """Names the phase and the condition behind a `Turn.violation` that is not zero."""
         return self.conditions[violation - 1].cause
@@ -97,11 +117,20 @@ class PhaseMachine:
         self._phase = place(np.zeros(count, np.int64), like)
         self._spent = place(np.zeros(count, np.int64), like)
         self._no_actions = place(np.zeros((count, program.task.action_size)), like)
-        self._runs = [program.policies[phase.skill].start(self._surroundings) for phase in program.composition.phases]
+        if any(hold is not None for hold in program.holds):
+            self._surroundings.previous = np.full((count, program.task.action_size), np.nan)
+        self._runs = [
+            program.policies[phase.skill].start(self._surroundings, hold)
+            for phase, hold in zip(program.composition.phases, program.holds, strict=True)
+        ]
         self._last = program.composition.repeat * len(program.composition.phases) - 1
 
     def use_images(self, images: Images) -> None:
         self._surroundings.images = images
+
+    def use_background(self, background: Background) -> None:
+        """Has a skill with a delay, or in another process, plan in `background`. The actions stay the same."""
+        self._surroundings.background = background
 
     def enter(self, phases: Array, steps: np.ndarray) -> None:
         """Puts each episode, none of which has acted yet, at the start of its phase in `phases`, after its `steps`."""
@@ -141,6 +170,8 @@ class PhaseMachine:
             if may_hold(rows := acting & (position == number)):
                 run.act(features, rows, actions)
         self._surroundings.steps = self._surroundings.steps + 1
+        if self._surroundings.previous is not None:
+            self._surroundings.previous[:] = to_host(actions)
         return Turn(actions, finished, gave_up, self._phase, violation)
 
     def _violation(self, features: Array, active: Array, handing_over: Array) -> Array:

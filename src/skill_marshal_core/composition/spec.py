@@ -11,6 +11,7 @@ from pydantic import Field
 from skill_marshal_core.errors import Code, MarshalError, unknown
 from skill_marshal_core.files import shipped
 from skill_marshal_core.schema import Document, ExtendedDocument, Name, is_yaml_path, read_yaml, shipped_names, validate
+from skill_marshal_core.tasks.controller import NO_FLAG
 from skill_marshal_core.tasks.predicates import compile_predicate
 from skill_marshal_core.tasks.spec import FindSizes, Task, load_task
 
@@ -33,9 +34,10 @@ class Phase(ExtendedDocument):
         on_timeout: Whether a budget that runs out before `until` holds hands over, or fails the episode.
         preconditions: They must hold when the phase is about to act for the first time.
         invariants: They must hold before and after each of its actions.
+        hold: The action while a skill with a delay makes its first plan. A value is a number, or `last` to repeat it.
     """
 
-    optional_keys = ("preconditions", "invariants")
+    optional_keys = ("preconditions", "invariants", "hold")
 
     name: Name
     skill: Name
@@ -44,6 +46,7 @@ class Phase(ExtendedDocument):
     on_timeout: Literal["next", "fail"] = "next"
     preconditions: Conditions = ()
     invariants: Conditions = ()
+    hold: tuple[Annotated[float, NO_FLAG] | Literal["last"], ...] = ()
 
     @property
     def predicates(self) -> list[str]:
@@ -76,6 +79,9 @@ class Composition(Document):
         for phase in self.phases:
             if names.count(phase.name) > 1:
                 raise ValueError(f"two phases are named '{phase.name}'")
+            if len(phase.hold) not in (0, self.task.action_size):
+                sizes = f"{len(phase.hold)} values, but an action has {self.task.action_size}"
+                raise ValueError(f"phase '{phase.name}': 'hold' has {sizes}")
             try:
                 for text in phase.predicates:
                     compile_predicate(text, self.task.layout)

@@ -16,7 +16,7 @@ NEWEST_FORMAT = 4
 """The highest format that can be read. 2 adds clipped inputs, rescaled actions and ONNX graphs; 3, actions past 1;
 and 4, the `FORMAT_4_KEYS` and networks that run elsewhere."""
 
-FORMAT_4_KEYS = ("images", "image_flip", "files")
+FORMAT_4_KEYS = ("images", "image_flip", "files", "delay")
 """The keys of a contract that an earlier format does not read."""
 
 MAX_ECM_BYTES = 256 << 20
@@ -51,6 +51,7 @@ class Contract(pydantic.BaseModel):
         images: The camera behind each of the `features` that is an image.
         image_flip: The network takes its images upside down.
         files: The files that it needs beside itself, by the names that its network knows them by.
+        delay: The control steps between asking for a chunk of actions and starting on it.
         provenance: How the policy was made. Recorded, never interpreted.
     """
 
@@ -70,6 +71,7 @@ class Contract(pydantic.BaseModel):
     images: dict[str, Camera] | None = pydantic.Field(None, max_length=MAX_CAMERAS)
     image_flip: bool | None = None
     files: dict[str, PinnedFile] | None = None
+    delay: pydantic.StrictInt | None = pydantic.Field(None, ge=0)
     provenance: Any = None
 
     @pydantic.model_validator(mode="after")

@@ -124,9 +124,19 @@ def parse_ecm(content: bytes, source: str = "the uploaded file", folder: Path | 
     if contract.format == 3 and max(-vectors["output_min"].min(), vectors["output_max"].max()) <= 1:
         cause = "its actions lie from -1 to 1; that is format 2, which older robots can read"
         raise MarshalError(Code.BAD_FILE, f"{source} says ECM format {contract.format}, but {cause}")
-    return Ecm(
+    ecm = Ecm(
         digest(content), contract, layers, content=content, graph=graph, external=external, folder=folder, **vectors
     )
+    _check_delay(ecm, source)
+    return ecm
+
+
+def _check_delay(ecm: Ecm, source: str) -> None:
+    """A chunk's first `delay` actions are past when it comes, and as many must be left for the wait for the next."""
+    delay, chunk = ecm.contract.delay or 0, ecm.stepping.chunk if ecm.stepping else 1
+    if 2 * delay > chunk:
+        cause = f"a delay of {delay} needs chunks of at least {2 * delay} actions, and its chunks have {chunk}"
+        raise MarshalError(Code.BAD_FILE, f"{source}: {cause}")
 
 
 def _read_external(contract: Contract, source: str) -> External | None:

@@ -17,7 +17,7 @@ from skill_marshal_core.evaluation.rule import only_outcomes
 from skill_marshal_core.evaluation.stream import stream_seeds
 from skill_marshal_core.sim.engine import Engine
 from skill_marshal_core.sim.episodes import Episodes
-from skill_marshal_core.sim.versions import software
+from skill_marshal_core.sim.software import software_of
 
 
 class AttemptRuns:
@@ -46,7 +46,8 @@ class AttemptRuns:
                 for arm in self._stored
             }
             engine = self.engine(programs[0]).name
-            if pool and (pool.stream, pool.engine, pool.software) == (stream, engine, software(engine)):
+            references = [each for each in programs if pool and program_key(each) in pool.prefixes]
+            if pool and (pool.stream, pool.engine, pool.software) == (stream, engine, software_of(references, engine)):
                 ready = {key: Prefix(each[: self._max_pairs], saved) for key, (each, saved) in pool.prefixes.items()}
                 known = {**ready, **known}
             self._arms[subject] = Arms(stream, programs, known)

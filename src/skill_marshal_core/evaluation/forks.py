@@ -19,7 +19,8 @@ from skill_marshal_core.sim.engine import Engine
 def fork_phase(one: Program, other: Program) -> int:
     """The phase before whose first action two programs' episodes on a seed are the same. It is 0 if they share none.
 
-    A phase's conditions are tested at the hand-over to it, so they belong with the phase before.
+    A phase's conditions are tested at the hand-over to it, so they belong with the phase before. A snapshot has no
+    last action, so there is no fork at a phase that repeats it.
     """
 
     def steps(program: Program) -> Iterator[tuple[object, ...]]:
@@ -28,7 +29,10 @@ def fork_phase(one: Program, other: Program) -> int:
             yield program.ecms[phase.skill].id, terms, then.preconditions, then.invariants
 
     same = [mine == theirs for mine, theirs in zip(steps(one), steps(other), strict=False)]
-    return [*same, False].index(False) if one.task == other.task else 0
+    fork = [*same, False].index(False) if one.task == other.task else 0
+    while fork and (one.repeats_action(fork) or other.repeats_action(fork)):
+        fork -= 1
+    return fork
 
 
 def run_forked(

@@ -21,7 +21,7 @@ from skill_marshal_core.library.anchors import current_anchors
 from skill_marshal_core.library.library import Library
 from skill_marshal_core.library.objects import ObjectStore
 from skill_marshal_core.library.records import Release
-from skill_marshal_core.sim.versions import software
+from skill_marshal_core.sim.software import software_of
 
 MAX_BYTES = 256 << 20
 """No pool grows once all of them hold this much."""
@@ -31,11 +31,11 @@ _RECENT_EPISODES = 1000
 
 
 class Growth(NamedTuple):
-    """The `job` that gives the next slice of a composition's `pool`."""
+    """The `job` that gives the next slice of a composition's `pool`, or None if it may not have one."""
 
     name: str
     pool: Pool
-    job: Callable[[Prober], Pool]
+    job: Callable[[Prober], Pool | None]
 
 
 def most_used(library: Library) -> list[str]:
@@ -147,10 +147,12 @@ class _Slice:
     engine: str
     start: int
 
-    def __call__(self, prober: Prober) -> Pool:
+    def __call__(self, prober: Prober) -> Pool | None:
+        programs = {each.key: each.load(self.objects) for each in self.references}
+        if any(program.shared for program in programs.values()):
+            return None
         if not self.start:
             self._cache_atomic_pairs(prober)
-        programs = {each.key: each.load(self.objects) for each in self.references}
         first, incumbent = next(iter(programs.items()))
         engine = prober.attempt_engine(incumbent, self.settings.max_pairs, self.engine or None)
         stop = min(self.start + SLICE[engine.name], self.settings.precompute)
@@ -159,7 +161,7 @@ class _Slice:
             parent = fork_phase(incumbent, program), prefixes.get(first, Prefix())
             phases = range(1, len(program.composition.phases))
             prefixes[key] = run_forked(prober, engine, program, seeds, parent, phases)
-        return Pool(self.stream, engine.name, prefixes, software(engine.name))
+        return Pool(self.stream, engine.name, prefixes, software_of(programs.values(), engine.name))
 
     def _cache_atomic_pairs(self, prober: Prober) -> None:
         """Runs the incumbents' side of the atomic pairs that come before a verdict. Their seeds are public."""

@@ -18,12 +18,14 @@ from skill_marshal_core.sim.engines import Engines, task_of
 from skill_marshal_core.sim.episodes import Episodes
 from skill_marshal_core.sim.progress import Progress, Report, counting
 from skill_marshal_core.sim.snapshots import Snapshots
-from skill_marshal_core.sim.versions import software
+from skill_marshal_core.sim.software import software_of
 from skill_marshal_core.tasks.spec import Task
 
 
 class Prober:
     """Runs the probes of one proposal or one command.
+
+    It verifies a program before it gives any of its episodes, and again after simulating them.
 
     Attributes:
         simulated: Control steps run so far. A cached probe adds none.
@@ -43,14 +45,14 @@ class Prober:
     def engine_for(self, task: Task | Program, episodes: int, stream: str = "") -> Engine:
         """The engine for both arms of a comparison. A study's `stream` keeps the one that it began on."""
         key = digest_of(["engine", stream, task_of(task).id, self._asked])
-        engine = self._engines.choose((stream and self._cache.load(key)) or self._asked, task, episodes).engine
+        engine = self._engines.choose((stream and self._cache.load(key)) or self._asked, offered(task), episodes).engine
         if stream:
             self._cache.save(key, engine.name)
         return engine
 
     def attempt_engine(self, task: Task | Program, episodes: int, used: str | None) -> Engine:
         """The engine for an attempt, which must be the one that it has `used` if it has begun."""
-        engine, why = self._engines.choose(used or self._asked, task, episodes)
+        engine, why = self._engines.choose(used or self._asked, offered(task), episodes)
         if used is None:
             self.on_engine(task_of(task).id, engine.name)
         elif engine.name != used:
@@ -75,7 +77,9 @@ class Prober:
         self, engine: Engine, program: Program, start: np.ndarray | Snapshots, snapshot_at: Collection[int] = ()
     ) -> tuple[Episodes, Snapshots]:
         """Does `Engine.run_saving`, and counts its steps. Nothing is written."""
+        program.verify()
         episodes, snapshots = engine.run_saving(program, start, snapshot_at, self.advance)
+        program.verify()
         spared = start.steps if engine.resumes and isinstance(start, Snapshots) else 0
         self.simulated += int(episodes.steps.sum()) - spared
         return episodes, snapshots
@@ -84,12 +88,19 @@ class Prober:
         """The cached episodes of `seeds`, which then count as done, or None."""
         if (stored := self._cache.load(_key(engine, program, seeds))) is None:
             return None
+        program.verify()
         self.advance(len(seeds))
         return Episodes.from_json(stored)
 
     def remember(self, engine: Engine, program: Program, episodes: Episodes) -> None:
-        self._cache.save(_key(engine, program, episodes.seeds), episodes.to_json())
+        if program.pinned:
+            self._cache.save(_key(engine, program, episodes.seeds), episodes.to_json())
+
+
+def offered(work: Task | Program) -> Task | Program:
+    """What to choose an engine for. The choice may try a program out in the background, so it gets no shared one."""
+    return work.task if isinstance(work, Program) and work.shared else work
 
 
 def _key(engine: Engine, program: Program, seeds: np.ndarray) -> str:
-    return digest_of([program_key(program), seeds.tolist(), engine.name, software(engine.name)])
+    return digest_of([program_key(program), seeds.tolist(), engine.name, software_of([program], engine.name)])

@@ -29,7 +29,7 @@ from skill_marshal_core.sim.choice import decide
 from skill_marshal_core.sim.cluster import open_engines
 from skill_marshal_core.sim.progress import Report
 from skill_marshal_core.sim.seeding import VARIANTS
-from skill_marshal_core.sim.versions import software
+from skill_marshal_core.sim.software import software_of
 
 MAX_CRASHES = 3
 """How often the process may die on one job before that job is given up."""
@@ -174,11 +174,13 @@ class _Outbox(logging.Handler):
 def _warm_up(program: Program | Callable[[], Program] | None, episodes: int, prober: Prober) -> None:
     if program is not None:
         program = program() if callable(program) else program
+        if program.shared:
+            return
         engine = prober.engine_for(program, episodes)
         # A batch is cheap enough to start with every variant of the model, which a verdict would else wait for.
         in_batches = engine.name == "native" and decide(engine.name, program.task).world == "batched"
         engine.warm_up(program, VARIANTS if in_batches else 1)
-        software(engine.name)
+        software_of([program], engine.name)
 
 
 def _serve(pipe: Connection, settings: Settings, cache: Path) -> None:

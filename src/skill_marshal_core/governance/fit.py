@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
+from skill_marshal_core.composition.holding import check_holds
 from skill_marshal_core.ecm.summary import Summary
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.evaluation.matchups import Lineup
@@ -26,6 +27,8 @@ def check_fit(
         for skill, ecm_id in lineup.ecms.items():
             if summary := summary_of(ecm_id):
                 lineup.composition.task.check_fits(summary, f"{whose} ECM of '{skill}'", home_of(skill))
+                if summary.contract.delay:
+                    check_holds(lineup.composition, skill)
 
 
 def home_task(objects: ObjectStore, release: Release, skill: str) -> Task:

@@ -55,7 +55,7 @@ def in_line(ledger: Ledger) -> list[str]:
     return sorted(due, key=lambda each: (each in waiting, due[each]), reverse=True)
 
 
-def job_for(library: Library, proposal_id: str) -> tuple[Callable[[Prober], Completed], Settings]:
+def job_for(library: Library, proposal_id: str) -> tuple[Callable[[Prober], Completed | None], Settings]:
     """The work that finishes a proposal's atomic probe, and the settings that its verdict was reached under."""
     ledger = library.ledger
     verdict = next(each for each in ledger.decisions(proposal_id=proposal_id) if "comparisons" in each.evidence)
@@ -70,7 +70,9 @@ def job_for(library: Library, proposal_id: str) -> tuple[Callable[[Prober], Comp
     return functools.partial(_complete, cases), settings
 
 
-def _complete(cases: list[Case], prober: Prober) -> Completed:
+def _complete(cases: list[Case], prober: Prober) -> Completed | None:
+    if any(each.reference.shared or each.candidate.shared for case in cases for each in case.matchups):
+        return None
     comparisons, gave_nan = [], {}
     for case in cases:
         (comparison,), broken = fixed_probes(case, prober, "atomic")

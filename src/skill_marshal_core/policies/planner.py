@@ -42,10 +42,12 @@ class Planner(ABC):
     Attributes:
         batch: How many episodes it takes to keep it busy.
         shared: Others, such as a robot, may be using it, so nothing is run on it before anyone asks.
+        pinned: It gives the same plan for the same query. Otherwise its probes are never cached.
     """
 
     batch = 1
     shared = False
+    pinned = True
 
     @abstractmethod
     def plan(self, queries: Sequence[Query]) -> list[Plan]:
@@ -60,8 +62,11 @@ class Planner(ABC):
         return []
 
     def verify(self) -> None:  # noqa: B027
-        """Raises a `MarshalError` unless it can run here, and is still the network that its ECM describes."""
+        """Raises a `MarshalError` unless it can run here, and is still the network that its ECM describes.
+
+        It is called before and after each batch of a probe, and before each episode on a robot.
+        """
 
     def software(self) -> dict[str, str]:
-        """The versions of what runs it outside this process, for the evidence."""
+        """The versions of what runs it outside this process, for the evidence and the probe cache's key."""
         return {}

@@ -41,9 +41,12 @@ class Policy:
             self._activation = get_args(Activation).index(ecm.contract.activation)
         self._device_copies: dict[object, list[Array]] = {}
 
-    def start(self, surroundings: Surroundings | None = None) -> Policy | ChunkRun:
-        """Returns the object that acts through one batch of episodes, and keeps any memory that they need."""
-        return self if self.planner is None else ChunkRun(self._ecm, self.planner, self._columns, surroundings)
+    def start(self, surroundings: Surroundings | None = None, hold: np.ndarray | None = None) -> Policy | ChunkRun:
+        """Returns the object that acts through one batch of episodes, and keeps any memory that they need.
+
+        The arguments are those of `ChunkRun`.
+        """
+        return self if self.planner is None else ChunkRun(self._ecm, self.planner, self._columns, surroundings, hold)
 
     def forget(self, rows: Array) -> None:
         """Does nothing, as a `Policy` keeps no memory. It matches `ChunkRun.forget`; see `start`."""

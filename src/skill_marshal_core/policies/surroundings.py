@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from skill_marshal_core.errors import Code, MarshalError
+from skill_marshal_core.policies.background import Background
 
 Images = Callable[[str, np.ndarray], np.ndarray]
 """Given an image feature's name and the numbers of some rows, gives their present pictures: (rows, height, width, 3),
@@ -25,8 +26,12 @@ class Surroundings:
     Attributes:
         seeds: (n,)
         steps: (n,) The control steps that each episode has behind it.
+        previous: (n, actions) Their last actions, or NaN before the first. Kept only if a skill has a delay.
+        background: Where a robot plans. A probe has none, and plans when the actions are due.
     """
 
     seeds: np.ndarray
     steps: np.ndarray
     images: Images = no_images
+    previous: np.ndarray | None = None
+    background: Background | None = None

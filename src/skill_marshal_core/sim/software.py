@@ -1,0 +1,18 @@
+"""Names the software that a program's episodes depend on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from skill_marshal_core.composition.machine import Program
+from skill_marshal_core.sim import versions
+
+
+def software_of(programs: Iterable[Program], engine: str) -> dict[str, str]:
+    """The versions behind `programs` on `engine`. Episodes are stored with them, and reused only under the same."""
+    return versions.software(engine) | {name: each for one in programs for name, each in own_software(one).items()}
+
+
+def own_software(program: Program) -> dict[str, str]:
+    """The versions that its task and its planners add to those of any engine."""
+    return {name: version for planner in program.planners for name, version in planner.software().items()}
