@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from skill_marshal_core.composition.machine import Program
 from skill_marshal_core.sim import versions
+from skill_marshal_core.sim.cameras.graphics import renderer_of
 
 
 def software_of(programs: Iterable[Program], engine: str) -> dict[str, str]:
@@ -15,4 +16,5 @@ def software_of(programs: Iterable[Program], engine: str) -> dict[str, str]:
 
 def own_software(program: Program) -> dict[str, str]:
     """The versions that its task and its planners add to those of any engine."""
-    return {name: version for planner in program.planners for name, version in planner.software().items()}
+    parts = [renderer_of(program.task), *(planner.software() for planner in program.planners)]
+    return {name: version for part in parts for name, version in part.items()}
