@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import stat
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
+from typing import BinaryIO
 
 from skill_marshal_core.errors import Code, MarshalError
 
+LARGE_BYTES = 1 << 20
+"""A file past this size is sent in pieces, loaded apart from the control loop, and hashed again only if touched."""
+
+_MOST_DIGESTS = 4096
+_DIGESTS: dict[tuple[int, ...], str] = {}
 _CONFINEMENT: ContextVar[Sequence[Path] | None] = ContextVar("confinement", default=None)
 
 
@@ -53,6 +60,15 @@ def confined_to(folders: Sequence[Path]) -> Iterator[None]:
 
 def read_file(path: str | Path, limit: int) -> bytes:
     """Reads a regular file of at most `limit` bytes, or raises `MarshalError`. It never waits on a pipe or a device."""
+    with open_file(path) as stream:
+        if (size := os.fstat(stream.fileno()).st_size) > limit:
+            raise too_large(path, limit)
+        return stream.read(size)
+
+
+@contextmanager
+def open_file(path: str | Path) -> Iterator[BinaryIO]:
+    """Opens a file as `read_file` does. A failure to read it is a `MarshalError` too."""
     file = Path(path)
     try:
         file = file.expanduser().absolute()
@@ -62,14 +78,45 @@ def read_file(path: str | Path, limit: int) -> bytes:
             # The path may have been replaced since it was checked, so what is open is checked again.
             if (link := Path(f"/proc/self/fd/{stream.fileno()}")).is_symlink():
                 _refuse_outside(file, link)
-            _refuse_irregular(file, status := os.fstat(stream.fileno()))
-            if status.st_size > limit:
-                raise too_large(path, limit)
-            return stream.read(status.st_size)
+            _refuse_irregular(file, os.fstat(stream.fileno()))
+            yield stream
     except (FileNotFoundError, NotADirectoryError):
         raise MarshalError(Code.UNREADABLE_FILE, f"{file} does not exist") from None
     except (OSError, RuntimeError, ValueError) as error:
         raise MarshalError(Code.UNREADABLE_FILE, f"cannot read {path}: {error}") from error
+
+
+def blocks(stream: BinaryIO) -> Iterator[bytes]:
+    """The rest of an open file, a mebibyte at a time."""
+    while block := stream.read(1 << 20):
+        yield block
+
+
+def file_digest(stream: BinaryIO) -> str:
+    """The SHA-256 of a file that has just been opened, in bounded memory."""
+    status = os.fstat(stream.fileno())
+    if (found := known_digest(status)) is None:
+        hashed = hashlib.sha256()
+        for block in blocks(stream):
+            hashed.update(block)
+        note_digest(status, found := hashed.hexdigest())
+    return found
+
+
+def known_digest(status: os.stat_result) -> str | None:
+    """The SHA-256 of a large file, if this process has worked it out and the file is untouched since."""
+    return _DIGESTS.get(_identity(status))
+
+
+def note_digest(status: os.stat_result, sha256: str) -> None:
+    if status.st_size > LARGE_BYTES:
+        if len(_DIGESTS) >= _MOST_DIGESTS:
+            _DIGESTS.clear()
+        _DIGESTS[_identity(status)] = sha256
+
+
+def _identity(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns
 
 
 def file_stamp(path: Path) -> tuple[int, ...]:
@@ -103,12 +150,17 @@ def _refuse_outside(file: Path, link: Path) -> None:
 
 def write_file(path: Path, content: bytes) -> None:
     """Writes all of `content` or nothing, and makes it survive a power cut."""
+    write_blocks(path, [content])
+
+
+def write_blocks(path: Path, content: Iterable[bytes]) -> None:
+    """As `write_file`, a block at a time. If `content` raises, nothing is written."""
     new_folders = [folder for folder in path.parents if not folder.exists()]
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         with partial.open("wb") as stream:
-            stream.write(content)
+            stream.writelines(content)
             stream.flush()
             os.fsync(stream.fileno())
         partial.replace(path)
@@ -118,10 +170,20 @@ def write_file(path: Path, content: bytes) -> None:
         _sync_folder(entry.parent)
 
 
+def move_file(source: Path, path: Path) -> None:
+    """Moves a file within one file system, so that it survives a power cut."""
+    path.parent.mkdir(exist_ok=True)
+    with source.open("rb") as stream:
+        os.fsync(stream.fileno())
+    source.replace(path)
+    for folder in (path.parent, path.parent.parent):
+        _sync_folder(folder)
+
+
 def remove_files(paths: Sequence[Path]) -> None:
     """Removes files so that they stay removed after a power cut."""
     for path in paths:
-        path.unlink()
+        path.unlink(missing_ok=True)
     for folder in {path.parent for path in paths}:
         _sync_folder(folder)
 

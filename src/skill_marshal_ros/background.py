@@ -47,11 +47,20 @@ class Lane:
 
 
 def serve_in(
-    lane: Lane, node: Node, kind: Any, name: str, handle: Callable[[Any, Any], None], options: Collection[str] = ()
+    lane: Lane | Callable[[Any], Lane],
+    node: Node,
+    kind: Any,
+    name: str,
+    handle: Callable[[Any, Any], None],
+    options: Collection[str] = (),
 ) -> None:
-    """As `runtime.serve`, with `handle` run in `lane`. `options` are the keys that a request may carry."""
+    """As `runtime.serve`, with `handle` run in `lane`, or in the one that it picks for a request.
+
+    `options` are the keys that a request may carry.
+    """
 
     async def callback(request: Any, response: Any) -> Any:
-        return await lane.run(functools.partial(reply_to, request, response, handle, options))
+        chosen = lane if isinstance(lane, Lane) else lane(request)
+        return await chosen.run(functools.partial(reply_to, request, response, handle, options))
 
     node.create_service(kind, name, callback, qos_profile=qos.REQUESTS, callback_group=ReentrantCallbackGroup())

@@ -18,14 +18,20 @@ from rclpy.parameter import Parameter
 from rclpy.signals import SignalHandlerOptions
 from skill_marshal import action, msg, srv
 
-from skill_marshal_core.ecm.format import MAX_ECM_BYTES
+from skill_marshal_core.api.uploading import send_ahead
+from skill_marshal_core.ecm.format import MAX_ECM_BYTES, files_folder
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.files import read_file
+from skill_marshal_core.governance.intake import Candidate, Offer
+from skill_marshal_core.library.transfer import Progress, no_progress
 from skill_marshal_core.text import storable
-from skill_marshal_ros import qos
-from skill_marshal_ros.runtime import call, checked, result_of
+from skill_marshal_ros import pieces, qos
+from skill_marshal_ros.runtime import NoAnswerError, call, checked, result_of
 
 Found = TypeVar("Found")
+
+_PROPOSE = "governor/propose_update"
+_PIECE_TRIES, _RESEND_SECONDS = 3, 10.0
 
 
 class Client:
@@ -36,6 +42,7 @@ class Client:
         episodes: Every episode seen, likewise.
         governor: The governor's latest status.
         scheduler: The scheduler's latest status.
+        progress: Is told how the upload of each large file goes.
     """
 
     def __init__(
@@ -46,6 +53,7 @@ class Client:
         Without `listen` the attributes stay empty, which spares a caller of services the whole history.
         """
         self.timeout = timeout
+        self.progress: Progress = no_progress
         self.decisions: dict[str, msg.Decision] = {}
         self.episodes: dict[str, msg.Episode] = {}
         self.governor, self.scheduler = msg.GovernorStatus(), msg.SchedulerStatus()
@@ -70,12 +78,30 @@ class Client:
         self._thread.start()
 
     def propose(self, skill: str, path: str | Path, **fields: Any) -> str:
-        """Uploads an ECM file and returns the proposal's id. `fields` are those of `ProposeUpdate`."""
+        """Uploads an ECM file and returns the proposal's id. `fields` are those of `ProposeUpdate`.
+
+        A large file, and those that it pins, go in pieces. After a failure, the same call resumes them.
+        """
         fields.setdefault("label", Path(path).stem)
-        data = array.array("B", read_file(path, MAX_ECM_BYTES))
-        return str(
-            self.call(srv.ProposeUpdate, "governor/propose_update", skill=skill, data=data, **fields).proposal_id
-        )
+        candidate = Candidate(skill, content=read_file(path, MAX_ECM_BYTES), folder=str(files_folder(path)))
+        (sent,) = self.upload(Offer([candidate])).candidates
+        if sent.upload:
+            fields["options"] = [*fields.get("options", ()), *pieces.as_options(upload=sent.upload)]
+        data = array.array("B", sent.content)
+        return str(self.call(srv.ProposeUpdate, _PROPOSE, skill=skill, data=data, **fields).proposal_id)
+
+    def upload(self, offer: Offer) -> Offer:
+        """Sends an offer's large files to the governor in pieces, and returns the offer that names them.
+
+        For a governor that takes only whole files, that is the same offer.
+        """
+        ask = functools.partial(self.insist, srv.ProposeUpdate, _PROPOSE, tries=_PIECE_TRIES)
+        try:
+            return send_ahead(offer, functools.partial(pieces.put_piece, ask), self.progress)
+        except MarshalError as error:
+            if pieces.takes_no_pieces(error):
+                return offer
+            raise
 
     def verdict(self, proposal_id: str, timeout: float = 3600.0) -> msg.Decision:
         """Waits for the first decision on a proposal, which is its verdict."""
@@ -118,9 +144,19 @@ class Client:
 
     def send(self, kind: Any, name: str, request: Any, patience: float = 0.0) -> Any:
         """As `call`, with a whole request. It waits `patience` seconds longer for the answer."""
+        return call(self._service(kind, name), request, self.timeout, patience)
+
+    def insist(self, kind: Any, name: str, request: Any, tries: int) -> Any:
+        """As `send`, for a request that does no harm twice. It is sent again, one at a time, while no answer comes."""
+        for _ in range(tries - 1):
+            with contextlib.suppress(NoAnswerError):
+                return call(self._service(kind, name), request, min(self.timeout, _RESEND_SECONDS))
+        return self.send(kind, name, request)
+
+    def _service(self, kind: Any, name: str) -> Any:
         if name not in self._services:
             self._services[name] = self.node.create_client(kind, name, qos_profile=qos.REQUESTS)
-        return call(self._services[name], request, self.timeout, patience)
+        return self._services[name]
 
     def follow(self, kind: Any, topic: str, profile: Any, receive: Callable[[Any], object]) -> None:
         """Passes each message on `topic` to `receive`, and then has `wait_for` look again. `profile` is the QoS."""

@@ -22,7 +22,7 @@ from skill_marshal_core.library.library import library_folder
 from skill_marshal_core.library.records import Decision
 from skill_marshal_core.library.replica import refuse_replica
 from skill_marshal_core.text import printable
-from skill_marshal_ros import qos
+from skill_marshal_ros import pieces, qos
 from skill_marshal_ros.background import Lane, serve_in
 from skill_marshal_ros.diagnostics import Diagnostics, Health
 from skill_marshal_ros.distributions import DistributionCheck
@@ -32,7 +32,6 @@ from skill_marshal_ros.messages import (
     decision_message,
     read_command,
     read_episode,
-    read_offer,
 )
 from skill_marshal_ros.parameters import LibraryParameters, check_given, declare
 from skill_marshal_ros.runtime import LOG, every, fail, run_node, serve_action
@@ -76,7 +75,8 @@ class GovernorNode(Node):
         self._ledger = self._governor.library.ledger
 
         self._proposals = Lane(self)
-        serve_in(self._proposals, self, srv.ProposeUpdate, "~/propose_update", self._propose)
+        self._uploads = Lane(self, threads=2)
+        serve_in(self._lane_for, self, srv.ProposeUpdate, "~/propose_update", self._propose, pieces.UPLOAD_OPTIONS)
         serve_in(Lane(self), self, srv.RecordEpisode, "~/record_episode", self._record_episode)
         for command, (kind, name) in COMMAND_SERVICES.items():
             lane = Lane(self, threads=4 if command is changes.Rollback else 1)
@@ -118,13 +118,19 @@ class GovernorNode(Node):
                 # A subscriber that is slow to acknowledge delays the release a little, and cannot block it.
                 self._decisions.wait_for_all_acked(_ACKNOWLEDGEMENT)
 
+    def _lane_for(self, request: Any) -> Lane:
+        return self._uploads if pieces.is_piece(request) else self._proposals
+
     def _propose(self, request: Any, response: Any) -> None:
+        if pieces.is_piece(request):
+            pieces.take_piece(self._governor.library.objects, request, response)
+            return
         receipt = self._queue(request)
         response.proposal_id, response.message = receipt.proposal_id, receipt.message
 
     def _queue(self, request: Any) -> Receipt:
         with self._governor.writer.confined():
-            return self._governor.queue(read_offer(request, self._governor.library))
+            return self._governor.queue(pieces.read_uploaded_offer(request, self._governor.library))
 
     def _record_episode(self, request: Any, _: Any) -> None:
         self._governor.writer.add_episode(read_episode(request.episode))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import posixpath
 from typing import Any
 
@@ -17,6 +18,9 @@ from skill_marshal_core.governance.changes import Command, Revise
 from skill_marshal_core.governance.intake import Offer
 from skill_marshal_core.library.records import JUDGEMENTS, Decision
 from skill_marshal_core.library.replica import Snapshot
+from skill_marshal_core.library.transfer import Piece, Progress, no_progress
+from skill_marshal_core.text import storable
+from skill_marshal_ros import pieces
 from skill_marshal_ros.client import Client
 from skill_marshal_ros.messages import COMMAND_SERVICES, command_request, offer_fields
 
@@ -53,9 +57,14 @@ class RosLink:
 
     def __init__(self, namespace: str) -> None:
         self._client = _connect(namespace)
+        self.progress: Progress = no_progress
 
     def propose(self, offer: Offer) -> Receipt:
-        request = srv.ProposeUpdate.Request(**offer_fields(offer))
+        self._client.timeout, self._client.progress = _CHANGE_SECONDS, self.progress
+        sent = self._client.upload(offer)
+        request = srv.ProposeUpdate.Request(**offer_fields(sent))
+        for part, candidate in zip(request.also, sent.candidates, strict=True):
+            part.options = pieces.as_options(upload=candidate.upload) if candidate.upload else []
         reply = self._change(srv.ProposeUpdate, "propose_update", request, _READING_SECONDS)
         return Receipt(proposal_id=reply.proposal_id, message=reply.message)
 
@@ -86,6 +95,11 @@ class RosLink:
     def file(self, object_id: str) -> bytes:
         return bytes(self._read(srv.GetFile, "get_file", id=object_id).data)
 
+    def piece(self, object_id: str, offset: int, length: int) -> Piece:
+        """Asks `get_report`, since the robot would receive every reply of `get_file`."""
+        ask = functools.partial(self._ask, srv.GetFile, "get_report")
+        return pieces.read_piece(ask, f"file/{object_id}", offset, length) or Piece.whole(self.file(object_id))
+
     def close(self) -> None:
         self._client.close()
 
@@ -97,13 +111,11 @@ class RosLink:
         self._client.timeout = _CHANGE_SECONDS
         return self._client.send(kind, f"governor/{name}", request, patience)
 
-    def _read(self, kind: Any, name: str, **fields: Any) -> Any:
+    def _read(self, kind: Any, name: str, **fields: str) -> Any:
+        texts = {key: storable(value) for key, value in fields.items()}
+        return self._ask(kind, name, kind.Request(**texts))
+
+    def _ask(self, kind: Any, name: str, request: Any) -> Any:
         """Asks until it is answered, since DDS can drop an answer to a client that it has only just discovered."""
         self._client.timeout = _READ_SECONDS
-        for _ in range(_READ_TRIES - 1):
-            try:
-                return self._client.call(kind, f"version_server/{name}", **fields)
-            except MarshalError as error:
-                if error.code != Code.UNAVAILABLE:
-                    raise
-        return self._client.call(kind, f"version_server/{name}", **fields)
+        return self._client.insist(kind, f"version_server/{name}", request, _READ_TRIES)

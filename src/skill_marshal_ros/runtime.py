@@ -26,6 +26,10 @@ from skill_marshal_ros import qos
 LOG = logging.getLogger("skill_marshal")
 
 
+class NoAnswerError(MarshalError):
+    """Nobody offers a service, or no answer came in time."""
+
+
 class _ToRosLog(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
@@ -137,14 +141,14 @@ def result_of(future: Any, timeout: float, what: str) -> Any:
     done = threading.Event()
     future.add_done_callback(lambda _: done.set())
     if not done.wait(timeout):
-        raise MarshalError(Code.UNAVAILABLE, f"{what} did not answer within {timeout:g} s")
+        raise NoAnswerError(Code.UNAVAILABLE, f"{what} did not answer within {timeout:g} s")
     return future.result()
 
 
 def call(client: Any, request: Any, timeout: float, patience: float = 0.0) -> Any:
     """Calls a service and waits, `patience` seconds longer for its answer. Another thread must be spinning its node."""
     if not client.wait_for_service(timeout):
-        raise MarshalError(Code.UNAVAILABLE, f"nobody offers {client.srv_name}")
+        raise NoAnswerError(Code.UNAVAILABLE, f"nobody offers {client.srv_name}")
     future = client.call_async(request)
     try:
         return checked(result_of(future, timeout + patience, client.srv_name))

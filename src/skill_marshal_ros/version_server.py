@@ -12,6 +12,7 @@ from skill_marshal import msg, srv
 
 from skill_marshal_core.api.connection import LocalLink
 from skill_marshal_core.errors import Code, MarshalError, unknown
+from skill_marshal_core.library.file_server import FileServer
 from skill_marshal_core.library.library import Library, library_folder
 from skill_marshal_core.library.records import Record, Release
 from skill_marshal_ros import qos
@@ -19,7 +20,8 @@ from skill_marshal_ros.background import Lane, serve_in
 from skill_marshal_ros.diagnostics import Diagnostics, Health
 from skill_marshal_ros.messages import decision_message, ecm_message, release_message
 from skill_marshal_ros.parameters import LibraryParameters, check_given, declare
-from skill_marshal_ros.runtime import LOG, every, run_node
+from skill_marshal_ros.pieces import READ_OPTIONS, give_piece
+from skill_marshal_ros.runtime import LOG, every, refuse_options, run_node
 
 _MAX_DECISIONS, _MAX_EPISODES = 1000, 100_000
 """Every client of a service receives every reply, so a report must stay small."""
@@ -46,8 +48,9 @@ class VersionServer(Node):
         self._release, self._complaint = Release(), ""
         self._releases = self.create_publisher(msg.Release, "~/release", qos.LATCHED)
         reports = Lane(self)
-        serve_in(Lane(self, threads=2), self, srv.GetFile, "~/get_file", self._get_file)
-        serve_in(reports, self, srv.GetFile, "~/get_report", self._get_report)
+        self._files = FileServer(self._folder / "objects")
+        serve_in(Lane(self, threads=4), self, srv.GetFile, "~/get_file", self._get_file, READ_OPTIONS)
+        serve_in(reports, self, srv.GetFile, "~/get_report", self._get_report, READ_OPTIONS)
         serve_in(reports, self, srv.ListEcms, "~/list_ecms", self._list_ecms)
         serve_in(reports, self, srv.ListDecisions, "~/list_decisions", self._list_decisions)
         every(self, 0.05, self._follow_ledger)
@@ -99,7 +102,11 @@ class VersionServer(Node):
         return Health("ok", f"serving generation {generation}", {"library": self._folder, "generation": generation})
 
     def _get_report(self, request: Any, response: Any) -> None:
-        """Gives what the commands show, as JSON."""
+        """Gives what the commands show, as JSON; or a piece of a file, which `get_file` would send the robot too."""
+        if request.id.startswith("file/"):
+            give_piece(self._files.piece, request.id.removeprefix("file/"), request, response)
+            return
+        refuse_options(request)
         link = LocalLink(self._folder)
         report: Record
         match request.id.split("/"):
@@ -112,13 +119,16 @@ class VersionServer(Node):
             case ["episodes", limit] if limit.isdecimal():
                 report = link.episodes(_within(limit, _MAX_EPISODES))
             case _:
-                choices = ["overview", "snapshot", "history/N", "episodes/N"]
+                choices = ["overview", "snapshot", "history/N", "episodes/N", "file/ID"]
                 raise MarshalError(Code.NOT_FOUND, unknown("report", request.id, choices))
         response.details_json = report.model_dump_json()
 
     def _get_file(self, request: Any, response: Any) -> None:
-        with self._library() as library:
-            response.data = array.array("B", library.objects.get(request.id))
+        if request.options:
+            give_piece(self._files.piece, request.id, request, response)
+            return
+        with self._library():
+            response.data = array.array("B", self._files.whole(request.id))
 
     def _list_ecms(self, request: Any, response: Any) -> None:
         with self._library() as library:

@@ -16,14 +16,16 @@ from skill_marshal_core.api.unix_socket import ask
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.evaluation.settings import OF_THE_MACHINE, Settings, changed
 from skill_marshal_core.library.library import Library
+from skill_marshal_core.library.objects import ObjectStore
 from skill_marshal_core.library.records import Decision, EpisodeRecord, Record, new_id
 from skill_marshal_core.library.replica import Snapshot, pulled, refuse_replica, take_snapshot
 from skill_marshal_core.library.timeline import Run, runs
+from skill_marshal_core.library.transfer import Piece, Progress, no_progress
 
 if TYPE_CHECKING:
     from skill_marshal_core.api.governor import Governor
     from skill_marshal_core.api.messages import Receipt
-    from skill_marshal_core.governance.changes import Command
+    from skill_marshal_core.governance.changes import Adopt, Command
     from skill_marshal_core.governance.intake import Offer
     from skill_marshal_core.library.upkeep import Sweep
 
@@ -33,6 +35,8 @@ _PATIENCE = 10.0
 """Seconds to wait for a lock's holder to start listening, or to let go."""
 _EDITOR = "settings.json"
 """The actor of a change of settings that no governor made."""
+_TAKES_NO_UPLOADS = "either a path or the file's bytes"
+"""How a governor from before uploads refuses a file that was sent ahead."""
 
 Result = TypeVar("Result")
 
@@ -62,7 +66,12 @@ class Link(Protocol):
     """All that a command asks of a governor's side. `skill_marshal_ros.remote` has the one over ROS.
 
     Lists are the latest entries, oldest first.
+
+    Attributes:
+        progress: Is told how the upload of each large file goes.
     """
+
+    progress: Progress
 
     def propose(self, offer: Offer) -> Receipt: ...
     def execute(self, command: Command) -> Decision: ...
@@ -72,6 +81,7 @@ class Link(Protocol):
     def verdict(self, proposal_id: str) -> Decision: ...
     def snapshot(self) -> Snapshot: ...
     def file(self, object_id: str) -> bytes: ...
+    def piece(self, object_id: str, offset: int, length: int) -> Piece: ...
     def close(self) -> None: ...
 
 
@@ -86,6 +96,7 @@ class LocalLink:
         """`changes` are a proposal's own settings. Those of the machine, such as `workers`, hold for the process."""
         self._folder, self._changes, self._proposal_id = folder, dict(changes or {}), ""
         self.own_governor: Governor | None = None
+        self.progress: Progress = no_progress
 
     @property
     def stand_in(self) -> Governor | None:
@@ -94,11 +105,17 @@ class LocalLink:
 
     def propose(self, offer: Offer) -> Receipt:
         from skill_marshal_core.api.messages import Propose, Receipt
+        from skill_marshal_core.api.uploading import send_ahead
+
+        refuse_replica(self._folder)
+        with Library(self._folder) as library:
+            library.active()
+        sent = send_ahead(offer, library.objects.receive, self.progress)
 
         def alone() -> Receipt:
             governor, self._proposal_id = self._start_governor(), new_id()
             own = {name: value for name, value in self._changes.items() if name not in OF_THE_MACHINE}
-            proposal = governor.propose(offer, own, self._proposal_id)
+            proposal = governor.propose(sent, own, self._proposal_id)
             if not proposal.dry_run:
                 governor.resume()
             return Receipt.of(offer, proposal)
@@ -106,7 +123,12 @@ class LocalLink:
         def through_governor() -> Receipt:
             if self._changes:
                 raise MarshalError(Code.BAD_PARAMETER, "a governor is running, and keeps its own settings; drop --set")
-            return ask(self._folder, Propose(offer=offer), Receipt)
+            try:
+                return ask(self._folder, Propose(offer=sent), Receipt)
+            except MarshalError as error:
+                if sent == offer or not error.message.endswith(_TAKES_NO_UPLOADS):
+                    raise
+                return ask(self._folder, Propose(offer=offer), Receipt)
 
         return reach_writer(self._folder, alone, through_governor)
 
@@ -114,7 +136,7 @@ class LocalLink:
         from skill_marshal_core.governance.changes import Extend
 
         if not isinstance(command, Extend):
-            return submit(self._folder, command)
+            return submit(self._folder, command, self.progress)
 
         def alone() -> Decision:
             governor = self._start_governor()
@@ -176,6 +198,9 @@ class LocalLink:
         with Library(self._folder) as library:
             return library.objects.get(object_id)
 
+    def piece(self, object_id: str, offset: int, length: int) -> Piece:
+        return ObjectStore(self._folder / "objects").piece(object_id, offset, length)
+
     def close(self) -> None:
         if self.own_governor is not None:
             self.own_governor.close()
@@ -192,10 +217,9 @@ class LocalLink:
         return [] if pulled(self._folder) else runs(library.ledger, limit)
 
 
-def submit(folder: Path, command: Command) -> Decision:
+def submit(folder: Path, command: Command, progress: Progress = no_progress) -> Decision:
     """Has `command` carried out on the library in `folder`."""
     from skill_marshal_core.fleet.monitored_writer import MonitoredWriter
-    from skill_marshal_core.governance.adoption import read_versions
     from skill_marshal_core.governance.changes import Adopt, Revise, Rollback
     from skill_marshal_core.governance.revision import measured
     from skill_marshal_core.governance.saved_settings import UNGOVERNED, library_settings
@@ -212,13 +236,27 @@ def submit(folder: Path, command: Command) -> Decision:
     # What takes seconds comes first, since with no governor the lock would keep a rollback waiting.
     refuse_replica(folder)
     if isinstance(command, Adopt):
-        read_versions(command)
+        command = _sent_ahead(folder, command, progress)
     else:
         with Library(folder) as library:
             library.active()
             if isinstance(command, Revise):
                 command = measured(library, library_settings(library) or UNGOVERNED, command)
     return reach_writer(folder, alone, lambda: ask(folder, command, Decision))
+
+
+def _sent_ahead(folder: Path, command: Adopt, progress: Progress) -> Adopt:
+    """Verifies an adoption's files, and copies those that its ECMs pin to where the library takes them from."""
+    from skill_marshal_core.api.uploading import send_pinned
+    from skill_marshal_core.governance.adoption import check_pinned, read_versions
+
+    read_versions(command)
+    objects = ObjectStore(folder / "objects")
+    for each in command.skills:
+        send_pinned(each.content, each.folder, f"'{each.label}'", objects.receive, progress)
+    skills = tuple(each.model_copy(update={"folder": ""}) for each in command.skills)
+    check_pinned(objects, sent := command.model_copy(update={"skills": skills}))
+    return sent
 
 
 def _settings_for_rollback(library: Library) -> Settings:

@@ -178,6 +178,7 @@ class Governor:
             self._wake.clear()
             try:
                 self.writer.settle()
+                self.library.objects.incoming.expire()
                 if proposal := self.next_in_queue():
                     self._decide(proposal.id)
                     complaint = ""

@@ -6,13 +6,14 @@ from pathlib import Path
 
 from skill_marshal_core.composition.machine import Program
 from skill_marshal_core.composition.spec import Composition, atomic, load_composition
-from skill_marshal_core.ecm.format import MAX_ECM_BYTES, Ecm, load_ecm, parse_ecm
+from skill_marshal_core.ecm.format import MAX_ECM_BYTES, Ecm, files_folder, load_ecm, parse_ecm
 from skill_marshal_core.ecm.reader import read_summary
 from skill_marshal_core.errors import Code, MarshalError, unknown
 from skill_marshal_core.files import read_file, shipped_skill
 from skill_marshal_core.governance.fit import home_task, refuse_damaged
 from skill_marshal_core.library.library import Library, library_folder
 from skill_marshal_core.library.objects import ObjectStore
+from skill_marshal_core.library.pinned import files_beside
 from skill_marshal_core.library.records import Release
 from skill_marshal_core.schema import is_yaml_path, read_yaml, shipped_names
 from skill_marshal_core.tasks.spec import Task, load_task
@@ -69,7 +70,8 @@ def find_program(name: str, alone: Path | None, folder: Path | None) -> Program:
         summary = read_summary(content, str(alone))
         at_home = task.name == summary.contract.task and not is_yaml_path(name)
         task.check_fits(summary, str(alone), None if at_home else _find_home(summary.contract.task, folder))
-        return Program(atomic(task), {"atomic": parse_ecm(content, str(alone))})
+        files_beside(summary.contract, files_folder(alone), str(alone))
+        return Program(atomic(task), {"atomic": parse_ecm(content, str(alone), files_folder(alone))})
     composition = find_composition(name, folder)
     with Library(library_folder(folder)) as library:
         release = library.active()

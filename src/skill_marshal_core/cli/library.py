@@ -11,11 +11,13 @@ from skill_marshal_core.api.connection import collect_garbage
 from skill_marshal_core.cli.connection import RosOption, connect
 from skill_marshal_core.cli.options import JsonOption, LibraryOption
 from skill_marshal_core.cli.output import EXIT_INTERNAL, emit
+from skill_marshal_core.cli.transfers import showing_transfers
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.library import upkeep
 from skill_marshal_core.library.inspection import inspect
 from skill_marshal_core.library.library import Library, library_folder
 from skill_marshal_core.library.replica import write_replica
+from skill_marshal_core.library.transfer import Source
 
 
 def pull(
@@ -26,11 +28,11 @@ def pull(
 ) -> None:
     """Copy what 'check --library FOLDER' needs.
 
-    That is the live release, its anchors and the governor's settings.
+    That is the live release, its anchors and the governor's settings. A pull that is broken off resumes.
     """
-    with connect(library, ros) as link:
+    with connect(library, ros) as link, showing_transfers("fetching") as progress:
         snapshot = link.snapshot()
-        fetched = write_replica(folder.expanduser(), snapshot, link.file)
+        fetched = write_replica(folder.expanduser(), snapshot, Source(link.piece, progress))
     generation = snapshot.releases[-1].generation
     data = {"generation": generation, "path": str(folder), "fetched": fetched, "software": snapshot.software}
     emit(as_json, data, [f"pulled generation {generation} into {folder}; files fetched: {fetched}"])
@@ -75,7 +77,7 @@ def gc(
     library: LibraryOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Remove cached probes, and the files that nothing refers to."""
+    """Remove cached probes, abandoned uploads, and the files that nothing refers to."""
     swept = collect_garbage(library_folder(library), dry_run)
     what = f"{swept.files} files and {swept.probes} cached probes, {swept.freed / 1e6:.1f} MB"
     emit(as_json, swept.model_dump(), f"{'would remove' if dry_run else 'removed'} {what}; {swept.kept} files stay")

@@ -34,6 +34,7 @@ from skill_marshal_core.cli.options import (
     who,
 )
 from skill_marshal_core.cli.output import emit, exit_with_verdict, progress_bars
+from skill_marshal_core.cli.transfers import showing_transfers
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.governance.changes import MAX_EXTENSION, Extend
 from skill_marshal_core.library.records import Decision
@@ -79,7 +80,8 @@ def propose(
         reason=reason,
     )
     with connect(library, ros, parse_settings(changes)) as link, _cancelling(link):
-        receipt = link.propose(offer)
+        with showing_transfers("sending") as link.progress:
+            receipt = link.propose(offer)
         said = f"proposal {receipt.proposal_id} is {receipt.message}"
         if not (wait or (isinstance(link, LocalLink) and link.own_governor)):
             emit(as_json, receipt.model_dump(), [said])

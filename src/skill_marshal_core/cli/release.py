@@ -11,6 +11,7 @@ from skill_marshal_core.api.connection import Link
 from skill_marshal_core.cli.connection import RosOption, connect
 from skill_marshal_core.cli.options import ActorOption, JsonOption, LibraryOption, ProposalArgument, ReasonOption, who
 from skill_marshal_core.cli.output import emit
+from skill_marshal_core.cli.transfers import showing_transfers
 from skill_marshal_core.composition.spec import load_composition
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.fleet.uptake import RobotState, Uptake, await_uptake
@@ -26,7 +27,7 @@ DryRunOption = Annotated[bool, typer.Option("--dry-run", help="Only say what wou
 
 
 def _carry_out(command: changes.Command, library: Path | None, ros: str | None, as_json: bool) -> None:
-    with connect(library, ros) as link:
+    with connect(library, ros) as link, showing_transfers("storing") as link.progress:
         decision = link.execute(command.model_copy(update={"actor": who(command.actor)}))
         data, shown = decision.model_dump(mode="json"), [f"generation {decision.generation}: {decision.reason}"]
         if decision.proposal_id:
@@ -70,7 +71,9 @@ def adopt(
     elif not shipped and file and skill:
         first = Candidate(skill, file, label=label).uploaded()
         home = load_task(task) if task else None
-        version = changes.FirstVersion(skill=skill, content=first.content, label=first.label, task=home)
+        version = changes.FirstVersion(
+            skill=skill, content=first.content, label=first.label, task=home, folder=first.folder
+        )
         command = changes.Adopt(skills=(version,), actor=actor, reason=reason)
     else:
         forms = "FILE --skill NAME [--task YAML] [--label TEXT], COMPOSITION.yaml, --shipped"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib.util
+from pathlib import Path
 
 from skill_marshal_core.composition.spec import load_composition
 from skill_marshal_core.ecm.format import MAX_ECM_BYTES
@@ -16,9 +17,11 @@ from skill_marshal_core.governance.activation import refuse_paused
 from skill_marshal_core.governance.changes import Adopt, FirstVersion
 from skill_marshal_core.governance.fit import SummaryOf, check_fit, home_task, refuse_damaged
 from skill_marshal_core.governance.history import because, record
+from skill_marshal_core.governance.intake import pinned_files
 from skill_marshal_core.governance.quarantine import offered_fingerprints, refuse_fingerprints
 from skill_marshal_core.library.library import Library
 from skill_marshal_core.library.objects import ObjectStore
+from skill_marshal_core.library.pinned import LooseFile
 from skill_marshal_core.library.postponing import slowly
 from skill_marshal_core.library.records import ActiveEcm, Decision, Release
 from skill_marshal_core.schema import check_name, shipped_names
@@ -56,23 +59,35 @@ def read_versions(command: Adopt) -> list[Summary]:
     return [read_summary(each.content, f"'{each.label}'") for each in command.skills]
 
 
+def check_pinned(objects: ObjectStore, command: Adopt) -> list[LooseFile]:
+    """Verifies the files that the ECMs of an adoption pin. A second call reads no large one again."""
+    return [
+        file
+        for each, summary in zip(command.skills, read_versions(command), strict=True)
+        for file in pinned_files(
+            objects, summary.contract, Path(each.folder) if each.folder else None, f"'{each.label}'"
+        )
+    ]
+
+
 def adopted_release(objects: ObjectStore, release: Release, command: Adopt) -> Release:
     """The release that follows an adoption, with no ledger. Its files are stored once all of it has been checked."""
     adopted, files, _ = _plan(
         objects, release, command, lambda each: read_summary(objects.get(each), f"ECM {each[:12]}")
     )
     for content in files:
-        objects.put(content)
+        objects.keep(content)
     return adopted
 
 
 def _plan(
     objects: ObjectStore, release: Release, command: Adopt, summary_of: SummaryOf
-) -> tuple[Release, list[bytes], list[Summary]]:
+) -> tuple[Release, list[bytes | LooseFile], list[Summary]]:
     for version in command.skills:
         if check_name(version.skill) in release.ecms:
             raise _exists("skill", version.skill)
     summaries = slowly("read", lambda: read_versions(command))
+    pinned = slowly("pinned", lambda: check_pinned(objects, command))
     ecms, tasks, documents = {}, dict(release.tasks), list[bytes]()
     for version, summary in zip(command.skills, summaries, strict=True):
         home = summary.contract.task
@@ -95,7 +110,7 @@ def _plan(
     # Skills and compositions share the names that anchors go by.
     if shared := adopted.ecms.keys() & adopted.compositions.keys():
         raise MarshalError(Code.ALREADY_EXISTS, f"'{min(shared)}' cannot name both a skill and a composition")
-    return adopted, [*(version.content for version in command.skills), *documents], summaries
+    return adopted, [*pinned, *(version.content for version in command.skills), *documents], summaries
 
 
 def check_buildable(command: Adopt) -> None:

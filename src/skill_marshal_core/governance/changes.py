@@ -24,7 +24,12 @@ class _Command(BaseModel):
 
 
 class FirstVersion(BaseModel):
-    """A skill's first ECM file. `task` is its home task, where that is neither shipped nor deployed."""
+    """A skill's first ECM file.
+
+    Attributes:
+        task: Its home task, where that is neither shipped nor deployed.
+        folder: Where the files that it pins lie, unless they were sent ahead.
+    """
 
     model_config = _Command.model_config
 
@@ -32,6 +37,7 @@ class FirstVersion(BaseModel):
     content: bytes
     label: str
     task: Task | None = None
+    folder: str = ""
 
 
 class Adopt(_Command):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,20 +11,21 @@ from typing import Any, NamedTuple
 
 from skill_marshal_core.composition.spec import Composition, build_composition
 from skill_marshal_core.ecm.contract import Contract
-from skill_marshal_core.ecm.format import MAX_ECM_BYTES, Ecm, parse_ecm, read_contract
+from skill_marshal_core.ecm.format import MAX_ECM_BYTES, Ecm, files_folder, parse_ecm, read_contract
 from skill_marshal_core.ecm.reader import read_summary
 from skill_marshal_core.ecm.summary import Summary
 from skill_marshal_core.errors import Code, MarshalError, unknown
 from skill_marshal_core.evaluation.matchups import Lineup, Matchup, plan_matchups
 from skill_marshal_core.evaluation.selectors import SELECTORS
 from skill_marshal_core.evaluation.settings import Settings
-from skill_marshal_core.files import read_file
+from skill_marshal_core.files import read_file, too_large
 from skill_marshal_core.governance.fit import SummaryOf, check_fit, home_task, refuse_damaged
 from skill_marshal_core.governance.quarantine import offered_fingerprints, refuse_fingerprints
 from skill_marshal_core.governance.quarantine import refuse_quarantined as refuse_quarantined  # A released path.
 from skill_marshal_core.library.anchors import current_anchors
 from skill_marshal_core.library.library import Library
 from skill_marshal_core.library.objects import ObjectStore
+from skill_marshal_core.library.pinned import LooseFile, files_beside
 from skill_marshal_core.library.records import ActiveEcm, Proposal, Release
 from skill_marshal_core.schema import digest
 from skill_marshal_core.tasks.spec import Task
@@ -35,12 +37,23 @@ MAX_TEXT = 10_000
 
 @dataclass(frozen=True)
 class Candidate:
-    """A new version of one skill: a file's path, or its bytes."""
+    """A new version of one skill: a file's path, its bytes, or its id.
+
+    Attributes:
+        upload: The id of a file that was sent ahead in pieces.
+        folder: Where the files that it pins lie. By default that is beside its path, or else they were sent ahead.
+    """
 
     skill: str
     path: str = ""
     content: bytes = b""
     label: str = ""
+    upload: str = ""
+    folder: str = ""
+
+    @property
+    def pinned_folder(self) -> Path | None:
+        return Path(self.folder) if self.folder else files_folder(self.path) if self.path else None
 
     @property
     def source(self) -> str:
@@ -48,20 +61,29 @@ class Candidate:
 
     def read(self) -> tuple[Ecm, str]:
         """The ECM, opened in this process, and its label."""
-        ecm = parse_ecm(self.file(), self.source)
+        ecm = parse_ecm(self.file(), self.source, self.pinned_folder)
         return ecm, self.label_for(ecm.contract, ecm.content)
 
     def uploaded(self) -> Candidate:
         """The same candidate as bytes with a label, for a governor that cannot read its path. No graph is run."""
         content = self.file()
         label = self.label_for(read_contract(content, self.source), content)
-        return dataclasses.replace(self, path="", content=content, label=label)
+        return dataclasses.replace(self, path="", content=content, label=label, folder=str(self.pinned_folder or ""))
 
     def file(self) -> bytes:
         """The file's bytes. A caller reads them once, so that what is checked is what is stored."""
         if bool(self.path) == bool(self.content):
             raise MarshalError(Code.BAD_PARAMETER, f"give '{self.skill}' either a path or the file's bytes")
         return self.content or read_file(self.path, MAX_ECM_BYTES)
+
+    def received(self, objects: ObjectStore) -> bytes:
+        """As `file`, for a candidate that may have been sent ahead to `objects`."""
+        if not self.upload or self.path or self.content:
+            return self.file()
+        with objects.arrived(self.upload).path.open("rb") as stream:
+            if os.fstat(stream.fileno()).st_size > MAX_ECM_BYTES:
+                raise too_large(self.source, MAX_ECM_BYTES)
+            return stream.read()
 
     def label_for(self, contract: Contract, content: bytes) -> str:
         return brief("label", self.label or contract.label or Path(self.path).stem or digest(content)[:12])
@@ -89,7 +111,7 @@ class Examined(NamedTuple):
     """
 
     proposal: Proposal
-    files: list[bytes]
+    files: list[bytes | LooseFile]
     summaries: list[Summary]
     fingerprints: set[str]
     matchups: list[Matchup[Lineup]]
@@ -120,13 +142,13 @@ def examine(library: Library, settings: Settings, offer: Offer) -> Examined:
         )
     dry_run = offer.dry_run or not settings.may_activate(selector)
     actor, reason = brief("actor", offer.actor), brief("reason", offer.reason)
-    ecms, summaries, files = dict[str, ActiveEcm](), dict[str, Summary](), list[bytes]()
+    ecms, summaries, files = dict[str, ActiveEcm](), dict[str, Summary](), list[bytes | LooseFile]()
     for candidate in offer.candidates:
         if candidate.skill in ecms:
             raise MarshalError(Code.BAD_PARAMETER, f"the proposal names '{candidate.skill}' twice")
         ecms[candidate.skill], summary, content = _check_candidate(library, release, candidate)
         summaries[summary.id] = summary
-        files.append(content)
+        files += [*pinned_files(library.objects, summary.contract, candidate.pinned_folder, candidate.source), content]
     edits = [] if offer.composition is None else [offer.composition]
     files += [edit.to_bytes() for edit in edits]
     compositions = {edit.name: edit.id for edit in edits}
@@ -149,7 +171,23 @@ def examine(library: Library, settings: Settings, offer: Offer) -> Examined:
     return Examined(proposal, files, list(summaries.values()), fingerprints, planned, mends)
 
 
-def admit(library: Library, settings: Settings, offer: Offer) -> tuple[Proposal, list[bytes]]:
+def pinned_files(objects: ObjectStore, contract: Contract, folder: Path | None, source: str) -> list[LooseFile]:
+    """Checks the files that an offered ECM pins: in `folder`, or with none among those sent ahead to `objects`."""
+    if folder is not None:
+        return files_beside(contract, folder, source)
+    files = []
+    for name, pinned in (contract.files or {}).items():
+        try:
+            files.append(objects.arrived(pinned.sha256))
+        except MarshalError as error:
+            remedy = "'skill-marshal propose' sends it"
+            raise MarshalError(error.code, f"{source} needs its file '{name}', but {error}; {remedy}") from None
+        if files[-1].path.stat().st_size != pinned.size:
+            raise MarshalError(Code.BAD_FILE, f"{source} gives a wrong size for its file '{name}'")
+    return files
+
+
+def admit(library: Library, settings: Settings, offer: Offer) -> tuple[Proposal, list[bytes | LooseFile]]:
     """The proposal that `offer` makes, and the files that it brings."""
     return examine(library, settings, offer)[:2]
 
@@ -215,7 +253,7 @@ def brief(what: str, text: str) -> str:
 def _check_candidate(library: Library, release: Release, candidate: Candidate) -> tuple[ActiveEcm, Summary, bytes]:
     if brief("skill", candidate.skill) not in release.ecms:
         raise MarshalError(Code.UNKNOWN_SKILL, unknown("skill", candidate.skill, release.ecms))
-    content = candidate.file()
+    content = candidate.received(library.objects)
     summary, home = read_summary(content, candidate.source), release.ecms[candidate.skill].task
     if (trained_for := summary.contract.task) != home:
         raise MarshalError(

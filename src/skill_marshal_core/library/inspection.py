@@ -51,8 +51,11 @@ def frozen(library: Library) -> Iterator[tuple[Ledger, Path]]:
             yield ledger, path
 
 
-def needed(ledger: Ledger) -> dict[str, str]:
-    """The id of each file that a release or a proposal refers to, with its first user. Evidence names no others."""
+def needed(ledger: Ledger, objects: ObjectStore | None = None) -> dict[str, str]:
+    """The id of each file that a release or a proposal refers to, with its first user. Evidence names no others.
+
+    The files that an ECM pins are known from its summary, and failing that from its file in `objects`.
+    """
     users: dict[str, str] = {}
     for release in ledger.releases():
         for object_id in sorted(release.object_ids()):
@@ -60,6 +63,11 @@ def needed(ledger: Ledger) -> dict[str, str]:
     for proposal in ledger.proposals(*get_args(ProposalState)):
         for object_id in sorted(proposal.object_ids()):
             users.setdefault(object_id, f"proposal {proposal.id}")
+    for object_id, user in list(users.items()):
+        summary = ledger.summary(object_id)
+        pinned = summary.contract.files if summary else objects.pinned(object_id) if objects else None
+        for name, file in (pinned or {}).items():
+            users.setdefault(file.sha256, f"as the file '{name}' of ECM {object_id[:12]}, {user}")
     return users
 
 
@@ -71,7 +79,7 @@ def inspect(library: Library) -> Inspection:
         counts = {table: ledger.query(f"SELECT count(*) FROM {table}")[0][0] for table in _TABLES}
         if faults := list(_unreadable(ledger)):
             return Inspection(counts=counts, faults=faults)
-        users = needed(ledger)
+        users = needed(ledger, library.objects)
         faults = list(_bad_files(library.objects, users)) or list(_unbound(library.objects, ledger.live()))
         if pulled(library.folder) is None:
             faults += _inconsistent(ledger)
@@ -92,7 +100,7 @@ def _unreadable(ledger: Ledger) -> Iterator[str]:
 def _bad_files(objects: ObjectStore, users: dict[str, str]) -> Iterator[str]:
     for object_id, user in users.items():
         try:
-            objects.get(object_id)
+            objects.check(object_id)
         except MarshalError as error:
             yield f"{error} ({user} needs it)"
 

@@ -14,6 +14,7 @@ from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.files import data_folder, file_stamp
 from skill_marshal_core.library.ledger import Ledger
 from skill_marshal_core.library.objects import ObjectStore
+from skill_marshal_core.library.pinned import LooseFile
 from skill_marshal_core.library.postponing import slowly
 from skill_marshal_core.library.records import Release
 from skill_marshal_core.library.storage import Reserve
@@ -50,13 +51,13 @@ class Library:
         if writable:
             self.objects.remove_partial_files()
 
-    def store(self, files: Iterable[bytes], summaries: Iterable[Summary] = ()) -> None:
+    def store(self, files: Iterable[bytes | LooseFile], summaries: Iterable[Summary] = ()) -> None:
         """Stores files, and the summaries of the ECMs among them. Call it outside a transaction."""
         if not self.ledger.fact("library", "founded"):
             with self.ledger.transaction():
                 self.ledger.set_fact("library", "founded", True)
         for content in files:
-            self.objects.put(content)
+            self.objects.keep(content)
         with self.ledger.transaction():
             for summary in summaries:
                 self.ledger.add_summary(summary)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import shutil
 import tempfile
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, get_args
 
@@ -18,6 +17,7 @@ from skill_marshal_core.library.ledger import Ledger, Topic
 from skill_marshal_core.library.library import Library
 from skill_marshal_core.library.objects import ObjectStore
 from skill_marshal_core.library.records import Record, Release
+from skill_marshal_core.library.transfer import Fetch
 
 _MARK = "pulled.json"
 FORMAT = 1
@@ -66,10 +66,10 @@ def _facts(ledger: Ledger) -> dict[Topic, dict[str, Any]]:
     return {topic: ledger.facts(topic) for topic in get_args(Topic)}
 
 
-def write_replica(folder: Path, snapshot: Snapshot, fetch: Callable[[str], bytes]) -> int:
+def write_replica(folder: Path, snapshot: Snapshot, fetch: Fetch) -> int:
     """Makes a copy in `folder`, or brings an earlier one up to date, and returns how many files it fetched.
 
-    The ledger is replaced last and whole, so a pull that fails leaves the earlier copy usable.
+    The ledger is replaced last and whole, so a pull that fails leaves the earlier copy usable. The next resumes it.
     """
     if snapshot.format > FORMAT:
         raise MarshalError(

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import io
 import os
 import tarfile
 import tempfile
 import time
 from collections.abc import Iterable
 from pathlib import Path
+from typing import BinaryIO
 
 from skill_marshal_core.errors import Code, MarshalError
+from skill_marshal_core.library.incoming import IDLE_SECONDS
 from skill_marshal_core.library.inspection import frozen, needed
 from skill_marshal_core.library.library import Library
 from skill_marshal_core.library.records import Record
@@ -51,15 +52,19 @@ def export_what_is_whole(library: Library, output: Path) -> Export:
     missing, earlier = {}, ""
     try:
         with tempfile.TemporaryDirectory(dir=output.parent) as scratch, frozen(library) as (ledger, ledger_path):
-            users, partial = needed(ledger), Path(scratch, output.name)
-            with tarfile.open(partial, "w:gz") as archive:
+            users, partial = needed(ledger, library.objects), Path(scratch, output.name)
+            with tarfile.open(partial, "w:gz", compresslevel=1) as archive:
                 for path in (ledger_path, *library.folder.glob("*.json")):
-                    _add(archive, path.name, path.read_bytes())
+                    with path.open("rb") as stream:
+                        _add(archive, path.name, stream)
                 for object_id, user in users.items():
                     try:
-                        _add(archive, f"objects/{object_id}", library.objects.get(object_id))
+                        library.objects.check(object_id)
                     except MarshalError as error:
                         missing[f"library/objects/{object_id}"] = f"{error} ({user} needs it)"
+                        continue
+                    with (library.objects.folder / object_id).open("rb") as stream:
+                        _add(archive, f"objects/{object_id}", stream)
             with partial.open("rb") as written:
                 os.fsync(written.fileno())
             if missing and output.is_file() and _may_hold(output, missing):
@@ -79,22 +84,23 @@ def _may_hold(archive: Path, members: Iterable[str]) -> bool:
         return True
 
 
-def _add(archive: tarfile.TarFile, name: str, content: bytes) -> None:
+def _add(archive: tarfile.TarFile, name: str, stream: BinaryIO) -> None:
     member = tarfile.TarInfo(f"library/{name}")
-    member.size, member.mtime = len(content), int(time.time())
-    archive.addfile(member, io.BytesIO(content))
+    member.size, member.mtime = os.fstat(stream.fileno()).st_size, int(time.time())
+    archive.addfile(member, stream)
 
 
 def sweep(library: Library, dry_run: bool) -> Sweep:
-    """Removes unneeded files and cached probes. The caller must keep any file from being stored meanwhile."""
+    """Removes unneeded files, idle uploads and cached probes. The caller must let no file be stored meanwhile."""
     library.active()
     with frozen(library) as (ledger, _):
         if ledger.query("PRAGMA quick_check") != [("ok",)]:
             raise MarshalError(
                 Code.LIBRARY_DAMAGED, "the ledger is damaged, so nothing is removed; see 'library verify'"
             )
-        kept = needed(ledger)
+        kept = needed(ledger, library.objects)
     files = [path for path in library.objects.folder.glob("*") if path.name not in kept and path.is_file()]
+    files += library.objects.incoming.idle(IDLE_SECONDS)
     # A probe that has begun resumes from the cache.
     probes = [] if library.ledger.proposals("probing") else list(library.probe_cache.glob("*.json"))
     freed = 0
