@@ -24,12 +24,13 @@ class Outcomes:
         self.active = place(np.ones(count, bool), like)
         self.success, self.broken = ~self.active, ~self.active
 
-    def update(self, step: int | np.ndarray, achieved: Array, turn: Turn) -> None:
+    def update(self, step: int | np.ndarray, achieved: Array, turn: Turn, ended: Array = False) -> None:
         """Takes in the observation after `step` control steps, which may be a number for each episode.
 
         Args:
             achieved: (n,) Whether the task's goal holds. Before the first step it does not count.
             turn: The driver's answer to that observation.
+            ended: (n,) The simulator has ended the episode, which counts as the horizon.
         """
         xp, counts = namespace(self.active), self.active & (step > 0)
         if self._task.success == "final":
@@ -39,6 +40,8 @@ class Outcomes:
             if self._stop_early:
                 self.active = self.active & ~self.success
         self.active = self.active & (step < self._task.horizon)
+        if ended is not False:
+            self.active = self.active & ~ended
         invalid = self.active & xp.isnan(turn.actions).any(axis=1)
         self.broken, self.success = self.broken | invalid, self.success & ~invalid
         self.active = self.active & ~turn.finished & ~invalid

@@ -12,6 +12,7 @@ from skill_marshal_core.evaluation.probes import Prober
 from skill_marshal_core.evaluation.settings import Settings
 from skill_marshal_core.library.objects import ObjectStore
 from skill_marshal_core.library.records import Record
+from skill_marshal_core.sim.simulators import check_task
 
 
 class Rate(Record):
@@ -29,8 +30,6 @@ def measure_rates(
     objects: ObjectStore, old: Sequence[Lineup], new: Sequence[Lineup], settings: Settings, prober: Prober
 ) -> dict[str, Rate]:
     """The rate of each lineup, by its key. The new task must run; that the old one does not may be why it goes."""
-    from skill_marshal_core.sim.stock.survey import check_own_task
-
     seeds = settings.first_seed + np.arange(settings.episodes)
 
     def rate(lineup: Lineup) -> Rate:
@@ -39,7 +38,7 @@ def measure_rates(
         return Rate(successes=episodes.successes, episodes=len(seeds))
 
     prober.begin("episodes under both tasks", len(seeds) * (len(old) + len(new)))
-    check_own_task(new[0].composition.task)
+    check_task(new[0].composition.task)
     rates = {lineup.key: rate(lineup) for lineup in new}
     for lineup in old:
         try:

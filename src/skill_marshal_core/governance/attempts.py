@@ -12,6 +12,7 @@ from skill_marshal_core.evaluation.matchups import Case, Lineup, LoadedMatchups,
 from skill_marshal_core.evaluation.selectors import SELECTORS
 from skill_marshal_core.evaluation.settings import Settings
 from skill_marshal_core.governance import states
+from skill_marshal_core.governance.fit import refuse_unmeasured
 from skill_marshal_core.governance.intake import Examined, Offer, already_live, check_change, examine, without_live
 from skill_marshal_core.governance.late_atomic import nan_warning
 from skill_marshal_core.governance.quarantine import refuse_quarantined
@@ -102,6 +103,7 @@ def _case(
 ) -> Case:
     """The case, whose proposal notes what it is compared with. A resumed attempt may have fewer references by now."""
     kind = SELECTORS[proposal.selector]
+    refuse_unmeasured(terms, kind.terms, [each.candidate.composition.task for each in planned])
     planned, unread = _without_lost_references(objects, planned) if kind.terms else (planned, set())
     known: dict[str, Any] = {"unread": tuple(sorted(unread.union(proposal.unread)))}
     known["anchors"] = {each.subject: each.generation for each in planned if each.against == "anchor"}

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 from skill_marshal_core.composition.holding import check_holds
 from skill_marshal_core.ecm.summary import Summary
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.evaluation.matchups import Lineup
+from skill_marshal_core.evaluation.settings import Settings
 from skill_marshal_core.library.objects import ObjectStore
 from skill_marshal_core.library.records import Release
 from skill_marshal_core.tasks.spec import Task
@@ -29,6 +30,18 @@ def check_fit(
                 lineup.composition.task.check_fits(summary, f"{whose} ECM of '{skill}'", home_of(skill))
                 if summary.contract.delay:
                     check_holds(lineup.composition, skill)
+
+
+def refuse_unmeasured(settings: Settings, judged_by: Collection[str], tasks: Iterable[Task]) -> None:
+    """Refuses a limit among the settings `judged_by` that one of `tasks` cannot measure, and so would always pass."""
+    for task in tasks:
+        for limit in task.unmeasured:
+            if limit in judged_by and getattr(settings, limit):
+                raise MarshalError(
+                    Code.BAD_PARAMETER,
+                    f"{limit} is set, and task '{task.name}' runs in {task.simulator}, which cannot measure it; "
+                    "set it to 0, or keep this task in a library of its own",
+                )
 
 
 def home_task(objects: ObjectStore, release: Release, skill: str) -> Task:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from skill_marshal_core.composition.machine import Program
 from skill_marshal_core.sim import versions
 from skill_marshal_core.sim.cameras.graphics import renderer_of
+from skill_marshal_core.sim.simulators import task_software
 
 
 def software_of(programs: Iterable[Program], engine: str) -> dict[str, str]:
@@ -16,5 +17,5 @@ def software_of(programs: Iterable[Program], engine: str) -> dict[str, str]:
 
 def own_software(program: Program) -> dict[str, str]:
     """The versions that its task and its planners add to those of any engine."""
-    parts = [renderer_of(program.task), *(planner.software() for planner in program.planners)]
+    parts = [renderer_of(program.task), task_software(program.task), *(each.software() for each in program.planners)]
     return {name: version for part in parts for name, version in part.items()}

@@ -21,10 +21,12 @@ from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.evaluation.matchups import program_key
 from skill_marshal_core.files import read_file, write_file
 from skill_marshal_core.schema import digest_of
+from skill_marshal_core.sim.choice import decide
 from skill_marshal_core.sim.engine import share_out
 from skill_marshal_core.sim.progress import Report
 from skill_marshal_core.sim.rollout import Moment, World, rollout
-from skill_marshal_core.sim.versions import software, source_digest
+from skill_marshal_core.sim.software import software_of
+from skill_marshal_core.sim.versions import source_digest
 from skill_marshal_core.sim.warnings import route_warnings_to_log
 from skill_marshal_core.study.cells import Cell, atomic_cell
 
@@ -50,15 +52,14 @@ def record_logs(
 
     A study that ran on `warp` is logged on `native`.
     """
-    from skill_marshal_core.sim.scene.store import unsupported
-
     paired = {cell: program for cell, program in programs.items() if cell.experiment == "paired"}
     distinct, stock = list(dict.fromkeys(paired.values())), engine == "stock"
     log = functools.partial(_cached_log, seeds=seeds, stock=stock, cache=folder / "cache")
     logs, simulated = {}, 0
     route_warnings_to_log()
-    # Threads gain nothing where robosuite's Python takes part in each step.
-    with ThreadPoolExecutor(1 if stock or unsupported(distinct[0].task) else workers) as pool:
+    # Threads gain nothing where the simulator's Python takes part in each step.
+    is_batched = decide("stock" if stock else "native", distinct[0].task).world == "batched"
+    with ThreadPoolExecutor(workers if is_batched else 1) as pool:
         report("logs", 0, len(distinct))
         for program, (arrays, steps) in zip(distinct, pool.map(log, distinct), strict=True):
             logs[program], simulated = arrays, simulated + steps
@@ -80,8 +81,9 @@ def record_logs(
 
 
 def _cached_log(program: Program, seeds: np.ndarray, stock: bool, cache: Path) -> tuple[Arrays, int]:
-    versions = software("stock" if stock else "native"), source_digest("study/logs.py")
+    versions = software_of([program], "stock" if stock else "native"), source_digest("study/logs.py")
     path = cache / f"{digest_of([program_key(program), seeds.tolist(), stock, versions])}.safetensors"
+    program.verify()
     try:
         return read_logs(path), 0
     except MarshalError:
@@ -93,7 +95,9 @@ def _cached_log(program: Program, seeds: np.ndarray, stock: bool, cache: Path) -
     arrays = {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
     steps = len(arrays["states"])
     arrays["states"] = arrays["states"][np.linspace(0, steps - 1, min(STATES, steps)).astype(int)]
-    write_file(path, safetensors.numpy.save(arrays))
+    program.verify()
+    if program.pinned:
+        write_file(path, safetensors.numpy.save(arrays))
     return arrays, steps
 
 
