@@ -8,6 +8,7 @@ from typing import Any
 import mujoco
 import numpy as np
 
+from skill_marshal_core.sim.cameras.culling import cull
 from skill_marshal_core.sim.cameras.graphics import open_context
 from skill_marshal_core.sim.cameras.view import Assets, View
 
@@ -17,6 +18,12 @@ _IDLE: list[_Painter] = []
 
 def paint(view: View) -> np.ndarray:
     """The picture of what `view` last took in: (height, width, 3), uint8, RGB and upright. Thread-safe."""
+    cull(view)
+    return paint_whole(view)
+
+
+def paint_whole(view: View) -> np.ndarray:
+    """Does `paint` with every geom, whether in sight or not."""
     try:
         painter = _IDLE.pop()
     except IndexError:
