@@ -39,6 +39,7 @@ class World(Protocol):
 
     A world should also keep `hands`: a list with each hand's position (n, 3), made anew by each reset and step.
     Without it, speed is measured only for the hands whose position the task lists as a feature.
+    A world whose simulator can end an episode keeps `ended` (n,) in the same way.
 
     Attributes:
         poll: Control steps between looks at whether any episode still runs. A look waits for a GPU.
@@ -125,7 +126,7 @@ class Batch:
             clock = self._first_step + step
             observed = self._noise.observe(self._frame.features, clock)
             turn = self._run.act(observed, outcomes.active)
-            outcomes.update(clock, self._frame.success, turn)
+            outcomes.update(clock, self._frame.success, turn, getattr(self._world, "ended", False))
             active = outcomes.active
             if step == task.horizon or (step % self._world.poll == 0 and not active.any()):
                 break
