@@ -15,6 +15,7 @@
 /**/scheduler:
   ros__parameters:
     observation_timeout: 5.0
+    policy_timeout: 1.0
 
 /**/sim_robot:
   ros__parameters:

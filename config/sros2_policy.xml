@@ -14,6 +14,8 @@
       <topic>/tf</topic>
       <topic>/tf_static</topic>
       <topic>cube/pose</topic>
+      <topic>wrist_camera/color/image_raw</topic>
+      <topic>wrist_camera/color/image_raw/compressed</topic>
       <topic>*_controller/current_pose</topic>
       <topic>*_controller/transition_event</topic>
     </topics>
@@ -60,6 +62,9 @@
     <service>governor/set_paused</service>
     <service>governor/set_anchor</service>
     <service>governor/lift_quarantine</service>'>
+
+  <!-- An observation, and its images. -->
+  <!ENTITY observing '<topic>observation</topic><topic>observation/*</topic>'>
 
   <!ENTITY arming '
     <service>robot_bridge/arm</service>
@@ -143,7 +148,7 @@
             <topic>~/episodes</topic>
             <topic>~/transition_event</topic>
           </topics>
-          <topics subscribe="ALLOW"><topic>observation</topic><topic>version_server/release</topic></topics>
+          <topics subscribe="ALLOW">&observing;<topic>version_server/release</topic></topics>
           <services reply="ALLOW">&lifecycle;</services>
           <services request="ALLOW">
             <service>reset</service>
@@ -154,14 +159,14 @@
         </profile>
         <profile ns="&ns;" node="robot_bridge">
           &our_node;
-          <topics publish="ALLOW"><topic>observation</topic></topics>
+          <topics publish="ALLOW">&observing;</topics>
           <topics subscribe="ALLOW"><topic>command</topic></topics>
           <services reply="ALLOW">&arming;<service>reset</service></services>
           &hardware;
         </profile>
         <profile ns="&ns;" node="sim_robot">
           &our_node;
-          <topics publish="ALLOW"><topic>observation</topic></topics>
+          <topics publish="ALLOW">&observing;</topics>
           <topics subscribe="ALLOW"><topic>command</topic><topic>scheduler/status</topic></topics>
           <services reply="ALLOW"><service>reset</service></services>
           <actions call="ALLOW"><action>scheduler/execute</action></actions>

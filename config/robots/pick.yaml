@@ -23,6 +23,11 @@ poses:
   robot0_eef: {frame: panda_hand, offset: {position: [0.0, 0.0, 0.0965]}, near: [1, 0, 0, 0]}
   cube: {topic: cube/pose, frame: panda_link0, near: [0, 0, 1, 0]}
 
+# For skills that read a camera: here the middle of a frame of 480 by 640, at the size that the task gives it.
+# cameras:
+#   robot0_eye_in_hand:
+#     {topic: wrist_camera/color/image_raw, crop: {top: 0, left: 80, height: 480, width: 480}, resize: [84, 84]}
+
 features:
   gripper_to_cube_pos: cube_pos - robot0_eef_pos
 

@@ -10,15 +10,18 @@ from typing import Any
 import numpy as np
 from geometry_msgs.msg import Point, PoseStamped, Quaternion, TwistStamped, Vector3
 from rclpy.node import Node
-from sensor_msgs.msg import JointState
+from sensor_msgs.msg import CompressedImage, Image, JointState
 
 from skill_marshal_core.bridge.arms import Motion
+from skill_marshal_core.bridge.cameras import CameraFeed
+from skill_marshal_core.bridge.encodings import CompressedFrame, Frame
 from skill_marshal_core.bridge.profile import Arm, Profile
 from skill_marshal_core.bridge.sensors import STATIC, Fault, Link, Sensors
 from skill_marshal_ros import qos
 from skill_marshal_ros.drivers import ControllerState, restamper_of, standard_types
 from skill_marshal_ros.grippers import GripperLink
 from skill_marshal_ros.inbox import Inbox
+from skill_marshal_ros.observations import nanoseconds, raw_frame
 from skill_marshal_ros.runtime import every
 
 _HOLD_REPEATS = 4
@@ -36,6 +39,12 @@ def _joints_named(fields: set[str], message: Any) -> list[str]:
 
 def _frames_named(message: Any) -> list[str]:
     return [each.child_frame_id for each in message.transforms]
+
+
+def _frame_of(message: Any, encoding: str | None) -> Frame:
+    if isinstance(message, CompressedImage):
+        return CompressedFrame(message.format, message.data)
+    return raw_frame(message)._replace(encoding=encoding or message.encoding)
 
 
 class Sources:
@@ -58,21 +67,40 @@ class Sources:
             kind = standard_types("tf2_msgs.msg", "tf frames").TFMessage
             self._inboxes.append((Inbox(node, kind, profile.tf, qos.SENSOR, _frames_named), self._on_tf))
             node.create_subscription(kind, f"{profile.tf}_static", lambda m: self._on_tf(m, STATIC), qos.HISTORY)
+        self._cameras: list[tuple[Inbox, CameraFeed]] = []
+        for feed in sensors.cameras.values():
+            kind = CompressedImage if feed.source.is_compressed else Image
+            self._cameras.append((Inbox(node, kind, feed.source.topic, qos.CAMERA, lambda _: ()), feed))
         sensors.refresh = self._refresh
         every(node, _IDLE_SECONDS, self._refresh)
 
     def doubts(self) -> list[str]:
-        """Warnings for the diagnostics, of sources whose stamps cannot be trusted."""
-        return [doubt for topic in self._joint_topics if (doubt := restamper_of(self._node, topic))]
+        """Warnings for the diagnostics, of sources whose stamps or images cannot be trusted."""
+        doubts = [restamper_of(self._node, topic) for topic in self._joint_topics]
+        return list(filter(None, doubts + [feed.doubt() for _, feed in self._cameras]))
+
+    def camera_values(self) -> dict[str, float | None]:
+        """Each camera's age in seconds and rate in Hz, for the diagnostics."""
+        self._refresh()
+        now, values = time.monotonic(), {}
+        for name, feed in self._sensors.cameras.items():
+            age = feed.age(now)
+            values |= {f"{name}_age": age and round(age, 3), f"{name}_rate": round(feed.rate(now), 1)}
+        return values
 
     def _refresh(self) -> None:
         for inbox, put in self._inboxes:
             for message, arrival in inbox.take():
                 put(message, arrival)
+        for inbox, feed in self._cameras:
+            if newest := inbox.take_newest():
+                message, arrival, count = newest
+                frame, stamp = _frame_of(message, feed.source.encoding), nanoseconds(message.header.stamp)
+                feed.put(frame, self._time_of(message.header, arrival), stamp, arrival, count)
 
     def _time_of(self, header: Any, arrival: float) -> float:
         """When a message was true, on the steady clock: at its stamp if it has one, and no later than its arrival."""
-        stamp = header.stamp.sec * 10**9 + header.stamp.nanosec
+        stamp = nanoseconds(header.stamp)
         return min(arrival, time.monotonic() - (self._clock.now().nanoseconds - stamp) / 1e9) if stamp else arrival
 
     def _on_joints(self, topic: str, message: Any, arrival: float) -> None:

@@ -34,6 +34,12 @@ def _same_subjects(raw: bytes, names: Sequence[str]) -> Callable[[bytes], bool]:
     return lambda other: len(other) == len(raw) and pick(other) == own
 
 
+def _arrival(info: dict[str, int]) -> float:
+    """When a message came, on the steady clock. Some middleware does not say, and it is then now."""
+    waited = max(0, time.time_ns() - info["received_timestamp"]) if info["received_timestamp"] else 0
+    return time.monotonic() - waited / 1e9
+
+
 class Inbox:
     """A subscription whose messages wait in DDS until `take`. Those that a newer one outdates are never decoded.
 
@@ -50,18 +56,26 @@ class Inbox:
 
     def take(self) -> list[tuple[Any, float]]:
         """The news since the last call, oldest first, each with the time of its arrival on the steady clock."""
-        waiting: list[tuple[bytes, dict[str, int]]] = []
-        with self._subscription.handle:
-            while len(waiting) < self._depth and (taken := self._subscription.handle.take_message(self._kind, True)):
-                waiting.append(taken)
         news: list[tuple[Any, float]] = []
         outdating: list[Callable[[bytes], bool]] = []
-        for raw, info in reversed(waiting):
+        for raw, info in reversed(self._drain()):
             if not any(outdates(raw) for outdates in outdating):
                 message = deserialize_message(raw, self._kind)
                 if names := self._subjects(message):
                     outdating.append(_same_subjects(raw, names))
-                # Some middleware gives no time of arrival.
-                waited = max(0, time.time_ns() - info["received_timestamp"]) if info["received_timestamp"] else 0
-                news.append((message, time.monotonic() - waited / 1e9))
+                news.append((message, _arrival(info)))
         return news[::-1]
+
+    def take_newest(self) -> tuple[Any, float, int] | None:
+        """The newest message since the last call, the time of its arrival, and how many came. None if none did."""
+        if not (waiting := self._drain()):
+            return None
+        raw, info = waiting[-1]
+        return deserialize_message(raw, self._kind), _arrival(info), len(waiting)
+
+    def _drain(self) -> list[tuple[bytes, dict[str, int]]]:
+        waiting: list[tuple[bytes, dict[str, int]]] = []
+        with self._subscription.handle:
+            while len(waiting) < self._depth and (taken := self._subscription.handle.take_message(self._kind, True)):
+                waiting.append(taken)
+        return waiting

@@ -30,8 +30,10 @@ class SchedulerParameters(Document):
     cache: str = Field("", description="The robot's own folder; by default one for each namespace and library.")
     autostart: bool = Field(True, description="Configure and activate with no lifecycle manager.")
     observation_timeout: float = Field(5.0, ge=0.01, le=3600, description="Seconds of silence that abort an episode.")
+    policy_timeout: float = Field(1.0, ge=0.01, le=3600, description="Seconds for a policy's action, in real time.")
     start_timeout: float = Field(120.0, ge=0.1, le=3600, description="Seconds to wait for a release and for the reset.")
     boot_wait: float = Field(3.0, ge=0, le=3600, description="Seconds to wait for the server before using the cache.")
+    refuse_slow: bool = Field(True, description="Keep the old release if a new policy is too slow for its task's rate.")
 
 
 class SimRobotParameters(Document):

@@ -11,6 +11,9 @@ LATCHED = QoSProfile(depth=1, reliability=ReliabilityPolicy.RELIABLE, durability
 CONTROL = QoSProfile(depth=10, reliability=ReliabilityPolicy.RELIABLE)
 """Commands, the robot's observations, and diagnostics."""
 
+IMAGES = QoSProfile(depth=4, reliability=ReliabilityPolicy.RELIABLE)
+"""An observation's images. A large one travels in many pieces, and at best effort one lost piece would lose it."""
+
 REQUESTS = QoSProfile(depth=1000, reliability=ReliabilityPolicy.RELIABLE)
 """Services and goals. ROS's default depth of 10 would drop most of a burst, with no word."""
 
@@ -19,3 +22,6 @@ NEWEST = QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT)
 
 SENSOR = QoSProfile(depth=500, reliability=ReliabilityPolicy.BEST_EFFORT)
 """Joint states and tf, as they are read. Several publishers may each send a part, and a fast one must leave room."""
+
+CAMERA = QoSProfile(depth=10, reliability=ReliabilityPolicy.BEST_EFFORT)
+"""A camera's frames, as they are read: ROS's profile for sensor data, with room to count those of a fast camera."""

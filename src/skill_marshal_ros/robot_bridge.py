@@ -22,6 +22,7 @@ from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_ros import qos
 from skill_marshal_ros.diagnostics import Diagnostics, Health
 from skill_marshal_ros.hardware import ArmLink, Sources
+from skill_marshal_ros.observations import ObservationSender
 from skill_marshal_ros.parameters import BridgeParameters, check_given, declare
 from skill_marshal_ros.robot_link import ACHIEVED, is_fault, task_of
 from skill_marshal_ros.runtime import every, run_node, serve
@@ -33,9 +34,9 @@ class RobotBridge(Node):
     """Stands between the scheduler and a real robot. It commands nothing until it is armed and an episode starts.
 
     Publishes:
-        observation (Observation), each arm's PoseStamped or TwistStamped, /diagnostics
+        observation (Observation), observation/<feature> (Image), each arm's PoseStamped or TwistStamped, /diagnostics
     Subscribes:
-        command (Command), the profile's JointState, PoseStamped and tf topics, each controller's transition_event
+        command (Command), the profile's joint, pose, tf and camera topics, each controller's transition_event
     Services:
         reset, ~/arm, ~/disarm, ~/clear (Trigger)
     Calls:
@@ -51,14 +52,16 @@ class RobotBridge(Node):
         profile = load_profile(reference)
         sensors = Sensors(profile)
         self._bridge = bridge = Bridge(profile, sensors, self)
+        self._observations = ObservationSender(self)
         try:
+            self._observations.offer(sensors.cameras)
             self._sources = Sources(self, profile, sensors)
             self._arms = [ArmLink(self, arm, bridge.trip) for arm in profile.arms]
         except (NameValidationException, ValueError) as error:
             raise MarshalError(Code.BAD_CONFIG, f"{reference}: {error}") from None
-        self._unanswered: Any = None
+        self._unanswered = False
+        self._images: dict[str, np.ndarray] = {}
         self._episodes, self._shown = 0, (bridge.state, 0)
-        self._observations = self.create_publisher(msg.Observation, "observation", qos.CONTROL)
         self.create_subscription(msg.Command, "command", self._on_command, qos.CONTROL)
         serve(self, srv.ResetRobot, "reset", self._reset)
         for act in (bridge.arm, bridge.disarm, bridge.clear):
@@ -77,29 +80,28 @@ class RobotBridge(Node):
             arm.check_connected()
 
     def move(self, arm: int, motion: Motion) -> None:
-        self._unanswered = None
+        self._unanswered = False
         self._arms[arm].move(motion)
 
     def hold(self, arm: int, motion: Motion) -> None:
-        self._unanswered = None
+        self._unanswered = False
         self._arms[arm].hold(motion)
 
     def grip(self, arm: int, position: float) -> None:
         self._arms[arm].grip(position)
 
+    def attach(self, images: dict[str, np.ndarray]) -> None:
+        self._images = images
+
     def observe(self, episode: int, step: int, features: dict[str, np.ndarray], achieved: bool | None) -> None:
         sizes = array.array("I", map(len, features.values()))
         values = array.array("d", np.concatenate(list(features.values())))
         fields = {"names": list(features), "sizes": sizes, "values": values, "goal": _GOALS[achieved]}
-        self._unanswered = self._publish(episode=episode, step=step, **fields)
+        self._observations.send(self._images, episode=episode, step=step, **fields)
+        self._unanswered, self._images = True, {}
 
     def report(self, episode: int, step: int, fault: str) -> None:
-        self._publish(episode=episode, step=step, fault=fault)
-
-    def _publish(self, **fields: Any) -> Any:
-        observation = msg.Observation(stamp=self.get_clock().now().to_msg(), **fields)
-        self._observations.publish(observation)
-        return observation
+        self._observations.send({}, episode=episode, step=step, fault=fault)
 
     def _offer(self, act: Callable[[], None]) -> None:
         def callback(_: Any, response: Any) -> Any:
@@ -116,7 +118,8 @@ class RobotBridge(Node):
         self._bridge.start(request.episode, task_of(request))
         self._control.reset()
         self._episodes += 1
-        response.details_json = json.dumps({"observation_timeout": self._bridge.period + self._bridge.deadline})
+        period, deadline = self._bridge.period, self._bridge.deadline
+        response.details_json = json.dumps({"observation_timeout": period + deadline, "deadline": deadline})
 
     def _on_command(self, command: Any) -> None:
         if command.hold:
@@ -130,8 +133,8 @@ class RobotBridge(Node):
             arm.repeat()
         self._bridge.watch()
         # The scheduler listens at best effort, and answers a repeat with the same command.
-        if self._unanswered is not None:
-            self._observations.publish(self._unanswered)
+        if self._unanswered:
+            self._observations.repeat()
         self._announce()
 
     def _announce(self) -> None:
@@ -143,8 +146,11 @@ class RobotBridge(Node):
         bridge, doubt = self._bridge, ""
         values: dict[str, object] = {"state": bridge.state, "episodes": self._episodes, "last_hold": bridge.last_hold}
         values["limited_commands"] = bridge.limited
-        values |= bridge.coverage()
+        values |= bridge.coverage() | self._sources.camera_values()
         try:
+            if bridge.state != "running":
+                # So that a person can see what a skill would, before anything moves.
+                self._observations.show(bridge.view())
             features, strays = bridge.survey()
             values |= {name: each.round(4).tolist() for name, each in features.items()}
             doubt = "; ".join(strays)

@@ -3,26 +3,33 @@
 from __future__ import annotations
 
 import array
+import functools
 import json
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from rclpy.node import Node
 from skill_marshal import msg, srv
 
 from skill_marshal_core.composition.machine import Program
-from skill_marshal_core.errors import as_marshal_error
+from skill_marshal_core.errors import MarshalError, as_marshal_error
 from skill_marshal_core.robot.episode import Ending, Episode
 from skill_marshal_core.robot.rate_meter import RateMeter
 from skill_marshal_core.tasks.spec import Task, load_task
 from skill_marshal_ros import qos
+from skill_marshal_ros.background import Lane
 from skill_marshal_ros.messages import detail, read_features
+from skill_marshal_ros.observations import ImageMatcher, Sight
 from skill_marshal_ros.parameters import SchedulerParameters
 from skill_marshal_ros.runtime import LOG
 
 ACHIEVED = {msg.Observation.ACHIEVED: True, msg.Observation.NOT_ACHIEVED: False}
+
+_THREADS = 4
+"""An episode needs one. The others serve while the policies of aborted episodes are still blocked."""
 
 
 def task_of(reset: Any) -> Task:
@@ -35,41 +42,78 @@ def is_fault(hold: Any) -> bool:
     return detail(hold, "fault") is True
 
 
+def _task_to_send(program: Program) -> Task:
+    """The program's task with only the cameras that its skills read, so that the robot makes no other images."""
+    task, read = program.task, program.images_read
+    cameras = {name: camera for name, camera in task.cameras.items() if f"{name}_image" in read}
+    images = {name: camera for name, camera in task.image_features.items() if name in read or not task.features}
+    return task.model_copy(update={"cameras": cameras, "image_features": images})
+
+
+def _answer(episode: Episode, sight: Sight) -> np.ndarray | Ending:
+    observation = sight.observation
+    ended = detail(observation, "ended") is True
+    return episode.answer(read_features(observation), ACHIEVED.get(observation.goal), sight.images, ended)
+
+
+def _stated_seconds(reply: Any, key: str) -> float | None:
+    return seconds if isinstance(seconds := detail(reply, key), int | float) and seconds > 0 else None
+
+
 @dataclass
 class _Run:
-    """The episode in progress. `timeout` is the seconds of silence that the robot is allowed between two steps."""
+    """The episode in progress.
+
+    Attributes:
+        since: When the present wait began: for the robot, or while `busy` for the policy.
+        timeout: The seconds of silence that the robot is allowed between two steps.
+        reset: The future of the robot's reply, once the skills have been verified and it has been asked.
+        sight: The latest observation that the policy was given.
+        last: The latest command.
+    """
 
     number: int
+    program: Program
     episode: Episode
     meter: RateMeter
-    heard_at: float
+    since: float
     timeout: float
     on_step: Callable[[Episode], None]
     on_end: Callable[[Episode, Ending], None]
+    busy: bool = False
     reset: Any = None
+    sight: Sight | None = None
     last: Any = None
     real_time: bool = False
     warned: bool = False
 
 
 class RobotLink:
-    """Runs episodes on the robot: resets it, and answers each observation with a command.
+    """Runs episodes on the robot: verifies the skills, resets the robot, and answers each observation with a command.
 
-    However an episode ends, the robot is told to hold still. The robot sets the pace, so its rate is measured,
-    unless its reply to `reset` says that it is a simulation in lockstep.
+    However an episode ends, the robot is told to hold still. A policy that might block runs on another thread, so
+    that it cannot delay that. The robot sets the pace, so its rate is measured, unless its reply to `reset` says that
+    it is a simulation in lockstep.
 
     Attributes:
         rate: The control steps a second of the episode that ended last, or None.
         wrong_rate: How the latest rate that was measured differs from the task's. Empty if it fits.
+        deadline: The seconds that the robot allows for an answer, if its latest reply to `reset` said so.
+        missed_deadlines: How many answers were later than that, or than half a period if it did not say. An
+            episode's first is not timed, nor any in lockstep.
+        slowest_answer: The most seconds from an observation's arrival to its answer, in the latest episode.
     """
 
     def __init__(self, node: Node, parameters: SchedulerParameters) -> None:
         self._node, self._parameters = node, parameters
         self.rate: float | None = None
         self.wrong_rate = ""
+        self.deadline: float | None = None
+        self.missed_deadlines, self.slowest_answer = 0, 0.0
         self._run: _Run | None = None
         self._last_hold: Any = None
         self._number = 0
+        self._lane, self._matcher = Lane(node, _THREADS), ImageMatcher(node, self._answer_next)
         self._commands = node.create_publisher(msg.Command, "command", qos.CONTROL)
         self._reset = node.create_client(srv.ResetRobot, "reset")
         self._topic = node.create_subscription(
@@ -83,39 +127,42 @@ class RobotLink:
     def start(
         self, program: Program, seed: int, on_step: Callable[[Episode], None], on_end: Callable[[Episode, Ending], None]
     ) -> None:
-        """Asks the robot to reset for an episode of `program`, and returns at once.
+        """Begins an episode of `program`, and returns at once. A `seed` below 0 leaves the choice to the robot.
 
         `on_step` is called after each action is sent, and `on_end` once, however the episode ends.
         """
         # Taken from the clock, so that a restarted scheduler never answers its predecessor's episode.
         self._number = max(self._number + 1, time.time_ns() // 1_000_000)
-        task, timeout = program.task, self._parameters.observation_timeout
-        meter = RateMeter(task.rate)
-        run = self._run = _Run(self._number, Episode(program), meter, time.monotonic(), timeout, on_step, on_end)
-        request = srv.ResetRobot.Request(
-            episode=run.number, task=task.name, task_json=task.model_dump_json(), seed=seed
-        )
-        run.reset = self._reset.call_async(request)
-        run.reset.add_done_callback(lambda _: self._on_reset(run))
+        episode, meter = Episode(program, seed if seed >= 0 else self._number), RateMeter(program.task.rate)
+        timeout, self.slowest_answer = self._parameters.observation_timeout, 0.0
+        run = self._run = _Run(self._number, program, episode, meter, time.monotonic(), timeout, on_step, on_end)
+        self._work(run, program.verify, lambda _: self._ask_to_reset(run, seed))
 
     def abort(self, cause: str, fault: bool = True) -> None:
         """Ends the running episode, if any. With `fault`, a real robot holds until a person clears it."""
         self._end(Ending("aborted", cause), fault=fault)
 
     def watch(self) -> None:
-        """Aborts the episode of a robot that is silent, or that is not the only one."""
+        """Aborts the episode if the robot or the policy is silent, or the robot is not the only one."""
         if (run := self._run) is None:
             return
         if run.meter.is_settled:
             self._check_rate(run)
-        silence = time.monotonic() - run.heard_at
+        given, waited = self._parameters, time.monotonic() - run.since
+        timeout = run.timeout if run.last else given.observation_timeout
         if rivals := self._rivals():
             self.abort(rivals)
+        elif run.reset is None:
+            if waited > given.start_timeout:
+                self.abort(f"the skills were not verified within {given.start_timeout:g} s")
+        elif run.busy:
+            if waited > (limit := min(timeout, given.policy_timeout) if self._is_pressed(run) else timeout):
+                self.abort(f"the policy gave no action for {limit:g} s")
         elif run.last is None and not run.reset.done():
-            if silence > self._parameters.start_timeout:
-                self.abort(f"the robot did not reset within {self._parameters.start_timeout:g} s")
-        elif silence > (timeout := run.timeout if run.last else self._parameters.observation_timeout):
-            self.abort(f"no observation came for {timeout:g} s")
+            if waited > given.start_timeout:
+                self.abort(f"the robot did not reset within {given.start_timeout:g} s")
+        elif waited > timeout:
+            self.abort(self._matcher.missing() or f"no observation came for {timeout:g} s")
 
     def _check_rate(self, run: _Run) -> None:
         """Warns once an episode."""
@@ -130,21 +177,59 @@ class RobotLink:
         clock = self._node.get_clock()
         return clock.now().nanoseconds / 1e9 if clock.ros_time_is_active else time.monotonic()
 
+    def _is_pressed(self, run: _Run) -> bool:
+        """Whether the robot moves on by the wall clock while it waits for an answer."""
+        return run.real_time and run.last is not None and not self._node.get_clock().ros_time_is_active
+
+    def _patience(self, run: _Run) -> float:
+        """The seconds for which a step may wait for a plan that is due."""
+        if self._is_pressed(run):
+            return max(self.deadline or 0, 1 / run.program.task.rate)
+        return self._parameters.observation_timeout
+
     def _rivals(self) -> str | None:
         if self._node.count_publishers(self._topic) < 2:
             return None
         names = sorted(each.node_name for each in self._node.get_publishers_info_by_topic(self._topic))
         return f"{self._topic} has more than one publisher: {', '.join(names)} (a killed one counts for about 20 s)"
 
+    def _work(self, run: _Run, work: Callable[[], Any], then: Callable[[Any], None]) -> None:
+        """Does a program's `work`, and calls `then` with its result if the episode still runs. An error aborts it."""
+
+        def finish(result: Callable[[], Any]) -> None:
+            if run is self._run:
+                run.busy, run.since = False, time.monotonic()
+                try:
+                    then(result())
+                except Exception as error:
+                    self.abort(as_marshal_error(error).message)
+
+        run.busy, run.since = True, time.monotonic()
+        if run.program.planners:
+            self._lane.run(work).add_done_callback(lambda future: finish(future.result))
+        else:
+            # Plain networks take microseconds, which is less than a change of thread.
+            finish(work)
+
+    def _ask_to_reset(self, run: _Run, seed: int) -> None:
+        self._matcher.expect(run.program.images_read)
+        task = _task_to_send(run.program)
+        request = srv.ResetRobot.Request(
+            episode=run.number, task=task.name, task_json=task.model_dump_json(), seed=seed
+        )
+        run.reset = self._reset.call_async(request)
+        run.reset.add_done_callback(lambda _: self._on_reset(run))
+
     def _on_reset(self, run: _Run) -> None:
         if run is not self._run:
             return
-        reply, run.heard_at = run.reset.result(), time.monotonic()
+        reply, run.since = run.reset.result(), time.monotonic()
         run.real_time = detail(reply, "lockstep") is not True
         if reply.code:
             self.abort(f"the robot could not reset: {reply.message}")
-        elif isinstance(asked := detail(reply, "observation_timeout"), int | float) and asked > 0:
-            run.timeout = min(run.timeout, asked)
+        else:
+            self.deadline = _stated_seconds(reply, "deadline")
+            run.timeout = min(run.timeout, _stated_seconds(reply, "observation_timeout") or run.timeout)
 
     def _on_observation(self, observation: Any) -> None:
         run = self._run
@@ -152,40 +237,65 @@ class RobotLink:
             # A robot that still reports an episode which has ended may have missed its hold.
             if self._last_hold is not None and observation.episode == self._last_hold.episode:
                 self._commands.publish(self._last_hold)
-            return
-        if observation.fault:
-            self.abort(f"the robot reports a fault: {observation.fault}")
-            return
-        if run.last is not None and observation.step <= run.last.step:
-            if observation.step == run.last.step:
-                self._commands.publish(run.last)
-            return
-        run.meter.step(self._seconds())
-        try:
-            answer = run.episode.answer(read_features(observation), ACHIEVED.get(observation.goal))
-        except Exception as error:
-            answer = Ending("aborted", as_marshal_error(error).message)
-        if isinstance(answer, Ending):
-            self._end(answer, observation.step, fault=answer.outcome == "aborted")
-            return
-        run.last = self._command(run, observation.step, action=array.array("d", answer))
-        run.heard_at = time.monotonic()
-        run.on_step(run.episode)
+        elif observation.fault:
+            waiting = "the policy had not answered" if run.busy else self._matcher.missing()
+            self.abort("; ".join(filter(None, [f"the robot reports a fault: {observation.fault}", waiting])))
+        elif run.last is not None and observation.step == run.last.step:
+            self._commands.publish(run.last)
+        else:
+            self._answer_next(observation)
 
-    def _end(self, ending: Ending, step: int | None = None, *, fault: bool) -> None:
+    def _answer_next(self, news: Any = None) -> None:
+        """Answers the newest observation that has its images, unless the policy is busy. `news` has just come."""
+        if (run := self._run) is None:
+            return
+        try:
+            if news is not None:
+                self._matcher.put(news, time.monotonic())
+            sight = None if run.busy else self._matcher.take()
+        except MarshalError as error:
+            self.abort(error.message)
+            return
+        if sight is None:
+            return
+        if run.last is None and isinstance(seed := detail(sight.observation, "seed"), int) and 0 <= seed < 2**63:
+            run.episode = Episode(run.program, seed)
+        run.meter.step(self._seconds())
+        run.sight, run.episode.background.patience = sight, self._patience(run)
+        self._work(run, functools.partial(_answer, run.episode, sight), functools.partial(self._send, run))
+
+    def _send(self, run: _Run, answer: np.ndarray | Ending) -> None:
+        if isinstance(answer, Ending):
+            self._end(answer, fault=answer.outcome == "aborted")
+            return
+        self._time_answer(run)
+        run.last = self._command(run, action=array.array("d", answer))
+        run.on_step(run.episode)
+        self._answer_next()
+
+    def _time_answer(self, run: _Run) -> None:
+        if run.sight is not None and run.last is not None and run.real_time:
+            seconds = time.monotonic() - run.sight.arrival
+            self.slowest_answer = max(self.slowest_answer, seconds)
+            self.missed_deadlines += seconds > (self.deadline or 0.5 / run.program.task.rate)
+
+    def _end(self, ending: Ending, *, fault: bool) -> None:
         run, self._run = self._run, None
         if run is None:
             return
-        step = (run.last.step if run.last else 0) if step is None else step
         cause, details = ending.cause or "the episode has ended", json.dumps({"fault": fault})
-        self._last_hold = self._command(run, step, hold=True, cause=cause, details_json=details)
-        if not run.reset.done():
+        self._last_hold = self._command(run, hold=True, cause=cause, details_json=details)
+        if run.busy:
+            self._time_answer(run)
+        if run.reset is not None and not run.reset.done():
             self._reset.remove_pending_request(run.reset)
+        self._matcher.expect(())
         self._check_rate(run)
         self.rate = run.meter.rate if run.real_time else None
         run.on_end(run.episode, ending)
 
-    def _command(self, run: _Run, step: int, **fields: Any) -> Any:
+    def _command(self, run: _Run, **fields: Any) -> Any:
+        step = run.sight.observation.step if run.sight else 0
         command = msg.Command(stamp=self._node.get_clock().now().to_msg(), episode=run.number, step=step, **fields)
         self._commands.publish(command)
         return command

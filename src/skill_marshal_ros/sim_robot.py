@@ -6,21 +6,22 @@ import array
 import json
 import secrets
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from rclpy.node import Node
 from skill_marshal import msg, srv
 
 from skill_marshal_core.errors import MarshalError
-from skill_marshal_core.sim.rollout import Frame
-from skill_marshal_core.sim.stock.world import StockWorld
+from skill_marshal_core.sim.rollout import CameraWorld, Frame, World
+from skill_marshal_core.sim.simulators import reference_world
 from skill_marshal_core.sim.warnings import route_warnings_to_log
 from skill_marshal_core.tasks.noise import EpisodeNoise
 from skill_marshal_core.tasks.spec import Task
 from skill_marshal_ros import qos
 from skill_marshal_ros.diagnostics import Diagnostics, Health
 from skill_marshal_ros.goal_loop import GoalLoop
+from skill_marshal_ros.observations import ObservationSender
 from skill_marshal_ros.parameters import SimRobotParameters, check_given, declare
 from skill_marshal_ros.robot_link import task_of
 from skill_marshal_ros.runtime import every, run_node, serve
@@ -30,23 +31,25 @@ _REPEAT_SECONDS = 0.25
 
 @dataclass
 class _Run:
-    """The episode in progress. With `real_time`, `action` is the command that the next step will apply."""
+    """The episode in progress. With `real_time`, `action` is what the next step will apply, once a command has come."""
 
     number: int
     task: Task
-    world: StockWorld
+    seed: int
+    world: World
     noise: EpisodeNoise
-    observation: Any = None
+    step: int = 0
+    ended: bool = False
     action: np.ndarray | None = None
 
 
 class SimRobot(Node):
-    """Simulates a robot in stock robosuite, with its task's noise and delay.
+    """Simulates a robot in stock robosuite or in Gymnasium, with its task's noise and delay.
 
     Without `real_time` it takes one step for each command, and an episode then equals the `stock` probe's.
 
     Publishes:
-        observation (Observation), /diagnostics
+        observation (Observation), observation/<feature> (Image) for each camera of the task, /diagnostics
     Subscribes:
         command (Command)
     Services:
@@ -63,10 +66,10 @@ class SimRobot(Node):
         check_given(self, SimRobotParameters)
         self._given = declare(self, SimRobotParameters)
         self._next_seed = self._given.first_seed
-        self._worlds: dict[str, StockWorld] = {}
+        self._worlds: dict[str, World] = {}
         self._run: _Run | None = None
         self._last_fault = ""
-        self._observations = self.create_publisher(msg.Observation, "observation", qos.CONTROL)
+        self._observations = ObservationSender(self)
         self.create_subscription(msg.Command, "command", self._on_command, qos.CONTROL)
         serve(self, srv.ResetRobot, "reset", self._reset)
         self._timer = every(self, _REPEAT_SECONDS, self._on_timer)
@@ -78,18 +81,23 @@ class SimRobot(Node):
         response.details_json = json.dumps({"lockstep": not self._given.real_time})
         self._run, self._last_fault = None, ""
         task = task_of(request)
-        task = task.changed(dynamics={k: v * getattr(self._given, k) for k, v in task.dynamics.model_dump().items()})
-        seeds = np.array([self._pick_seed(request.seed)])
+        dynamics = task.dynamics.model_dump()
+        if (scaled := {key: value * getattr(self._given, key) for key, value in dynamics.items()}) != dynamics:
+            task = task.changed(dynamics=scaled)
+        seed = self._pick_seed(request.seed)
+        seeds = np.array([seed])
+        self._observations.offer(task.images)
         if (world := self._worlds.get(task.id)) is None:
-            world = self._worlds[task.id] = StockWorld(task)
+            world = self._worlds[task.id] = reference_world(task)
             # robosuite compiles in its first step, for longer than the scheduler waits for an observation.
             world.reset(seeds)
             world.step(np.zeros((1, task.action_size)), np.ones(1, bool))
         frame = world.reset(seeds)
-        self._run = _Run(request.episode, task, world, EpisodeNoise(task, seeds, frame.features))
+        run = _Run(request.episode, task, seed, world, EpisodeNoise(task, seeds, frame.features))
         if self._given.real_time:
             self._timer.timer_period_ns = round(1e9 / task.rate)
-        self._observe(self._run, frame, 0)
+        self._observe(run, frame, 0)
+        self._run = run
 
     def _pick_seed(self, asked: int) -> int:
         if asked >= 0:
@@ -109,54 +117,57 @@ class SimRobot(Node):
             self._fault(run, f"a command needs {run.task.action_size} finite actions")
         elif self._given.real_time:
             run.action = np.array(command.action)
-        elif command.step == run.observation.step:
+        elif command.step == run.step and not run.ended:
             self._step(run, np.array(command.action))
 
     def _on_timer(self) -> None:
         run = self._run
         if run is None:
             return
-        if not self._given.real_time:
-            # In lockstep one lost message would stall both sides.
-            self._observations.publish(run.observation)
+        # Zeros keep a robot still only if actions are steps. An image's topic may still be connecting at step 0.
+        relative = run.task.controller.unit_actions
+        waiting = run.action is None and (run.task.images or not relative)
+        if not self._given.real_time or run.ended or waiting:
+            # Otherwise one lost message would stall both sides.
+            self._observations.repeat()
             self._timer.reset()
-        elif run.observation.step >= 2 * run.task.horizon:
+        elif run.step >= 2 * run.task.horizon:
             self._fault(run, "the episode has run to twice its horizon")
         else:
+            actions = np.zeros(run.task.action_size) if run.action is None else run.action
             # With no fresh command the arms and the grip stay where they are.
-            actions, run.action = np.zeros(run.task.action_size) if run.action is None else run.action, None
+            run.action = np.zeros_like(actions) if relative else actions
             self._step(run, actions)
 
     def _step(self, run: _Run, actions: np.ndarray) -> None:
-        step = run.observation.step
         try:
-            frame = run.world.step(run.noise.deliver(actions[None], step), np.ones(1, bool))
+            frame = run.world.step(run.noise.deliver(actions[None], run.step), np.ones(1, bool))
+            self._observe(run, frame, run.step + 1)
         except MarshalError as error:
             self._fault(run, error.message)
-        else:
-            self._observe(run, frame, step + 1)
 
     def _observe(self, run: _Run, frame: Frame, step: int) -> None:
-        run.observation = msg.Observation(
-            stamp=self.get_clock().now().to_msg(),
+        run.step, run.ended = step, bool(np.any(getattr(run.world, "ended", False)))
+        self._observations.send(
+            {name: cast(CameraWorld, run.world).images(name, np.zeros(1, int))[0] for name in run.task.images},
             episode=run.number,
             step=step,
             names=list(run.task.features),
             sizes=array.array("I", run.task.features.values()),
             values=array.array("d", run.noise.observe(frame.features, step)[0]),
             goal=msg.Observation.ACHIEVED if frame.success[0] else msg.Observation.NOT_ACHIEVED,
+            details_json=json.dumps({"seed": run.seed, "ended": run.ended}),
         )
-        self._observations.publish(run.observation)
         if step == 0 or not self._given.real_time:
             self._timer.reset()
 
     def _fault(self, run: _Run, cause: str) -> None:
-        self._run, self._last_fault, run.observation.fault = None, cause, cause
-        self._observations.publish(run.observation)
+        self._run, self._last_fault = None, cause
+        self._observations.send({}, episode=run.number, step=run.step, fault=cause)
 
     def _health(self) -> Health:
         if self._run is not None:
-            return Health("ok", "running", {"task": self._run.task.name, "step": self._run.observation.step})
+            return Health("ok", "running", {"task": self._run.task.name, "step": self._run.step})
         return Health("error", self._last_fault) if self._last_fault else Health("ok", "holding")
 
 

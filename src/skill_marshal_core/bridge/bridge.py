@@ -28,12 +28,16 @@ _LOG = logging.getLogger("skill_marshal.robot")
 
 
 class Outlet(Protocol):
-    """The interface through which a bridge sends commands to each arm, by number, and observations to the scheduler."""
+    """The interface through which a bridge sends commands to each arm, by number, and observations to the scheduler.
+
+    `attach` gives it the images of the observation that follows, if the task has cameras.
+    """
 
     def check_connected(self) -> None: ...
     def move(self, arm: int, motion: Motion) -> None: ...
     def hold(self, arm: int, motion: Motion) -> None: ...
     def grip(self, arm: int, position: float) -> None: ...
+    def attach(self, images: dict[str, np.ndarray]) -> None: ...
     def observe(self, episode: int, step: int, features: dict[str, np.ndarray], achieved: bool | None) -> None: ...
     def report(self, episode: int, step: int, fault: str) -> None: ...
 
@@ -64,7 +68,8 @@ class Bridge:
     def __init__(self, profile: Profile, sensors: Sensors, outlet: Outlet, clock: Callable[[], float] = time.monotonic):
         self.armed, self.fault, self.last_hold, self.limited = False, "", "", 0
         self.period, self.deadline = 1 / profile.rate, profile.deadline or 0.5 / profile.rate
-        ages = [*map(profile.age_limit, profile.joints.values()), *map(profile.age_limit, profile.poses.values())]
+        sources = (profile.joints, profile.poses, profile.cameras)
+        ages = [profile.age_limit(source) for kind in sources for source in kind.values()]
         self.watch_period = min(self.deadline / 2, min(ages) / 6, 0.25)
         self._profile, self._sensors, self._outlet, self._clock = profile, sensors, outlet, clock
         self._run: _Run | None = None
@@ -82,6 +87,10 @@ class Bridge:
         """The features now, and those of their values that lie outside the simulated ranges."""
         features = self._sensors.read(self._clock(), follow=self._run is not None)
         return features, self._ranges.strays(features, self._profile.range_margin) if self._ranges else []
+
+    def view(self) -> dict[str, np.ndarray]:
+        """Every camera's image now, as a skill would get it. Raises `Fault` if one cannot be had."""
+        return self._sensors.images(self._clock(), self._sensors.cameras)
 
     def coverage(self) -> dict[str, list[float | None]]:
         """The share of each step that each arm covered in the latest episode, and the `scale` that this suggests.
@@ -130,6 +139,7 @@ class Bridge:
         if not self.armed:
             raise Fault("the bridge is in shadow mode; call its arm service")
         self._profile.check_fits(task)
+        self._images(task)
         self._run, self.limited = _Run(episode, task, self._check_ready()), 0
         self._latest = self._run
         with self._guard():
@@ -190,6 +200,7 @@ class Bridge:
             self._sensors.check_ages(now)
 
     def _check_ready(self) -> list[ArmControl]:
+        self.view()
         self.survey()
         arms = [ArmControl(self._profile, arm, self._sensors) for arm in self._profile.arms]
         self._outlet.check_connected()
@@ -200,12 +211,24 @@ class Bridge:
             raise Fault(f"the bridge holds until its clear service is called, because {self.fault}")
 
     def _observe(self, run: _Run) -> None:
+        # Decoding comes first, so that it neither ages the state nor shortens the scheduler's time.
+        images = self._images(run.task) if run.task.cameras else {}
         run.observed_at, run.answered = self._clock(), False
         features = self._sensors.read(run.observed_at, follow=True)
         for control in run.arms:
             control.follow()
         self._outlet.check_connected()
+        if images:
+            self._outlet.attach(images)
         self._outlet.observe(run.number, run.step, features, self._sensors.formulas.achieved(features))
+
+    def _images(self, task: Task) -> dict[str, np.ndarray]:
+        images = self._sensors.images(self._clock(), task.images)
+        for name, camera in task.images.items():
+            if images[name].shape != camera.shape:
+                has, needs = list(images[name].shape[:2]), list(camera.size)
+                raise Fault(f"the image '{name}' is {has} pixels, and the skills read {needs}; set its camera's resize")
+        return images
 
     def _stop(self, cause: str, fault: bool = False, report: bool = True) -> None:
         run, self._run = self._run, None

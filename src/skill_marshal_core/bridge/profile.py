@@ -9,10 +9,12 @@ from typing import Annotated, Literal
 import pydantic
 from pydantic import Field, PositiveFloat
 
+from skill_marshal_core.bridge.encodings import ENCODINGS
 from skill_marshal_core.bridge.formulas import Formulas
+from skill_marshal_core.ecm.camera import MAX_CAMERAS, Side
 from skill_marshal_core.errors import Code, MarshalError, unknown
 from skill_marshal_core.files import shipped
-from skill_marshal_core.schema import Document, Name, is_yaml_path, read_yaml, shipped_names, validate
+from skill_marshal_core.schema import Document, ExtendedDocument, Name, is_yaml_path, read_yaml, shipped_names, validate
 from skill_marshal_core.tasks.spec import Task
 
 
@@ -29,6 +31,8 @@ Text = Annotated[str, Field(min_length=1)]
 
 TF_AGE = 0.15
 """The least default age limit of a transform, in seconds. tf usually comes at 15 to 20 Hz, and one may be lost."""
+CAMERA_AGE = 0.2
+"""The least default age limit of a frame, in seconds. It allows for 15 Hz, one lost frame, and a driver's latency."""
 
 
 class Placement(Document):
@@ -81,6 +85,48 @@ class PoseSource(Document):
         if self.scale != 1 and self.topic is None:
             raise ValueError("scale needs a topic; tf is always in metres")
         return self
+
+
+class Crop(Document):
+    """A rectangle of a camera's frame, in pixels from its top left corner."""
+
+    top: int = Field(0, ge=0)
+    left: int = Field(0, ge=0)
+    height: int = Field(ge=1)
+    width: int = Field(ge=1)
+
+
+class CameraSource(Document):
+    """A camera's topic, which gives the feature `NAME_image`. A frame is cropped, then rotated, then resized.
+
+    Attributes:
+        compressed: Whether it carries `CompressedImage` and not `Image`; by default, if it ends in `compressed`.
+        encoding: What a raw frame holds, for a driver that says only `8UC3` or is mistaken.
+        rotate: Degrees clockwise.
+        resize: The height and the width.
+        max_repeat: Seconds for which frames with new stamps may have the very same pixels.
+    """
+
+    topic: Text
+    compressed: bool | None = None
+    encoding: str | None = None
+    crop: Crop | None = None
+    rotate: Literal[0, 90, 180, 270] = 0
+    resize: tuple[Side, Side] | None = None
+    max_age: PositiveFloat | None = None
+    max_repeat: PositiveFloat | None = None
+
+    @pydantic.model_validator(mode="after")
+    def _check_encoding(self) -> CameraSource:
+        if self.encoding is not None and self.encoding not in ENCODINGS:
+            raise ValueError(unknown("encoding", self.encoding, ENCODINGS))
+        if self.encoding and self.is_compressed:
+            raise ValueError("encoding is for a raw topic; a compressed frame states its own")
+        return self
+
+    @property
+    def is_compressed(self) -> bool:
+        return self.topic.endswith("compressed") if self.compressed is None else self.compressed
 
 
 class Limits(Document):
@@ -151,7 +197,7 @@ class Arm(Document):
         return 7 if self.gripper else 6
 
 
-class Profile(Document):
+class Profile(ExtendedDocument):
     """Maps one task's features and actions to one robot's topics and frames. See `docs/robot.md`.
 
     Attributes:
@@ -159,7 +205,10 @@ class Profile(Document):
         features: Formulas on the sources' features, and on those above them.
         max_age: Seconds for which a source's newest message counts; by default 1.5 control periods, or `TF_AGE`.
         deadline: Seconds that the scheduler has for an answer; by default half a control period.
+        cameras: By the names that the task has for them.
     """
+
+    optional_keys = ("cameras",)
 
     task: Name
     rate: int = Field(ge=1, le=500)
@@ -174,6 +223,7 @@ class Profile(Document):
     range_margin: float = Field(0.2, ge=0)
     max_age: PositiveFloat | None = None
     deadline: PositiveFloat | None = None
+    cameras: dict[Text, CameraSource] = Field(default_factory=dict, max_length=MAX_CAMERAS)
 
     @pydantic.model_validator(mode="after")
     def _check_names(self) -> Profile:
@@ -197,7 +247,8 @@ class Profile(Document):
 
     def check_fits(self, task: Task) -> None:
         """Refuses a task that this robot is not set up for."""
-        if options := {key: value for key, value in task.controller.action_options.items() if key != "composite"}:
+        options = {key: value for key, value in task.controller.action_options.items() if key != "composite"}
+        if options and task.controller.type == "OSC_POSE":
             listed = ", ".join(f"{key} {value}" for key, value in options.items())
             cause = f"the bridge takes each action as a step from -1 to 1, and the task's controller has {listed}"
             raise MarshalError(Code.CONTRACT_MISMATCH, cause)
@@ -209,10 +260,16 @@ class Profile(Document):
         ):
             if has != needs:
                 raise MarshalError(Code.CONTRACT_MISMATCH, f"the task's {term} is {needs}, and the profile's is {has}")
+        for name in task.cameras:
+            if name not in self.cameras:
+                has = ", ".join(self.cameras) or "none"
+                cause = f"the skills read the camera '{name}', which the profile's cameras lack; it has {has}"
+                raise MarshalError(Code.CONTRACT_MISMATCH, cause)
 
-    def age_limit(self, source: Joints | PoseSource, tf: bool = False) -> float:
+    def age_limit(self, source: Joints | PoseSource | CameraSource, tf: bool = False) -> float:
         """The seconds after which a message from `source` is stale or, with `tf`, a transform on the way to it."""
-        return source.max_age or self.max_age or max(1.5 / self.rate, TF_AGE if tf or not source.topic else 0)
+        least = CAMERA_AGE if isinstance(source, CameraSource) else TF_AGE if tf or not source.topic else 0
+        return source.max_age or self.max_age or max(1.5 / self.rate, least)
 
     @property
     def needs_tf(self) -> bool:

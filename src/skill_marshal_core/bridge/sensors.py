@@ -7,11 +7,13 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from skill_marshal_core.bridge.cameras import CameraFeed
+from skill_marshal_core.bridge.encodings import FrameError
 from skill_marshal_core.bridge.joints import JointTable, Reading
 from skill_marshal_core.bridge.poses import Pose
 from skill_marshal_core.bridge.profile import Joints, Profile
@@ -21,7 +23,7 @@ STATIC = math.inf
 """The time of a transform that never grows stale."""
 
 _FROZEN_SECONDS = 0.25
-"""The least time for which a moving joint may repeat its values, as it does on a slow bus under a fast broadcaster."""
+"""The least time for which a camera or a moving joint may repeat its values, as a slow one does behind a fast relay."""
 
 
 class Fault(MarshalError):
@@ -57,17 +59,22 @@ class _Hop(NamedTuple):
 
 
 class Sensors:
-    """Keeps the newest joint states, poses and transforms, and checks them when they are read as features.
+    """Keeps the newest joint states, poses, transforms and frames, and checks them when they are read as features.
 
     Attributes:
         topics: The newest pose on each `PoseStamped` topic.
         tf: The newest transform of each tf frame, to its parent.
+        cameras: Each camera's feed, by the name of its image feature.
         refresh: Called before ages are checked or features read, to put in the messages that are waiting.
     """
 
     def __init__(self, profile: Profile) -> None:
         self.topics: dict[str, Link] = {}
         self.tf: dict[str, Link] = {}
+        self.cameras: dict[str, CameraFeed] = {}
+        for name, camera in profile.cameras.items():
+            age = profile.age_limit(camera)
+            self.cameras[f"{name}_image"] = CameraFeed(camera, age, camera.max_repeat or max(age, _FROZEN_SECONDS))
         self.formulas = profile.formulas()
         self._profile = profile
         self.refresh: Callable[[], None] = lambda: None
@@ -111,6 +118,23 @@ class Sensors:
         for what, time, limit in times:
             if now - time > limit:
                 raise Fault(f"{what} is stale: it is older than {limit:g} s")
+        for feed in self.cameras.values():
+            if cause := feed.fault(now):
+                raise Fault(cause)
+
+    def images(self, now: float, names: Collection[str]) -> dict[str, np.ndarray]:
+        """Returns the image features in `names`, each (height, width, 3) in RGB, or raises `Fault`."""
+        self.refresh()
+        images = {}
+        for name in names:
+            feed = self.cameras[name]
+            if cause := feed.fault(now):
+                raise Fault(cause)
+            try:
+                images[name] = feed.image()
+            except FrameError as error:
+                raise Fault(f"the frame on {feed.source.topic} cannot be used: {error}") from None
+        return images
 
     def pose(self, name: str) -> Pose:
         """The profile's pose `name` in the simulator's world, with no check of its age."""
@@ -121,7 +145,7 @@ class Sensors:
         return pose @ Pose.of(self._profile.poses[name].offset)
 
     def read(self, now: float, follow: bool = False) -> dict[str, np.ndarray]:
-        """Returns every feature by name, or raises `Fault`.
+        """Returns every state feature by name, or raises `Fault`.
 
         With `follow` each quaternion keeps the sign of the last read, as a simulated one does.
         """
