@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -11,9 +11,14 @@ from skill_marshal_core.sim.choice import decide
 from skill_marshal_core.sim.hosted.world import HostedWorld
 from skill_marshal_core.sim.native.world import NativeWorld
 from skill_marshal_core.sim.rollout import CameraWorld, Frame
+from skill_marshal_core.sim.simulators import reference_world
 from skill_marshal_core.sim.stock.world import SingleWorld, StockWorld
 from skill_marshal_core.sim.warnings import route_warnings_to_log
+from skill_marshal_core.tasks.simulators import SIMULATORS
 from skill_marshal_core.tasks.spec import Task
+
+if TYPE_CHECKING:
+    from skill_marshal_core.sim.gym.world import GymnasiumWorld
 
 SINGLE_WORLDS: dict[str, Callable[[Task], SingleWorld]] = {"stock": StockWorld, "hosted": HostedWorld}
 """The class for each `Decision.world` that runs one episode at a time."""
@@ -22,16 +27,18 @@ SINGLE_WORLDS: dict[str, Callable[[Task], SingleWorld]] = {"stock": StockWorld, 
 def why_not_native(task: Task) -> str | None:
     """Why only `stock` runs `task` exactly, or None. Unless it is a shipped task, the answer may take a short trial."""
     engine, _, reason = decide("native", task)
-    return reason if engine == "stock" else None
+    return reason if engine != "native" else None
 
 
-def open_world(task: Task, engine: str = "native") -> NativeWorld | Rows:
+def open_world(task: Task, engine: str = "native") -> NativeWorld | Rows | GymnasiumWorld:
     """A world on the CPU that takes any number of seeds, and gives the outcomes of `engine` where that can run `task`.
 
     Its `batch` is the number of seeds at a time that runs fastest. `native` takes the place of `warp`.
     A matched task's has no reward and makes no spot checks. For a reward, pass the task through `with_reward`.
     """
     route_warnings_to_log()
+    if SIMULATORS[task.simulator].engine:
+        return cast("GymnasiumWorld", reference_world(task))
     kind = decide(engine, task).world
     return NativeWorld(task) if kind == "batched" else Rows(task, SINGLE_WORLDS[kind])
 
