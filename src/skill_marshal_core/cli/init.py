@@ -6,26 +6,29 @@ import os
 import re
 import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import jinja2
 import typer
 import yaml
 
-from skill_marshal_core.cli.options import JsonOption
+from skill_marshal_core.cli.options import JsonOption, parse_settings
 from skill_marshal_core.cli.output import emit
 from skill_marshal_core.errors import BadArgumentError, Code, MarshalError
 from skill_marshal_core.files import shipped, write_file
+from skill_marshal_core.runtimes.setting import listed_runtimes
 from skill_marshal_core.sim.modules import VARIABLE, allowed_modules, is_path, module_name
 from skill_marshal_core.tasks.goals import known_goal
+from skill_marshal_core.tasks.simulators import SimulatorName
 from skill_marshal_core.tasks.spec import Task, load_task
 
 _TASK_FILE = "task.yaml"
+_GYMNASIUM_ID = re.compile(r"/|-v\d+$")
 
 
 def init(
     folder: Annotated[Path, typer.Argument(help="By default this one.")] = Path(),
-    environment: Annotated[str, typer.Option(help="A robosuite environment.")] = "Door",
+    environment: Annotated[str, typer.Option(help="A robosuite environment, or a Gymnasium id.")] = "Door",
     robot: Annotated[list[str] | None, typer.Option(help="By default Panda; repeat it for two robots.")] = None,
     controller: Annotated[str, typer.Option(help="The arms' controller.")] = "OSC_POSE",
     composite: Annotated[str, typer.Option(help="A composite controller, in place of the robot's own.")] = "",
@@ -35,6 +38,15 @@ def init(
     name: Annotated[str, typer.Option(help="The task's name; by default the environment's.")] = "",
     horizon: Annotated[int, typer.Option(help="The most control steps in an episode.")] = 200,
     as_json: JsonOption = False,
+    simulator: Annotated[
+        SimulatorName | None, typer.Option(help="By default gymnasium for an id such as Reach-v0, and else robosuite.")
+    ] = None,
+    option: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=VALUE", help="An argument of the environment; may be repeated.")
+    ] = None,
+    goal: Annotated[str, typer.Option(help="Success, as a predicate on features.")] = "",
+    runtime: Annotated[str, typer.Option(help="Gymnasium: the other interpreter that runs it.")] = "",
+    reseed: Annotated[bool, typer.Option("--reseed", help="Gymnasium: seed one that ignores reset's seed.")] = False,
 ) -> None:
     """Start a project for a task of your own.
 
@@ -44,22 +56,30 @@ def init(
         raise BadArgumentError(f"{folder} is not a folder")
     # Naming a module on one's own command line is allowing it.
     allowed = allowed_modules()
-    allowed |= {module_name(entry): entry for entry in module or () if entry not in allowed}
+    prefix, _, environment = environment.rpartition(":")
+    module = [*(module or ()), *([prefix] if prefix and prefix not in map(module_name, module or ()) else [])]
+    allowed |= {module_name(entry): entry for entry in module if entry not in allowed}
     os.environ[VARIABLE] = os.pathsep.join(allowed.values())
-    asked = {
+    simulator = simulator or ("gymnasium" if prefix or _GYMNASIUM_ID.search(environment) else "robosuite")
+    asked: dict[str, Any] = {
         "name": name or _task_name(environment),
-        "modules": [module_name(entry) for entry in module or ()],
+        "modules": [module_name(entry) for entry in module],
+        "simulator": simulator,
         "environment": environment,
-        "robots": robot or ["Panda"],
-        "controller": {"type": controller, "composite": composite},
+        "options": parse_settings(option, "--option"),
         "horizon": horizon,
         "success": "any",
     }
+    asked |= {key: value for key, value in {"goal": goal, "runtime": runtime, "reseed": reseed}.items() if value}
+    if simulator == "robosuite" or robot:
+        asked["robots"] = robot or ["Panda"]
+    if simulator == "robosuite" or composite or controller != "OSC_POSE":
+        asked["controller"] = {"type": controller, "composite": composite}
     if (folder / _TASK_FILE).exists():
         task = load_task(_TASK_FILE, folder)
     else:
         task = load_task(asked, folder)
-        task = task.changed(goal=known_goal(task))
+        task = task.changed(goal=task.goal or (known_goal(task) if task.robots else ""))
     files = _write_project(folder, task, [allowed[each] for each in task.modules if each in allowed])
 
     skill = _first_skill(task)
@@ -82,8 +102,9 @@ def init(
 
 
 def _task_name(environment: str) -> str:
-    """An environment's name in snake case: `TwoArmLift` gives `two_arm_lift`."""
-    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", environment).lower()
+    """An environment's name in snake case: `TwoArmLift` gives `two_arm_lift`, and `toys/PushT-v0` `push_t`."""
+    bare = re.sub(r".*/|-v\d+$", "", environment)
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", bare).lower()
 
 
 def _first_skill(task: Task) -> str:
@@ -106,6 +127,9 @@ def _write_project(folder: Path, task: Task, modules: list[str]) -> dict[str, bo
     values = {
         "task": task,
         "controller": task.controller.model_dump(include={"type", "composite"}),
+        "images": {name: list(camera.size) for name, camera in task.image_features.items()},
+        "runtimes": task.runtime
+        and shlex.quote(",".join(f"{name}={path}" for name, path in listed_runtimes().items())),
         "skill": _first_skill(task),
         "modules": os.pathsep.join(_shell_word(entry, folder) for entry in modules),
     }

@@ -43,9 +43,9 @@ def pair(option: str, form: str, text: str) -> tuple[str, str]:
     return name, value
 
 
-def parse_settings(changes: list[str] | None) -> dict[str, Any]:
+def parse_settings(changes: list[str] | None, option: str = "--set") -> dict[str, Any]:
     """What each `--set NAME=VALUE` gives. A value is YAML, as in `hidden=[64,64]`."""
     from skill_marshal_core.schema import parse_yaml
 
-    pairs = [pair("--set", "NAME=VALUE", text) for text in changes or []]
-    return {name.strip(): parse_yaml(f"value: {value}", f"--set {name}")["value"] for name, value in pairs}
+    pairs = [pair(option, "NAME=VALUE", text) for text in changes or []]
+    return {name.strip(): parse_yaml(f"value: {value}", f"{option} {name}")["value"] for name, value in pairs}

@@ -10,6 +10,7 @@ import numpy as np
 
 from skill_marshal_core.composition.machine import Program
 from skill_marshal_core.errors import Code, MarshalError
+from skill_marshal_core.sim.cameras.graphics import renderer_of
 from skill_marshal_core.sim.choice import GpuOffer
 from skill_marshal_core.sim.engine import Engine, share_out
 from skill_marshal_core.sim.engines import Choice, Engines
@@ -147,7 +148,7 @@ def _offer_beside_gpu(task: Task | Program, episodes: int) -> GpuOffer:
 
 
 def _versions(engine: str, driver: Driver) -> dict[str, str]:
-    return software(engine) | task_software(driver.task)
+    return software(engine) | task_software(driver.task) | renderer_of(driver.task)
 
 
 def _run_batch(

@@ -255,9 +255,10 @@ def load_task(
     A file or mapping with the key `base` starts from that shipped task, and replaces the keys it gives.
     It may hold a controller's configuration from robosuite, or a robomimic dataset's `env_kwargs`.
     Sizes that it leaves out are found by `find_sizes`, or else by building it in its simulator.
-    A controller's option that robosuite would drop is refused, unless a library has `held` the task, as in an edit.
+    A controller's option that robosuite would drop is refused, and so is a camera in a file that the scene lacks,
+    unless a library has `held` the task, as in an edit.
     """
-    source = "task"
+    source, in_file = "task", isinstance(reference, str)
     if isinstance(reference, str):
         if not is_yaml_path(reference):
             return _load_shipped(reference)
@@ -278,6 +279,8 @@ def load_task(
     task = validate(Task, data, source)
     if not held and (cause := task.controller.unread_option(bool(task.modules))):
         raise MarshalError(Code.BAD_CONFIG, f"{source}: controller.options: {cause}")
+    if task.cameras and in_file and not (held or find_sizes) and importlib.util.find_spec("robosuite"):
+        load_part("stock.survey:check_cameras")(task)
     if idle := ", ".join(task.controller.idle_keys):
         _warn_once(
             f"{source}: only OSC_POSE reads {idle}; give {task.controller.type} its own under controller.options"
@@ -287,7 +290,7 @@ def load_task(
 
 @functools.cache
 def _load_shipped(name: str) -> Task:
-    return load_task(str(_shipped_task(name)))
+    return load_task(str(_shipped_task(name)), held=True)
 
 
 def _on_base(data: dict[str, Any]) -> dict[str, Any]:

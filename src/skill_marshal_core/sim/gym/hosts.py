@@ -43,13 +43,13 @@ class Host(Protocol):
     def close(self) -> None: ...
 
 
-def open_host(task: Task, features: list[str] | None, **options: Any) -> Host:
-    """Makes the environment of `task`, with more `options`. `features` are as for `Instances`.
+def open_host(task: Task, features: list[str] | None) -> Host:
+    """Makes the environment of `task`. `features` are as for `Instances`.
 
     Raises:
         MarshalError: A module or the runtime is not allowed here, or the environment cannot be made.
     """
-    source, options = f"task '{task.name}'", task.options | options
+    source, options = f"task '{task.name}'", task.options
     if options.get("render_mode") == "human":
         raise MarshalError(Code.BAD_CONFIG, f"{source}: options: probes open no window, so leave out 'render_mode'")
     arguments = {"environment": task.environment, "options": options, "reseed": task.reseed, "features": features}

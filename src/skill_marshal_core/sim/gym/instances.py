@@ -77,7 +77,6 @@ class Instances:
             "low": self._low.tolist(),
             "high": self._high.tolist(),
             "rate": float(env.metadata.get("render_fps") or 0),
-            "renders": "rgb_array" in (env.metadata.get("render_modes") or ()),
             "time_limit": getattr(env.spec, "max_episode_steps", None),
             "seconds_to_make": self._seconds_to_make,
         }
@@ -129,9 +128,16 @@ class Instances:
             raise UnfitError(f"'{name}' is {found.dtype} {found.shape[1:]}, and its space says uint8 {shape}")
         return found if shape[2] == 3 else found.transpose(0, 2, 3, 1)
 
-    def render(self) -> np.ndarray:
-        """The environment's own picture of the first row."""
-        return np.asarray(self._envs[0].render(), np.uint8)
+    def picture(self) -> np.ndarray | None:
+        """The environment's own picture of the first row, or else its first image, or None."""
+        env = self._envs[0].unwrapped
+        if "rgb_array" not in (env.metadata.get("render_modes") or ()):
+            return self.images(next(iter(self._images)), [0])[0] if self._images else None
+        mode, env.render_mode = env.render_mode, "rgb_array"
+        try:
+            return np.asarray(env.render(), np.uint8)
+        finally:
+            env.render_mode = mode
 
     def software(self, modules: list[str]) -> dict[str, str]:
         """The versions of Gymnasium, of the packages behind `modules` and the environment, and of what those need."""

@@ -35,9 +35,8 @@ class GymnasiumWorld:
     poll = 1
     takes_batches = True
 
-    def __init__(self, task: Task, **options: Any) -> None:
-        """Makes the first environment, with more `options` than the task's own."""
-        self._task, self._options = task, options
+    def __init__(self, task: Task) -> None:
+        self._task = task
         self._goal = compile_predicate(task.goal, task.layout) if task.goal else None
         self._host: Host | None = self._open()
         self._seeds = np.zeros(0, np.int64)
@@ -45,7 +44,7 @@ class GymnasiumWorld:
         self.ended = np.zeros(0, bool)
 
     def _open(self) -> Host:
-        host = open_host(self._task, list(self._task.features), **self._options)
+        host = open_host(self._task, list(self._task.features))
         described = host.call("describe")
         check_sizes(self._task, described)
         self.batch = best_batch(described["seconds_to_make"])
@@ -66,10 +65,12 @@ class GymnasiumWorld:
         images: np.ndarray = self._call("images", name, rows.tolist())
         return images
 
-    def render(self) -> np.ndarray:
-        """The environment's own picture of the first row. It needs the option `render_mode="rgb_array"`."""
-        picture: np.ndarray = self._call("render")
-        return picture
+    def picture(self, height: int) -> np.ndarray:
+        """The first row as a person should see it, (height, width, 3). If nothing is drawn, its features as text."""
+        from skill_marshal_core.sim.gym.pictures import resized, written
+
+        pixels = self._call("picture")
+        return written(self._task.layout.split(self._features), height) if pixels is None else resized(pixels, height)
 
     def close(self) -> None:
         """Frees the environments. A reset makes new ones."""
@@ -82,6 +83,7 @@ class GymnasiumWorld:
             row, column = np.argwhere(~np.isfinite(features))[0]
             name = next(name for name, where in self._task.layout.slices.items() if column < where.stop)
             raise simulator_fault(self._seeds[row], f"{self._task.environment} gave NaN or infinity in '{name}'")
+        self._features = features
         return Frame(features, reward, self._goal(features) if self._goal else reported, self._zeros)
 
     def _call(self, method: str, *arguments: Any) -> Any:
