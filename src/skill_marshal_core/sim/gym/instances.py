@@ -37,6 +37,7 @@ class Instances:
         self._envs: list[Any] = []
         self._observations: dict[int, Any] = {}
         self._step_seeds: dict[int, random.Random] = {}
+        self._row = 0
         self._add()
         env = self._envs[0]
         self._actions = env.action_space
@@ -85,6 +86,7 @@ class Instances:
         """Starts one row for each seed, and returns their features (n, width)."""
         features = np.empty((len(seeds), self._width))
         for row, seed in enumerate(seeds):
+            self._row = row
             if row == len(self._envs):
                 self._add()
             if self._reseed:
@@ -101,12 +103,17 @@ class Instances:
         sent = np.minimum(np.maximum(actions, self._low), self._high).astype(space.dtype).reshape(count, *space.shape)
         features, results = np.zeros((count, self._width)), np.zeros((count, 3))
         for row in rows:
+            self._row = row
             if self._reseed:
                 _seed_globals(self._step_seeds[row].getrandbits(32))
             self._observations[row], reward, terminated, truncated, info = self._envs[row].step(sent[row])
             self._read(row, features[row])
             results[row] = _number(reward), _success(info), bool(terminated or truncated)
         return features, results
+
+    def last_row(self) -> int:
+        """The row that was last reset or stepped, which after an exception is the one that raised it."""
+        return self._row
 
     def _read(self, row: int, features: np.ndarray) -> None:
         for name, path, where in self._columns:

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.sim.engine import simulator_fault
 from skill_marshal_core.sim.gym.hosts import EnvironmentFaultError, Host, open_host
 from skill_marshal_core.sim.gym.instances import ENDED, REWARD, SUCCESS
@@ -91,10 +90,10 @@ class GymnasiumWorld:
         assert self._host is not None
         try:
             return self._host.call(method, *arguments)
-        except (EnvironmentFaultError, MarshalError) as fault:
+        except EnvironmentFaultError as fault:
+            seed = self._seeds[self._host.call("last_row")]
             self.close()
-            cause = f"{self._task.environment} failed in its {method}: {fault}"
-            if len(self._seeds) == 1:
-                raise simulator_fault(self._seeds[0], cause) from fault
-            seeds = f"{len(self._seeds)} seeds from {self._seeds[0]}"
-            raise MarshalError(Code.PROBE_FAILED, f"the episodes of {seeds} cannot be scored: {cause}") from fault
+            raise simulator_fault(seed, f"{self._task.environment} failed in its {method}: {fault}") from fault
+        except BaseException:
+            self.close()
+            raise
