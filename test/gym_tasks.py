@@ -1,13 +1,21 @@
 """Tasks and skills for the environment in `gym/own_gymnasium.py`."""
 
+import os
+import sys
+from pathlib import Path
+
 import numpy as np
+import pytest
 
 from skill_marshal_core.composition.machine import Program
 from skill_marshal_core.composition.spec import atomic
 from skill_marshal_core.ecm.format import parse_ecm
 from skill_marshal_core.ecm.save_ecm import encode
+from skill_marshal_core.runtimes import setting
+from skill_marshal_core.sim import modules
 from skill_marshal_core.tasks.spec import load_task
 
+OWN = Path(__file__).parent / "gym" / "own_gymnasium.py"
 REACH = {
     "name": "reach",
     "simulator": "gymnasium",
@@ -16,6 +24,13 @@ REACH = {
     "horizon": 20,
     "success": "any",
 }
+
+
+def allow(monkeypatch):
+    """Allows the environments' modules, and lists this interpreter as the runtime `other`."""
+    pytest.importorskip("gymnasium", reason="the gymnasium extra is not installed")
+    monkeypatch.setenv(modules.VARIABLE, os.pathsep.join([str(OWN), "gym_pusht", "metaworld"]))
+    monkeypatch.setenv(setting.VARIABLE, f"other={sys.executable},{os.environ.get(setting.VARIABLE, '')}")
 
 
 def reach(keys=None, **options):

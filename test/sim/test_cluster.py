@@ -6,8 +6,9 @@ import sys
 import numpy as np
 import pytest
 
+from gym_tasks import OWN, moving, reach
 from skill_marshal_core.errors import Code
-from skill_marshal_core.sim import cluster
+from skill_marshal_core.sim import cluster, modules
 from skill_marshal_core.sim.cluster import open_engines
 from support import FIRST, needs_isolation, refusal, shipped_program
 
@@ -22,7 +23,9 @@ def address():
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     # Ray takes the GPU on trust. `auto` must ask the worker, and with this few episodes stay on the CPUs.
     small = {"num_cpus": 2, "num_gpus": 1, "object_store_memory": 100 << 20}
-    ray.init("local", include_dashboard=False, _node_ip_address="127.0.0.1", **small)
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        monkeypatch.setenv(modules.VARIABLE, str(OWN))
+        ray.init("local", include_dashboard=False, _node_ip_address="127.0.0.1", **small)
     yield ray.get_runtime_context().gcs_address
     ray.shutdown()
 
@@ -48,6 +51,13 @@ def test_two_workers_give_this_machines_episodes_even_when_one_is_lost(address, 
     assert run(DiesOnce(), address) == run(program)
     workers = {path.name for path in tmp_path.iterdir()}
     assert "died" in workers and len(workers) >= 3 and str(os.getpid()) not in workers
+
+
+def test_a_gymnasium_task_gives_this_machines_episodes(address, monkeypatch):
+    pytest.importorskip("gymnasium")
+    monkeypatch.setenv(modules.VARIABLE, str(OWN))
+    program = moving(reach(ends=6), 0.625)
+    assert run(program, address) == run(program)
 
 
 def test_a_worker_with_other_software_is_an_error(address, monkeypatch):
