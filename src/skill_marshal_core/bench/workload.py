@@ -15,6 +15,8 @@ from skill_marshal_core.tasks.spec import Task
 
 UNTRAINED = "untrained"
 HIDDEN = (256, 256)
+WRIST = {"robot0_eye_in_hand": (84, 84)}
+CHUNKS = (1, 10)
 
 
 def workload(name: str) -> Program:
@@ -39,3 +41,11 @@ def random_network(task: Task, seed: int = 0) -> Ecm:
 def untrained(task: Task) -> Program:
     """A program in which `random_network` drives the whole episode."""
     return Program(atomic(task, UNTRAINED), {UNTRAINED: random_network(task)})
+
+
+def by_camera(task: Task, chunk: int) -> Program:
+    """A program in which an untrained CNN reads the task's cameras, or else `WRIST`, once in `chunk` steps."""
+    from skill_marshal_core.bench.camera_network import camera_network
+
+    task = task.changed(cameras=task.cameras or WRIST)
+    return Program(atomic(task, UNTRAINED), {UNTRAINED: camera_network(task, chunk)})

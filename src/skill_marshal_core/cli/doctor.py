@@ -19,10 +19,13 @@ from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.files import cache_folder
 from skill_marshal_core.library.inspection import inspect
 from skill_marshal_core.library.library import Library, library_folder
+from skill_marshal_core.runtimes import setting
 from skill_marshal_core.sim import modules
+from skill_marshal_core.sim.cameras import graphics
 from skill_marshal_core.sim.versions import PINS, installed_version
 from skill_marshal_core.sim.warp import gpu
 from skill_marshal_core.sim.warp.dossier import Dossier
+from skill_marshal_core.tasks.spec import Task
 
 _REINSTALL = "pip install " + " ".join(f"{name}=={version}" for name, version in PINS.items()) + " 'numpy<2'"
 _PATCH = "import skill_marshal_core.patch_robosuite"
@@ -56,12 +59,14 @@ def _check_all(library: Path) -> dict[str, Finding]:
     checks: dict[str, tuple[Callable[[], Finding], str]] = {
         "python": (_python, ""),
         "simulator": (_simulator, f"run {_REINSTALL}"),
+        "renderer": (lambda: _renderer(library), ""),
         "training": (_training, ""),
         "ros": (_ros, "source the ROS that this workspace was built with, or run 'make build' again"),
         "gpu": (_gpu, gpu.INSTALL_HINT),
         "warp": (_warp, ""),
         "library": (lambda: _library(library), "restore it from a backup, or name another with --library"),
         "modules": (lambda: _modules(library), f"correct ${modules.VARIABLE}"),
+        "runtimes": (lambda: _runtimes(library), f"correct ${setting.VARIABLE}"),
         "cache": (_cache, "set $SKILL_MARSHAL_CACHE to a folder that you can write"),
     }
     findings = {}
@@ -99,6 +104,17 @@ def _simulator() -> Finding:
         return Finding("failed", str(error), "run sudo apt install libgl1 libglib2.0-0")
     versions = ", ".join(f"{name} {version}" for name, version in found.items())
     return Finding("ok", f"{versions}; robosuite works in a script of your own only after '{_PATCH}'")
+
+
+def _renderer(folder: Path) -> Finding:
+    """Its absence is a fault only where a deployed task has cameras."""
+    if importlib.util.find_spec("mujoco") is None:
+        return Finding("absent", "there is no simulator to render for", "none is needed on a robot's own machine")
+    try:
+        return Finding("ok", graphics.renderer())
+    except graphics.NoRendererError as error:
+        needed = any(task.cameras for task in _deployed_tasks(folder))
+        return Finding("failed" if needed else "absent", f"cameras and replays need one ({error.causes})", error.remedy)
 
 
 def _training() -> Finding:
@@ -149,25 +165,33 @@ def _library(folder: Path) -> Finding:
 
 
 def _modules(folder: Path) -> Finding:
-    allowed = modules.allowed_modules()
-    if lost := [entry for entry in allowed.values() if modules.module_source(entry) is None]:
+    allowed, tasks = modules.allowed_modules(), _deployed_tasks(folder)
+    # A module that is installed in another interpreter cannot be found from this one.
+    elsewhere = {name for task in tasks if task.runtime for name in task.modules}
+    if lost := [entry for entry in allowed.values() if entry not in elsewhere and not modules.module_source(entry)]:
         return Finding("failed", f"cannot find {', '.join(lost)}")
-    if barred := sorted(_deployed_modules(folder) - allowed.keys()):
+    if barred := sorted({name for task in tasks for name in task.modules} - allowed.keys()):
         remedy = f"add each name or path to ${modules.VARIABLE}, as a project's env.sh does"
         return Finding("failed", f"deployed tasks need {', '.join(barred)}", remedy)
     return Finding("ok", ", ".join(allowed) or "none are allowed, and none are needed")
 
 
-def _deployed_modules(folder: Path) -> set[str]:
-    """The modules that deployed tasks need. Empty for a library that cannot be read, which has a check of its own."""
+def _runtimes(folder: Path) -> Finding:
+    names = {*setting.listed_runtimes(), *(task.runtime for task in _deployed_tasks(folder) if task.runtime)}
+    found = ", ".join(f"{name} at {setting.interpreter(name)}" for name in sorted(names))
+    return Finding("ok", found or "no other interpreter is listed")
+
+
+def _deployed_tasks(folder: Path) -> list[Task]:
+    """The tasks of the live release. There are none for a library that cannot be read, which has a check of its own."""
     try:
         with Library(folder) as library:
             release, objects = library.active(), library.objects
             tasks = [*map(objects.task, release.tasks.values())]
             tasks += [objects.composition(each).task for each in release.compositions.values()]
     except MarshalError:
-        return set()
-    return {name for task in tasks for name in task.modules}
+        return []
+    return tasks
 
 
 def _cache() -> Finding:

@@ -30,6 +30,9 @@ def _with_evidence(ledger: Ledger, key: str) -> Decision:
 def explain(
     verdict: VerdictArgument = "latest",
     output: Annotated[Path | None, typer.Option("--output", "-o", help="By default ID.html.")] = None,
+    seeds: Annotated[
+        int, typer.Option(min=0, max=100, help="Show what camera skills saw on this many lost seeds, and gained ones.")
+    ] = 2,
     library: LibraryOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -40,8 +43,8 @@ def explain(
         decision = _with_evidence(opened.ledger, verdict)
         history = opened.ledger.decisions(proposal_id=decision.proposal_id)
         atomic = completed(opened.ledger, decision.proposal_id)
-    output = output or Path(f"{decision.id}.html")
-    write_page(decision, output, [later for later in history if later.id != decision.id], atomic)
+        output, others = output or Path(f"{decision.id}.html"), [each for each in history if each.id != decision.id]
+        write_page(decision, output, others, atomic, opened.objects, seeds)
     emit(as_json, {"decision_id": decision.id, "path": str(output)}, [f"wrote {output}"])
 
 

@@ -7,26 +7,37 @@ from pathlib import Path
 
 from skill_marshal_core.evaluation.evidence import Evidence
 from skill_marshal_core.governance.late_atomic import Completed
+from skill_marshal_core.library.objects import ObjectStore
 from skill_marshal_core.library.records import Decision
 from skill_marshal_core.report.output import save_page
 from skill_marshal_core.report.plots import difference_plot, phase_plot
+from skill_marshal_core.report.sights import Sights, sights_of
 
 
 def write_page(
-    decision: Decision, path: Path, later: Sequence[Decision] | None = None, atomic: Completed | None = None
+    decision: Decision,
+    path: Path,
+    later: Sequence[Decision] | None = None,
+    atomic: Completed | None = None,
+    objects: ObjectStore | None = None,
+    seeds: int = 2,
 ) -> None:
     """Writes the HTML page that explains a decision.
 
     Args:
         later: The decisions that followed on the same proposal, or None if it is in no library.
         atomic: The whole atomic probe, if that was finished after the verdict. It is shown in place of its start.
+        objects: Where the ECMs of both arms lie. With it, the page shows what skills that read images saw.
+        seeds: On how many lost seeds of each comparison it shows that, and on how many gained ones.
     """
+    evidence = Evidence.model_validate((atomic.within(decision) if atomic else decision).evidence)
     save_page(
         path,
         "explain.html",
         decision=decision,
         later=later,
-        evidence=Evidence.model_validate((atomic.within(decision) if atomic else decision).evidence),
+        evidence=evidence,
+        sights=[sights_of(each, objects, seeds) if objects else Sights([]) for each in evidence.comparisons],
         atomic=atomic,
         difference_plot=difference_plot,
         phase_plot=phase_plot,

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-import ctypes.util
 import io
 import logging
-import os
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw, ImageFont, ImageOps
 
+from skill_marshal_core.composition.machine import Program
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.evaluation.evidence import Evidence
 from skill_marshal_core.library.objects import ObjectStore
 from skill_marshal_core.library.records import Decision
 from skill_marshal_core.report.output import save
+from skill_marshal_core.report.sights import as_seen, ends_as_recorded, titled_arms
+from skill_marshal_core.sim.engines import require_simulator
+
+if TYPE_CHECKING:
+    from skill_marshal_core.sim.film import Shot
 
 _STRIDE = 2
 """Control steps from one picture to the next."""
@@ -37,13 +41,13 @@ class Replay(NamedTuple):
 def replay_seed(
     objects: ObjectStore, decision: Decision, number: int, seed: int | None, path: Path | None, height: int
 ) -> Replay:
-    """Films one seed of a decision's comparison, and saves it as a GIF.
+    """Films one seed of a decision's comparison, and saves it as a GIF. Under each side is what its skills saw.
 
     Args:
         number: Which comparison, counted from 1.
         seed: By default the first that the candidate lost, else the first that it gained, else the first of all.
         path: By default a file in the working folder, named after the decision and the seed.
-        height: The picture's height in pixels.
+        height: The film's height in pixels.
     """
     comparisons = Evidence.model_validate(decision.evidence).comparisons
     if number > len(comparisons):
@@ -52,19 +56,26 @@ def replay_seed(
         )
     comparison = comparisons[number - 1]
     seed = [*comparison.lost, *comparison.gained, *comparison.seeds][0] if seed is None else seed
-    _pick_graphics()
-    from skill_marshal_core.sim.film import film
+    require_simulator()
+    from skill_marshal_core.sim.film import record
 
     sides, outcomes = [], []
-    for title, arm in ((comparison.against, comparison.reference), ("candidate", comparison.candidate)):
-        shots, success = film(arm.lineup.load(objects), seed, comparison.engine, height, _STRIDE)
-        if seed in comparison.seeds and success != (arm.outcomes[comparison.seeds.index(seed)] == "1"):
+    programs = [arm.lineup.load(objects) for _, arm in titled_arms(comparison)]
+    features = sorted({name for program in programs for name in program.images_read})
+    for (title, arm), program in zip(titled_arms(comparison), programs, strict=True):
+        shots, read, success = record(program, seed, comparison.engine, height, _STRIDE)
+        if not ends_as_recorded(comparison, arm, seed, success):
             _LOG.warning("the %s ends otherwise than recorded; the record is from a GPU or from other software", title)
         outcomes.append("success" if success else "failure")
         names = [phase.name for phase in arm.composition.phases]
         captions = [f"{title}, step {shot.step}: {names[shot.phase % len(names)]}" for shot in shots]
         captions[-1] = f"{title}, step {shots[-1].step}: {outcomes[-1]}"
-        sides.append([_captioned(shot.pixels, caption) for shot, caption in zip(shots, captions, strict=True)])
+        sides.append(
+            [
+                np.vstack([_captioned(shot.pixels, caption), *_last_read(program, read, features, shot)])
+                for shot, caption in zip(shots, captions, strict=True)
+            ]
+        )
 
     count = max(map(len, sides))
     pictures = [Image.fromarray(np.hstack([side[min(i, len(side) - 1)] for side in sides])) for i in range(count)]
@@ -75,15 +86,34 @@ def replay_seed(
     return Replay(str(path), seed, *outcomes)
 
 
-def _pick_graphics() -> None:
-    """Chooses MuJoCo's OpenGL backend, unless the user has. MuJoCo reads the choice when it is first imported."""
-    headless = "osmesa" if ctypes.util.find_library("OSMesa") else "egl" if ctypes.util.find_library("EGL") else "glfw"
-    os.environ.setdefault("MUJOCO_GL", "glfw" if os.environ.get("DISPLAY") else headless)
+def _last_read(program: Program, read: dict[str, list[Shot]], features: list[str], shot: Shot) -> list[np.ndarray]:
+    """A panel to go under `shot` for each of the `features`, with the image that a skill had last read by then."""
+    (height, width, _), panels = shot.pixels.shape, []
+    size = (width, 2 * height // 3)
+    for feature in features:
+        if past := [each for each in read.get(feature, ()) if each.step <= shot.step]:
+            picture, caption = Image.fromarray(as_seen(program, past[-1])), f"{feature}, read at step {past[-1].step}"
+            picture = ImageOps.pad(picture, (width, size[1] - _band(height)), Image.Resampling.NEAREST)
+        else:
+            picture, caption = Image.new("RGB", size), f"{feature}, not read"
+        panel = Image.new("RGB", size)
+        panel.paste(picture, (0, _band(height)))
+        panels.append(_captioned(np.asarray(panel), caption, height))
+    return panels
 
 
-def _captioned(pixels: np.ndarray, caption: str) -> np.ndarray:
-    picture, size = Image.fromarray(pixels), max(len(pixels) // 20, 9)
-    draw = ImageDraw.Draw(picture)
-    draw.rectangle((0, 0, picture.width, 1.7 * size), fill="#1d232a")
+def _letters(height: int) -> int:
+    return max(height // 20, 9)
+
+
+def _band(height: int) -> int:
+    return int(1.7 * _letters(height))
+
+
+def _captioned(pixels: np.ndarray, caption: str, height: int = 0) -> np.ndarray:
+    """Writes across the top, in letters to suit a film of `height`, which is by default that of `pixels`."""
+    picture, height = Image.fromarray(pixels), height or len(pixels)
+    draw, size = ImageDraw.Draw(picture), _letters(height)
+    draw.rectangle((0, 0, picture.width, _band(height)), fill="#1d232a")
     draw.text((size / 2, size / 4), caption, fill="white", font=ImageFont.load_default(size))
     return np.asarray(picture)

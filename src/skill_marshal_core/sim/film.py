@@ -1,21 +1,26 @@
-"""Renders one episode on robosuite's full model, whichever engine moves it."""
+"""Runs one episode again, and keeps pictures of it: a film from outside, and the images that its skills read."""
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+import contextlib
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import mujoco
 import numpy as np
 
-from skill_marshal_core.errors import Code, MarshalError
+from skill_marshal_core.sim.cameras.painter import paint
+from skill_marshal_core.sim.cameras.view import Assets, View
 from skill_marshal_core.sim.choice import decide
 from skill_marshal_core.sim.hosted.world import HostedWorld
 from skill_marshal_core.sim.joints import shared_joints
 from skill_marshal_core.sim.native.world import NativeWorld
-from skill_marshal_core.sim.rollout import Moment, rollout
+from skill_marshal_core.sim.rollout import Frame, Moment, rollout
 from skill_marshal_core.sim.scene.store import load_scene
-from skill_marshal_core.sim.stock.world import StockWorld
+from skill_marshal_core.sim.simulators import reference_world
+from skill_marshal_core.sim.stock.environment import build_environment, reset_environment
 from skill_marshal_core.tasks.driver import Driver
+from skill_marshal_core.tasks.spec import Task
 
 
 class Shot(NamedTuple):
@@ -26,43 +31,108 @@ class Shot(NamedTuple):
     pixels: np.ndarray
 
 
+class Recording(NamedTuple):
+    """The pictures of one episode.
+
+    Attributes:
+        shots: The film.
+        read: For each image feature, the upright images that a skill read before one of its actions.
+    """
+
+    shots: list[Shot]
+    read: dict[str, list[Shot]]
+    success: bool
+
+
+@runtime_checkable
+class DrawingWorld(Protocol):
+    """What a world adds to be filmed, unless it is robosuite's."""
+
+    def picture(self, height: int) -> np.ndarray:
+        """Its first episode as it stands, seen from outside: (height, width, 3), uint8."""
+
+
 def film(driver: Driver, seed: int, engine: str, height: int, stride: int) -> tuple[list[Shot], bool]:
     """Renders every `stride`-th step and the last, and says whether the episode succeeded. `warp` runs on `native`."""
-    stage, seeds = StockWorld(driver.task), np.array([seed])
-    kind = decide(engine, driver.task).world
-    batched = NativeWorld(driver.task) if kind == "batched" else None
-    single = HostedWorld(driver.task) if kind == "hosted" else stage
-    poses: list[tuple[int, np.ndarray]] = []
-
-    def keep(moment: Moment) -> None:
-        poses.append((int(moment.turn.phase[0]), (batched.datas[0] if batched else single.env.sim.data).qpos.copy()))
-
-    success = bool(rollout(batched or single, driver, seeds, watch=keep).success[0])
-    stage.reset(seeds)
-    model, data = stage.env.sim.model._model, stage.env.sim.data._data
-    columns = shared_joints(load_scene(driver.task).model, model)[0] if batched else np.arange(model.nq)
-    poses.insert(0, (0, data.qpos[columns]))
-
-    options = mujoco.MjvOption()
-    options.geomgroup[0], options.sitegroup[:] = 0, 0
-    # Where a scene has no such camera this gives -1, which is the free one.
-    camera, shots = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_CAMERA, "frontview"), []
-    with _renderer(model, height) as renderer:
-        for step in sorted({*range(0, len(poses), stride), len(poses) - 1}):
-            phase, data.qpos[columns] = poses[step]
-            mujoco.mj_forward(model, data)
-            renderer.update_scene(data, camera, options)
-            renderer.scene.flags[[int(mujoco.mjtRndFlag.mjRND_SHADOW), int(mujoco.mjtRndFlag.mjRND_REFLECTION)]] = 0
-            shots.append(Shot(step, phase, renderer.render()))
+    shots, _, success = record(driver, seed, engine, height, stride)
     return shots, success
 
 
-def _renderer(model: mujoco.MjModel, height: int) -> Any:
-    width = height * 4 // 3
-    model.vis.global_.offwidth, model.vis.global_.offheight = width, height
-    try:
-        return mujoco.Renderer(model, height, width)
-    except Exception as error:
-        raise MarshalError(
-            Code.UNAVAILABLE, f"MuJoCo cannot render here ({error}); with no display, install libosmesa6"
-        ) from error
+def record(driver: Driver, seed: int, engine: str, height: int = 0, stride: int = 1) -> Recording:
+    """Runs the episode of `seed` as `engine` does. With a `height`, it films every `stride`-th step and the last."""
+    task = driver.task
+    kind = decide(engine, task).world
+    world: Any = {"batched": NativeWorld, "hosted": HostedWorld, "stock": reference_world}[kind](task)
+    drawing = isinstance(world, DrawingWorld)
+    tape = _Tape(world, lambda: None if not height else world.picture(height) if drawing else _qpos(world))
+    with contextlib.closing(world) if hasattr(world, "close") else contextlib.nullcontext():
+        success = bool(rollout(tape, driver, np.array([seed]), watch=tape.watch).success[0])
+    steps = sorted({*range(0, len(tape.kept), stride), len(tape.kept) - 1}) if height else []
+    pictures = [tape.kept[step] for step in steps]
+    if pictures and not drawing:
+        pictures = _pictures_of(task, seed, pictures, kind == "batched", height)
+    shots = [Shot(step, tape.phases[step], picture) for step, picture in zip(steps, pictures, strict=True)]
+    return Recording(shots, tape.read, success)
+
+
+class _Tape:
+    """Stands for a world of one episode, and keeps something of each step.
+
+    Attributes:
+        kept: What `keep` gave after the reset and after each step.
+        phases: The phase that led to each of those.
+    """
+
+    def __init__(self, world: Any, keep: Callable[[], np.ndarray | None]) -> None:
+        self._world, self._keep = world, keep
+        self.poll: int = world.poll
+        self.kept: list[Any] = []
+        self.phases = [0]
+        self.read: dict[str, list[Shot]] = {}
+        self._asked: dict[str, np.ndarray] = {}
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._world, name)
+
+    def reset(self, seeds: np.ndarray) -> Frame:
+        frame: Frame = self._world.reset(seeds)
+        self.kept.append(self._keep())
+        return frame
+
+    def step(self, actions: np.ndarray, active: np.ndarray) -> Frame:
+        frame: Frame = self._world.step(actions, active)
+        self.kept.append(self._keep())
+        return frame
+
+    def images(self, name: str, rows: np.ndarray) -> np.ndarray:
+        images: np.ndarray = self._world.images(name, rows)
+        self._asked[name] = images[0]
+        return images
+
+    def watch(self, moment: Moment) -> None:
+        self.phases.append(int(moment.turn.phase[0]))
+        for name, pixels in self._asked.items():
+            self.read.setdefault(name, []).append(Shot(moment.step, self.phases[-1], pixels))
+        self._asked = {}
+
+
+def _qpos(world: Any) -> np.ndarray:
+    return np.array((world.datas[0] if isinstance(world, NativeWorld) else world.env.sim.data).qpos)
+
+
+def _pictures_of(task: Task, seed: int, poses: list[np.ndarray], batched: bool, height: int) -> list[np.ndarray]:
+    """Draws robosuite's full model from the front, with its joints at each of `poses`."""
+    env = build_environment(task)
+    reset_environment(env, seed)
+    model, data = env.sim.model._model, env.sim.data._data
+    columns = shared_joints(load_scene(task).model, model)[0] if batched else np.arange(model.nq)
+    model.light_castshadow[:], model.mat_reflectance[:] = 0, 0
+    options = mujoco.MjvOption()
+    options.geomgroup[0], options.sitegroup[:] = 0, 0
+    view, pictures = View(Assets(model), "frontview", (height, height * 4 // 3), options), []
+    for qpos in poses:
+        data.qpos[columns] = qpos
+        mujoco.mj_forward(model, data)
+        view.take(data)
+        pictures.append(paint(view))
+    return pictures

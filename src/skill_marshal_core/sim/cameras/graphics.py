@@ -18,6 +18,14 @@ _NAMES = {"egl": "EGL", "osmesa": "OSMesa"}
 _PLATFORM = "PYOPENGL_PLATFORM"
 
 
+class NoRendererError(MarshalError):
+    """No backend works. `causes` says how each failed, and `remedy` what to install."""
+
+    def __init__(self, causes: str, remedy: str) -> None:
+        super().__init__(Code.UNAVAILABLE, f"nothing can render here; {remedy} ({causes})")
+        self.causes, self.remedy, self.args = causes, remedy, (causes, remedy)
+
+
 def renderer_of(task: Task) -> dict[str, str]:
     """What to add to the software behind a task's episodes: the `renderer` if it has cameras, and else nothing."""
     return {"renderer": renderer()} if task.cameras else {}
@@ -27,47 +35,52 @@ def renderer() -> str:
     """The backend, device and driver that draw in this process. Two renderers may give different pixels.
 
     Raises:
-        MarshalError: There is none. The message names the packages to install.
+        NoRendererError: There is none.
     """
-    return _backend()[1]
+    return _choose()[1]
+
+
+def backend() -> str:
+    """The backend of `renderer`, as `MUJOCO_GL` names it."""
+    return _choose()[0]
 
 
 def open_context() -> Any:
     """A new OpenGL context, which is current on the calling thread."""
-    return _open(_backend()[0])
+    return _open(backend())
 
 
-def _open(backend: str) -> Any:
-    context = importlib.import_module(f"mujoco.{backend}").GLContext(1, 1)
+def _open(kind: str) -> Any:
+    context = importlib.import_module(f"mujoco.{kind}").GLContext(1, 1)
     context.make_current()
     return context
 
 
 @functools.cache
-def _backend() -> tuple[str, str]:
+def _choose() -> tuple[str, str]:
     """The first backend that works, or the one that the user has chosen, with its description."""
     chosen = [os.environ.get(variable, "").lower().strip() for variable in (_PLATFORM, "MUJOCO_GL")]
     backends, causes = [name for name in chosen if name in PACKAGES][:1] or list(PACKAGES), []
-    for backend in backends:
+    for kind in backends:
         loaded, platform = set(sys.modules), os.environ.get(_PLATFORM)
         try:
             # A thread of its own leaves the caller's context, if it has one, as it is.
             with ThreadPoolExecutor(1) as thread:
-                return backend, thread.submit(_describe, backend).result()
+                return kind, thread.submit(_describe, kind).result()
         except Exception as error:
-            causes.append(f"{_NAMES[backend]}: {type(error).__name__}: {' '.join(str(error).split())}")
+            causes.append(f"{_NAMES[kind]}: {type(error).__name__}: {' '.join(str(error).split())}")
         # PyOpenGL binds to one backend as it is imported.
         for name in set(sys.modules) - loaded:
             if name.partition(".")[0] == "OpenGL":
                 del sys.modules[name]
         if platform is None:
             os.environ.pop(_PLATFORM, None)
-    remedy = " or ".join(f"'sudo apt install {PACKAGES[backend]}'" for backend in backends)
-    raise MarshalError(Code.UNAVAILABLE, f"nothing can render here; run {remedy} ({'; '.join(causes)})")
+    remedy = " or ".join(f"'sudo apt install {PACKAGES[kind]}'" for kind in backends)
+    raise NoRendererError("; ".join(causes), f"run {remedy}")
 
 
-def _describe(backend: str) -> str:
-    context, gl = _open(backend), importlib.import_module("OpenGL.GL")
+def _describe(kind: str) -> str:
+    context, gl = _open(kind), importlib.import_module("OpenGL.GL")
     device, driver = (gl.glGetString(name).decode() for name in (gl.GL_RENDERER, gl.GL_VERSION))
     context.free()
-    return f"{_NAMES[backend]} on {device}, OpenGL {driver}"
+    return f"{_NAMES[kind]} on {device}, OpenGL {driver}"

@@ -33,8 +33,11 @@ def make_environment(task: Task) -> Any:
     return env
 
 
-def build_environment(task: Task) -> Any:
-    """The environment of `task`, whatever features and action size that lists."""
+def build_environment(task: Task, **rendering: Any) -> Any:
+    """The environment of `task`, whatever features and action size that lists.
+
+    It renders nothing, unless `rendering` holds robosuite's arguments for that.
+    """
     robosuite = load_robosuite()
     import_modules(task.modules, f"task '{task.name}'")
     _check_names(task)
@@ -51,9 +54,8 @@ def build_environment(task: Task) -> Any:
                 controller_configs=[_controller_config(task, robot) for robot in task.robots],
                 control_freq=task.rate,
                 has_renderer=False,
-                has_offscreen_renderer=False,
-                use_camera_obs=False,
                 ignore_done=True,
+                **{"has_offscreen_renderer": False, "use_camera_obs": False, **rendering},
                 **{**options, **task.options},
             )
     except Exception as error:
