@@ -15,7 +15,7 @@ from skill_marshal import action
 
 from skill_marshal_core.errors import Code, MarshalError, unknown
 from skill_marshal_core.library.records import EpisodeRecord
-from skill_marshal_core.robot.cache import Deployment
+from skill_marshal_core.robot.deployment import Deployment
 from skill_marshal_core.robot.episode import Ending, Episode
 from skill_marshal_ros.episode_reporter import EpisodeReporter
 from skill_marshal_ros.release_loader import ReleaseLoader
@@ -108,7 +108,7 @@ class GoalQueue:
         if not self.active:
             raise MarshalError(Code.WRONG_STATE, "the scheduler is not active")
         if deployment is None or self._loader.is_revoked(deployment):
-            self._wait(goal, self._loader.error or "no release has come from version_server")
+            self._wait(goal, self._loader.error or self._loader.progress or "no release has come from version_server")
         elif request.composition not in deployment.programs:
             raise MarshalError(
                 Code.UNKNOWN_COMPOSITION, unknown("composition", request.composition, deployment.programs)

@@ -30,6 +30,7 @@ from skill_marshal_ros.messages import (
     COMMAND_OPTIONS,
     COMMAND_SERVICES,
     decision_message,
+    detail,
     read_command,
     read_episode,
 )
@@ -102,7 +103,9 @@ class GovernorNode(Node):
         super().destroy_node()
 
     def _hear_robot(self, status: Any) -> None:
-        self._governor.robot = RobotState(generation=status.generation, load_error=status.load_error)
+        self._governor.robot = RobotState.reported(
+            status.generation, status.load_error, lambda key: detail(status, key)
+        )
         self._distributions.hear_robot(status)
 
     def _forget_absent_robot(self) -> None:
@@ -222,6 +225,7 @@ class GovernorNode(Node):
             "activations are paused": now.paused,
             self._distributions.complaint: self._distributions.complaint,
             f"on the robot, {robot and robot.load_error}": robot and robot.load_error,
+            f"on the robot, {robot and robot.warning}": robot and robot.warning,
             f"the monitor is blind: {now.monitor_detail}": now.monitor == "blind",
             **dict.fromkeys(self._warnings, True),
             **{f"a probe failed: {each.reason}": each.verdict == "error" for each in self._ledger.decisions(1)},

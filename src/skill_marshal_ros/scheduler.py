@@ -12,6 +12,7 @@ from typing import Any
 from rclpy.lifecycle import LifecycleNode, TransitionCallbackReturn
 from skill_marshal import msg
 
+from skill_marshal_core.ecm.contract import NEWEST_FORMAT
 from skill_marshal_core.files import data_folder
 from skill_marshal_core.library.library import library_folder
 from skill_marshal_core.robot.cache import ReleaseCache, warm_up_onnx
@@ -51,6 +52,7 @@ class Scheduler(LifecycleNode):
         default = data_folder() / "robot" / digest_of([self.get_namespace(), str(library)])[:12]
         folder = Path(given.cache).expanduser() if given.cache else default
         self._status = msg.SchedulerStatus()
+        self._shown: tuple[object, ...] = ()
         self._statuses = self.create_publisher(msg.SchedulerStatus, "~/status", qos.LATCHED)
         self._robot = RobotLink(self, given)
         self._loader = ReleaseLoader(self, ReleaseCache(folder), given.boot_wait)
@@ -90,10 +92,13 @@ class Scheduler(LifecycleNode):
     def _publish_status(self) -> None:
         deployment, state = self._loader.deployment, self._goals.state
         generation, names = (deployment.release.generation, list(deployment.programs)) if deployment else (0, [])
-        error, shown = self._loader.error, self._status
-        if (generation, state, names, error) != (shown.generation, shown.state, shown.compositions, shown.load_error):
+        error, notes = self._loader.error, {"loading": self._loader.progress, "warning": self._loader.warning}
+        if (generation, state, names, error, notes) != self._shown:
+            self._shown = generation, state, names, error, notes
             self._status = msg.SchedulerStatus(generation=generation, state=state, compositions=names, load_error=error)
-            self._status.details_json = json.dumps({"ros_distro": own_distribution()})
+            self._status.details_json = json.dumps(
+                {"ros_distro": own_distribution(), "ecm_format": NEWEST_FORMAT, **notes}
+            )
             self._statuses.publish(self._status)
 
     def _health(self) -> Health:
@@ -102,11 +107,11 @@ class Scheduler(LifecycleNode):
         values["rate"] = self._robot.rate and round(self._robot.rate, 1)
         if error := status.load_error or (fault and f"the last episode was aborted: {fault}"):
             return Health("error", error, values)
-        if obstacle := self._robot.obstacle() if status.generation else "no release is loaded":
+        if obstacle := self._robot.obstacle() if status.generation else self._loader.progress or "no release is loaded":
             return Health("warn", obstacle, values)
-        if self._robot.wrong_rate:
-            return Health("warn", self._robot.wrong_rate, values)
-        return Health("ok", status.state, values)
+        if warning := "; ".join(filter(None, [self._robot.wrong_rate, self._loader.warning])):
+            return Health("warn", warning, values)
+        return Health("ok", "; ".join(filter(None, [status.state, self._loader.progress])), values)
 
 
 def main() -> None:

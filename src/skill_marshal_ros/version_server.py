@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import array
 import contextlib
+import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,6 +13,7 @@ from skill_marshal import msg, srv
 
 from skill_marshal_core.api.connection import LocalLink
 from skill_marshal_core.errors import Code, MarshalError, unknown
+from skill_marshal_core.fleet.uptake import probed_with
 from skill_marshal_core.library.file_server import FileServer
 from skill_marshal_core.library.library import Library, library_folder
 from skill_marshal_core.library.records import Record, Release
@@ -46,6 +48,7 @@ class VersionServer(Node):
         self._folder = library_folder(declare(self, LibraryParameters).library)
         self._opened: Library | None = None
         self._release, self._complaint = Release(), ""
+        self._software: dict[str, dict[str, str]] = {}
         self._releases = self.create_publisher(msg.Release, "~/release", qos.LATCHED)
         reports = Lane(self)
         self._files = FileServer(self._folder / "objects")
@@ -87,8 +90,19 @@ class VersionServer(Node):
             if release.generation <= self._release.generation:
                 LOG.warning("the library was replaced, and is at generation %d", release.generation)
             self._release = release
-            self._releases.publish(release_message(release))
+            self._releases.publish(self._with_software(release_message(release)))
             LOG.info("serving generation %d", release.generation)
+
+    def _with_software(self, message: Any) -> Any:
+        """Adds to each ECM that may run outside a scheduler the versions that it was probed with."""
+        known, self._software = self._software, {}
+        for ecm in message.ecms:
+            with contextlib.suppress(MarshalError):
+                assert self._opened
+                self._software[ecm.id] = known[ecm.id] if ecm.id in known else probed_with(self._opened.ledger, ecm.id)
+            if software := self._software.get(ecm.id):
+                ecm.details_json = json.dumps({"software": software})
+        return message
 
     def _health(self) -> Health:
         try:

@@ -27,7 +27,7 @@ def status(library: LibraryOption = None, ros: RosOption = None, as_json: JsonOp
         "on the robot": [describe.tally(run) for run in live],
         "deployed": [f"{name} (anchor: generation {now.anchors[name]})" for name in now.compositions],
         "governor": [describe.doing(now.governor)],
-        "robot": [describe.robot(now.robot)] if now.robot else [],
+        "robot": [str(now.robot)] if now.robot else [],
         "monitor": [f"{now.monitor}; {now.monitor_detail}"] if now.governor else [],
         "monitored": [
             f"{each.composition} since generation {each.generation} ({each.state})" for each in now.monitored

@@ -87,6 +87,7 @@ def _heading(view: Overview) -> list[str]:
     return [
         f"generation {status.generation}{', activations paused' if status.paused else ''}",
         f"governor: {describe.doing(status.governor)}",
+        *([f"robot: {status.robot}"] if status.robot else []),
         f"monitor: {status.monitor}; {status.monitor_detail}",
     ]
 

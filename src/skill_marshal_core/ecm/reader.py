@@ -27,6 +27,24 @@ MAX_MEMORY_BYTES = 4 << 30
 _MOST_KNOWN = 256
 
 
+def seconds_to_read(size: int) -> int:
+    """The time limit for reading and trying an ECM of `size` bytes."""
+    return MAX_SECONDS + size // BYTES_PER_EXTRA_SECOND
+
+
+def start_module(name: str, stdin: int, stdout: int | None = None) -> subprocess.Popen[bytes]:
+    """Runs one of our modules in a child process, with this one's import path and a single thread for arithmetic."""
+    environment = {
+        **os.environ,
+        "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
+        "OPENBLAS_NUM_THREADS": "1",
+    }
+    # In a session of its own, it is spared the terminal's Ctrl-C. It runs in / so as to import no stray file.
+    return subprocess.Popen(
+        [sys.executable, "-m", name], stdin=stdin, stdout=stdout, env=environment, cwd="/", start_new_session=True
+    )
+
+
 class _Reader:
     """The child process. It starts when first needed, serves one file at a time, and ends with its parent."""
 
@@ -35,7 +53,7 @@ class _Reader:
         self._lock = threading.Lock()
 
     def read(self, content: bytes, source: str) -> Summary:
-        seconds = MAX_SECONDS + len(content) // BYTES_PER_EXTRA_SECOND
+        seconds = seconds_to_read(len(content))
         request = {"source": source, "size": len(content), "seconds": seconds}
         with self._lock:
             try:
@@ -65,16 +83,7 @@ class _Reader:
     def _ask(self, *parts: bytes) -> bytes:
         if self._process is None or self._process.poll() is not None:
             self.stop()
-            environment = {
-                **os.environ,
-                "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
-                "OPENBLAS_NUM_THREADS": "1",
-            }
-            pipe, command = subprocess.PIPE, [sys.executable, "-m", __name__]
-            # In a session of its own, it is spared the terminal's Ctrl-C. It runs in / so as to import no stray file.
-            self._process = subprocess.Popen(
-                command, stdin=pipe, stdout=pipe, env=environment, cwd="/", start_new_session=True
-            )
+            self._process = start_module(__name__, subprocess.PIPE, subprocess.PIPE)
         assert self._process.stdin and self._process.stdout
         with contextlib.suppress(BrokenPipeError):
             self._process.stdin.writelines(parts)

@@ -114,14 +114,12 @@ def _plan(
 
 
 def check_buildable(command: Adopt) -> None:
-    """Has robosuite build a user's own tasks, where it is installed, so that a faulty one is never adopted."""
-    if importlib.util.find_spec("robosuite") is None:
-        return
-    from skill_marshal_core.sim.stock.survey import check_own_task
+    """Has its simulator build a user's own task, where it is installed, so that a faulty one is never adopted."""
+    from skill_marshal_core.sim.simulators import check_task
 
     for task in (*(each.task for each in command.skills), *(each.task for each in command.compositions)):
-        if task is not None:
-            check_own_task(task)
+        if task is not None and (task.runtime or importlib.util.find_spec(task.simulator)):
+            check_task(task)
 
 
 def _home_task(objects: ObjectStore, known: dict[str, str], name: str, given: Task | None) -> Task:

@@ -3,100 +3,95 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
-from dataclasses import dataclass
+import threading
 from pathlib import Path
 
-import numpy as np
+from pydantic import TypeAdapter
 
-from skill_marshal_core.composition.machine import Program
-from skill_marshal_core.ecm.format import read_contract
 from skill_marshal_core.ecm.graph import onnx_libraries, open_session
-from skill_marshal_core.ecm.reader import read_summary
-from skill_marshal_core.errors import Code, MarshalError, as_marshal_error
-from skill_marshal_core.files import remove_files, write_file
+from skill_marshal_core.files import LARGE_BYTES, remove_files, write_file
 from skill_marshal_core.library.objects import ObjectStore
 from skill_marshal_core.library.records import Release
-from skill_marshal_core.robot.episode import Episode
+from skill_marshal_core.library.transfer import Fetch
+from skill_marshal_core.robot.deployment import Deployer, Terms
+from skill_marshal_core.robot.deployment import Deployment as Deployment  # A released path.
 
-
-@dataclass(frozen=True)
-class Deployment:
-    """A release whose programs are loaded, verified and have run once. An episode keeps one from start to end."""
-
-    release: Release
-    programs: dict[str, Program]
+_SPARES = TypeAdapter(dict[str, str])
 
 
 class ReleaseCache:
-    """Stores one release and its files on the robot's disk, so that the robot can boot with no server."""
+    """Stores one release and its files on the robot's disk, so that the robot can boot with no server.
+
+    It also keeps the last large version that each skill had before, so that a rollback needs no download.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._objects, self._current = ObjectStore(folder / "objects"), folder / "release.json"
+        self._spares_path = folder / "spares.json"
+        self._deployer, self._lock = Deployer(self._objects), threading.Lock()
 
-    def install(self, release: Release, fetch: Callable[[str], bytes]) -> Deployment:
-        """Fetches a release's missing files, verifies it and runs it once, and only then makes it the one to boot from.
+    def install(self, release: Release, fetch: Fetch, terms: Terms | None = None) -> Deployment:
+        """Fetches a release's missing files, verifies, runs and times it, and only then makes it the one to boot from.
 
-        Args:
-            fetch: Returns the content of a file, given its id.
+        Another thread may install a newer release meanwhile, once the checkpoint of this one's `terms` raises.
         """
-        self._forget_if_revoked(release)
+        terms = terms or Terms()
+        with self._lock:
+            before, spares = self._stored(), self._spares()
+            # A release that a rollback stopped must not boot again, even if this one never loads.
+            if 0 < before.generation < release.abort_before:
+                remove_files([self._current])
         self._objects.fetch_missing(release.object_ids(), fetch)
-        deployment = self._deploy(release)
-        write_file(self._current, release.model_dump_json().encode())
-        remove_files([path for path in self._objects.folder.iterdir() if path.name not in release.object_ids()])
+        try:
+            deployment = self._deployer.deploy(release, before, terms)
+        except Exception:
+            with self._lock:
+                terms.checkpoint()
+                self._keep_only({*before.object_ids(), *spares.values(), *release.object_ids()})
+            raise
+        with self._lock:
+            terms.checkpoint()
+            kept = self._keep_spares(spares, before, release)
+            write_file(self._current, release.model_dump_json().encode())
+            self._keep_only({*release.object_ids(), *kept})
         return deployment
 
     def restore(self) -> Deployment | None:
         """Loads the release that was last installed, if any."""
         if not self._current.exists():
             return None
-        return self._deploy(Release.model_validate_json(self._current.read_bytes()))
+        release = Release.model_validate_json(self._current.read_bytes())
+        return self._deployer.deploy(release, release, Terms())
 
-    def _forget_if_revoked(self, newer: Release) -> None:
-        """Drops the stored release if a rollback stopped it: it must not boot again, even if `newer` never loads."""
-        with contextlib.suppress(FileNotFoundError, ValueError):
-            if Release.model_validate_json(self._current.read_bytes()).generation < newer.abort_before:
-                remove_files([self._current])
+    def _stored(self) -> Release:
+        try:
+            return Release.model_validate_json(self._current.read_bytes())
+        except (FileNotFoundError, ValueError):
+            return Release()
 
-    def _deploy(self, release: Release) -> Deployment:
-        objects = self._objects.remembering()
-        compositions = {name: objects.composition(each) for name, each in release.compositions.items()}
-        used = {skill for composition in compositions.values() for skill in composition.skills}
-        for skill, ecm in release.ecms.items():
-            if skill in used:
-                _check_runs_here(objects, skill, ecm.id)
-        programs = {name: objects.program(composition, release) for name, composition in compositions.items()}
-        for program in programs.values():
-            Episode(program).answer({name: np.zeros(size) for name, size in program.task.features.items()}, None)
-        return Deployment(release, programs)
+    def _spares(self) -> dict[str, str]:
+        try:
+            return _SPARES.validate_json(self._spares_path.read_bytes())
+        except (FileNotFoundError, ValueError):
+            return {}
 
+    def _keep_spares(self, spares: dict[str, str], before: Release, release: Release) -> list[str]:
+        """Notes the large ECMs that `release` replaces, and returns the ids of all that are kept for a rollback."""
+        replaced = {
+            skill: ecm.id
+            for skill, ecm in before.ecms.items()
+            if ecm.id not in release.object_ids()
+            and sum(self._objects.size(each) or 0 for each in self._objects.with_pinned(ecm.id)) > LARGE_BYTES
+        }
+        kept = {skill: each for skill, each in (spares | replaced).items() if skill in release.ecms}
+        if kept != spares:
+            write_file(self._spares_path, _SPARES.dump_json(kept))
+        return list(kept.values())
 
-def _check_runs_here(objects: ObjectStore, skill: str, ecm_id: str) -> None:
-    """Raises `MarshalError` unless this machine can run the ECM's ONNX graph, if it has one.
-
-    The governor tried it on another onnxruntime. This one may crash or hang on it, so a child process goes first.
-    """
-    content, source = objects.get(ecm_id), f"ECM {ecm_id[:12]}"
-    if "onnx" not in (read_contract(content, source).model_extra or {}):
-        return
-    try:
-        read_summary(content, source)
-        objects.ecm(ecm_id)
-    except Exception as error:
-        raise MarshalError(
-            Code.UNAVAILABLE,
-            f"this robot, with {_onnx_versions()}, cannot run '{skill}': {as_marshal_error(error)}; "
-            "install the governor's versions of both here and restart the scheduler, or roll back",
-        ) from error
-
-
-def _onnx_versions() -> str:
-    try:
-        onnx, ort = onnx_libraries()
-    except Exception:
-        return "no working onnx and onnxruntime"
-    return f"onnx {onnx.__version__} and onnxruntime {ort.__version__}"
+    def _keep_only(self, object_ids: set[str]) -> None:
+        kept = {each for object_id in object_ids for each in self._objects.with_pinned(object_id)}
+        self._objects.incoming.expire(0)
+        remove_files([path for path in self._objects.folder.iterdir() if path.name not in kept])
 
 
 def warm_up_onnx() -> None:
