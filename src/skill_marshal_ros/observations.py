@@ -88,10 +88,9 @@ class ObservationSender:
 
 
 class Sight(NamedTuple):
-    """An observation, the time of its arrival on the steady clock, and the RGB bytes of its images."""
+    """An observation, and the RGB bytes of its images."""
 
     observation: Any
-    arrival: float
     images: dict[str, np.ndarray]
 
 
@@ -105,7 +104,7 @@ class ImageMatcher:
         self._node, self._on_image = node, on_image
         self._topics: dict[str, str] = {}
         self._images: dict[str, dict[int, Any]] = {}
-        self._waiting: deque[tuple[Any, float]] = deque(maxlen=_KEPT)
+        self._waiting: deque[Any] = deque(maxlen=_KEPT)
         self._newest: Any = None
 
     def expect(self, features: Collection[str]) -> None:
@@ -116,7 +115,7 @@ class ImageMatcher:
             topic, receive = image_topic(self._node, name), functools.partial(self._receive, name)
             self._topics[name] = self._node.create_subscription(Image, topic, receive, qos.IMAGES).topic_name
 
-    def put(self, observation: Any, arrival: float) -> None:
+    def put(self, observation: Any) -> None:
         """Takes in an observation, unless it or a later one has come already.
 
         Raises:
@@ -132,7 +131,7 @@ class ImageMatcher:
                     "give each its own, and give that to its images",
                 )
         self._newest = observation
-        self._waiting.append((observation, arrival))
+        self._waiting.append(observation)
 
     def take(self) -> Sight | None:
         """The newest observation that has all its images, if any. Older ones are dropped.
@@ -140,18 +139,18 @@ class ImageMatcher:
         Raises:
             MarshalError: One of its images is not `rgb8`, or is malformed.
         """
-        for observation, arrival in reversed(self._waiting):
+        for observation in reversed(self._waiting):
             if not self._lacking(observation):
-                while self._waiting.popleft()[0] is not observation:
+                while self._waiting.popleft() is not observation:
                     pass
                 stamp = nanoseconds(observation.stamp)
                 images = {name: self._pixels(name, came[stamp]) for name, came in self._images.items()}
-                return Sight(observation, arrival, images)
+                return Sight(observation, images)
         return None
 
     def missing(self) -> str:
         """Names an image that an observation is waiting for, with the likely cause. Empty if there is none."""
-        for observation, _ in self._waiting:
+        for observation in self._waiting:
             for name in self._lacking(observation):
                 if self._images[name]:
                     hint = "those that came have other stamps than the observation"

@@ -21,6 +21,7 @@ from skill_marshal_core.bridge.sensors import Fault, Sensors
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_ros import qos
 from skill_marshal_ros.diagnostics import Diagnostics, Health
+from skill_marshal_ros.drivers import FORBIDDEN
 from skill_marshal_ros.hardware import ArmLink, Sources
 from skill_marshal_ros.observations import ObservationSender
 from skill_marshal_ros.parameters import BridgeParameters, check_given, declare
@@ -57,7 +58,7 @@ class RobotBridge(Node):
             self._observations.offer(sensors.cameras)
             self._sources = Sources(self, profile, sensors)
             self._arms = [ArmLink(self, arm, bridge.trip) for arm in profile.arms]
-        except (NameValidationException, ValueError) as error:
+        except (NameValidationException, *FORBIDDEN) as error:
             raise MarshalError(Code.BAD_CONFIG, f"{reference}: {error}") from None
         self._unanswered = False
         self._images: dict[str, np.ndarray] = {}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import array
 import functools
 import json
+import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -22,7 +23,7 @@ from skill_marshal_core.tasks.spec import Task, load_task
 from skill_marshal_ros import qos
 from skill_marshal_ros.background import Lane
 from skill_marshal_ros.messages import detail, read_features
-from skill_marshal_ros.observations import ImageMatcher, Sight
+from skill_marshal_ros.observations import ImageMatcher, Sight, nanoseconds
 from skill_marshal_ros.parameters import SchedulerParameters
 from skill_marshal_ros.runtime import LOG
 
@@ -54,6 +55,13 @@ def _answer(episode: Episode, sight: Sight) -> np.ndarray | Ending:
     observation = sight.observation
     ended = detail(observation, "ended") is True
     return episode.answer(read_features(observation), ACHIEVED.get(observation.goal), sight.images, ended)
+
+
+def _in_plain_words(refusal: str) -> str:
+    """A robot's refusal to reset. An earlier version of our nodes gives pydantic's report of a key that it lacks."""
+    if found := re.search(r"validation error.*\n.*unknown key ('\w+')", refusal):
+        return f"its node is too old to know a task's key {found[1]}; update skill_marshal there, or roll back"
+    return refusal
 
 
 def _stated_seconds(reply: Any, key: str) -> float | None:
@@ -99,9 +107,9 @@ class RobotLink:
         rate: The control steps a second of the episode that ended last, or None.
         wrong_rate: How the latest rate that was measured differs from the task's. Empty if it fits.
         deadline: The seconds that the robot allows for an answer, if its latest reply to `reset` said so.
-        missed_deadlines: How many answers were later than that, or than half a period if it did not say. An
-            episode's first is not timed, nor any in lockstep.
-        slowest_answer: The most seconds from an observation's arrival to its answer, in the latest episode.
+        missed_deadlines: How many observations were passed over, or answered later than that, or than half a period
+            if it did not say. An episode's first is not timed, nor any in lockstep or on simulated time.
+        slowest_answer: The most seconds from an observation's stamp to its answer, in the latest episode.
     """
 
     def __init__(self, node: Node, parameters: SchedulerParameters) -> None:
@@ -226,7 +234,7 @@ class RobotLink:
         reply, run.since = run.reset.result(), time.monotonic()
         run.real_time = detail(reply, "lockstep") is not True
         if reply.code:
-            self.abort(f"the robot could not reset: {reply.message}")
+            self.abort(f"the robot could not reset: {_in_plain_words(reply.message)}")
         else:
             self.deadline = _stated_seconds(reply, "deadline")
             run.timeout = min(run.timeout, _stated_seconds(reply, "observation_timeout") or run.timeout)
@@ -251,7 +259,7 @@ class RobotLink:
             return
         try:
             if news is not None:
-                self._matcher.put(news, time.monotonic())
+                self._matcher.put(news)
             sight = None if run.busy else self._matcher.take()
         except MarshalError as error:
             self.abort(error.message)
@@ -274,10 +282,15 @@ class RobotLink:
         self._answer_next()
 
     def _time_answer(self, run: _Run) -> None:
-        if run.sight is not None and run.last is not None and run.real_time:
-            seconds = time.monotonic() - run.sight.arrival
-            self.slowest_answer = max(self.slowest_answer, seconds)
-            self.missed_deadlines += seconds > (self.deadline or 0.5 / run.program.task.rate)
+        """Goes by the observation's stamp, so that the time for which it lay unread counts."""
+        if run.sight is None or not self._is_pressed(run):
+            return
+        observation = run.sight.observation
+        stamp = nanoseconds(observation.stamp)
+        seconds = (self._node.get_clock().now().nanoseconds - stamp) / 1e9 if stamp else 0.0
+        self.slowest_answer = max(self.slowest_answer, seconds)
+        self.missed_deadlines += seconds > (self.deadline or 0.5 / run.program.task.rate)
+        self.missed_deadlines += observation.step - run.last.step - 1 if run.last.step else 0
 
     def _end(self, ending: Ending, *, fault: bool) -> None:
         run, self._run = self._run, None

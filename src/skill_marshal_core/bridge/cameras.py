@@ -91,7 +91,7 @@ class CameraFeed:
         if source.resize:
             rows, columns = source.resize[::-1] if source.rotate % 180 else source.resize
         # Twice the detail that is kept leaves a JPEG's own scaling unseen.
-        image, scale = frame.decode(min(1.0, 2 * max(rows / max(crop.height, 1), columns / max(crop.width, 1))))
+        image, scale = frame.decode(min(1.0, 2 * max(rows / crop.height, columns / crop.width)))
         left, top, right, bottom = (scale * edge for edge in box)
         image = image.resize((columns, rows), Image.Resampling.BOX, (left, top, right, bottom))
         self._stretch = rows / crop.height / (columns / crop.width)

@@ -50,6 +50,8 @@ class RawFrame(NamedTuple):
 
     @property
     def size(self) -> tuple[int, int]:
+        """The height and the width, or a `FrameError`."""
+        _check_size(self.height, self.width)
         return self.height, self.width
 
     def decode(self, detail: float = 1.0) -> Picture:
@@ -90,7 +92,8 @@ class CompressedFrame(NamedTuple):
 
     @property
     def size(self) -> tuple[int, int]:
-        return self._read(lambda image: Picture(image)).image.size[::-1]
+        """The height and the width, or a `FrameError`."""
+        return self._read(Picture).image.size[::-1]
 
     def decode(self, detail: float = 1.0) -> Picture:
         """The frame's picture, or a `FrameError`. A JPEG is decoded faster at a lower scale, down to `detail`."""
@@ -113,8 +116,8 @@ class CompressedFrame(NamedTuple):
         original, _, rest = self.format.partition(";")
         if "compressed" not in rest:
             return "bgr8"
-        _check_encoding(original.strip())
-        return rest.partition("compressed")[2].strip() or original.strip()
+        _check_encoding(stored := rest.partition("compressed")[2].strip() or original.strip())
+        return stored
 
     def _read(self, load: Callable[[Image.Image], Picture]) -> Picture:
         try:

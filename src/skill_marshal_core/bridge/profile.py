@@ -95,6 +95,13 @@ class Crop(Document):
     height: int = Field(ge=1)
     width: int = Field(ge=1)
 
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _refuse_list(cls, data: object) -> object:
+        if isinstance(data, list):
+            raise ValueError("libraries order a list differently, so give its top, left, height and width by name")
+        return data
+
 
 class CameraSource(Document):
     """A camera's topic, which gives the feature `NAME_image`. A frame is cropped, then rotated, then resized.
