@@ -7,15 +7,16 @@ of `pick_place_multi` know one object each. Every file's header holds its recipe
 from __future__ import annotations
 
 import sys
+from pathlib import Path
 
 import numpy as np
 
-from skill_marshal_core.composition.spec import atomic, load_composition
+from skill_marshal_core.composition.spec import Composition, atomic, load_composition
 from skill_marshal_core.ecm.format import Ecm
 from skill_marshal_core.files import shipped_skill, write_file
 from skill_marshal_core.schema import shipped_names
 from skill_marshal_core.tasks.geometry import multiply
-from skill_marshal_core.tasks.spec import Task
+from skill_marshal_core.tasks.spec import Task, load_task
 from skill_marshal_core.training.distil import Recipe, distil
 from skill_marshal_core.training.job import Job
 from skill_marshal_core.training.teachers import Teacher, shipped_teacher
@@ -27,6 +28,8 @@ WHOLE_EPISODES = {"rounds": 4, "updates": 1500}
 SPECIALISING = {"rounds": 1, "updates": 400, "episodes": 96, "learning_rate": 5e-4}
 ONE_OBJECT_EACH = {"rounds": 4, "updates": 1200, "episodes": 32, "other_phases": 0}
 
+BY_EYE = "pick_by_eye"
+BY_EYE_TASK = Path(__file__).parents[1] / "examples" / f"{BY_EYE}.yaml"
 
 PEG_FEATURES = ("hole_pos", "hole_quat", "peg_to_hole", "peg_quat", "angle", "t", "d")
 PLAIN = {"plain": True, "hidden": (256, 256), "batch": 256, "learning_rate": 1e-3}
@@ -61,12 +64,14 @@ def peg_skills(task: Task, bench: Workbench) -> dict[str, Ecm]:
     return ecms
 
 
-def train(name: str, bench: Workbench) -> None:
-    composition = load_composition(name)
+def train(composition: Composition, bench: Workbench) -> None:
+    name = composition.name
     if name == "peg_in_hole":
         ecms = peg_skills(composition.task, bench)
     elif name == "pick_place_multi":
         ecms = Job(composition, "distil", settings=ONE_OBJECT_EACH).run(1, "first", bench)
+    elif name == BY_EYE:
+        ecms = Job(composition, "distil", features=(*composition.task.images, *HAND)).run(1, "first", bench)
     else:
         whole = Job(atomic(composition.task), "distil", features=FEATURES.get(name, ()), settings=WHOLE_EPISODES)
         start = whole.run(1, "whole", bench)["atomic"]
@@ -77,9 +82,10 @@ def train(name: str, bench: Workbench) -> None:
 
 
 def main(names: list[str]) -> None:
-    for name in names or shipped_names("tasks"):
-        with open_workbench(load_composition(name).task) as bench:
-            train(name, bench.keeping(None, lambda *progress: print(*progress, flush=True)))
+    for name in names or [*shipped_names("tasks"), BY_EYE]:
+        composition = atomic(load_task(str(BY_EYE_TASK)), f"{name}/main") if name == BY_EYE else load_composition(name)
+        with open_workbench(composition.task) as bench:
+            train(composition, bench.keeping(None, lambda *progress: print(*progress, flush=True)))
 
 
 if __name__ == "__main__":

@@ -157,7 +157,7 @@ BAD_GRAPHS = {
     ],
     "onnxruntime cannot load the graph": ["action = Relu(nothing)"],
     "gives NaN on sample inputs": [f"{LINEAR} action = Div(y, y)"],
-    "camera policies are not supported": ["action = Relu(obs)", "(float[1,3,84,84] obs) => (float[1,3,84,84] action)"],
+    "is an image, tensor(float)": ["action = Relu(obs)", "(float[1,3,84,84] obs) => (float[1,3,84,84] action)"],
     "pass --history 2": ["action = Relu(obs)", "(float[1,12] obs) => (float[1,12] action)"],
     "export a batch of 1": ["action = MatMul(obs, W)", "(float[8,6] obs) => (float[8,7] action)"],
     "but the task takes 7 actions": ["action = Relu(obs)", "(float[1,6] obs) => (float[1,6] action)"],

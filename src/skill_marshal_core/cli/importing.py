@@ -173,13 +173,16 @@ def _unknown_feature(name: str, task: Task) -> str:
 
 
 def _colours(flag: str, text: str) -> tuple[float, ...]:
-    """A value for each of red, green and blue, from one number or three. No text gives none."""
+    """A value for each of red, green and blue, from one number or three, such as 0.5 or 1/255. No text gives none."""
     try:
-        values = tuple(map(float, re.findall(r"[^,\s\[\]()]+", text)))
-    except ValueError:
+        parts = (each.partition("/") for each in re.findall(r"[^,\s\[\]()]+", text))
+        values = tuple(float(above) / float(below if line else 1) for above, line, below in parts)
+    except (ValueError, ZeroDivisionError):
         values = ()
     if text and (len(values) not in (1, 3) or not all(map(math.isfinite, values))):
         raise BadArgumentError(f"{flag} takes one number, or three for red, green and blue, not '{text}'")
+    if flag == "--image-std" and any(value <= 0 for value in values):
+        raise BadArgumentError(f"{flag} must be above zero, not '{text}'")
     return values * 3 if len(values) == 1 else values
 
 

@@ -18,7 +18,10 @@ import numpy as np
 TOLERANCE = 1e-3
 """The largest difference in an action that is put down to float32 rounding."""
 
-NO_CAMERAS = "camera policies are not supported, as probes and robots supply state features only"
+NO_CAMERAS = (
+    "camera policies are not supported in this form; export the network with torch.onnx.export and import that file, "
+    "as docs/policies.md shows under 'Cameras'"
+)
 _NO_CLIP = float(np.finfo(np.float32).max)
 _ACTIVATIONS: dict[str, Any] = {
     "relu": lambda x: x.clip(0),

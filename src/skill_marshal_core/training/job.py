@@ -18,7 +18,7 @@ from skill_marshal_core.errors import BadArgumentError, Code, MarshalError, unkn
 from skill_marshal_core.schema import Model, validate
 from skill_marshal_core.tasks.spec import Task
 from skill_marshal_core.training.distil import distil_phases
-from skill_marshal_core.training.imitation import Lesson, Recipe
+from skill_marshal_core.training.imitation import CAMERA_SETTINGS, Lesson, Recipe
 from skill_marshal_core.training.sac import SacRecipe, train_sac
 from skill_marshal_core.training.teachers import load_teacher, shipped_teacher
 from skill_marshal_core.training.workbench import Workbench, episode_seeds
@@ -62,7 +62,19 @@ class Job:
         if self.start and ("hidden" in self.settings or self.features not in ((), self.start.contract.features)):
             kept = ", ".join(self.start.contract.features)
             raise BadArgumentError(f"fine-tuning keeps the ECM's layers and its features, which are {kept}")
-        self.composition.task.layout.columns(self.features)
+        task = self.composition.task
+        for name in self.features:
+            if name not in (offered := [*task.features, *task.images]):
+                raise MarshalError(Code.CONTRACT_MISMATCH, unknown("feature", name, offered))
+            if name in task.images and self.features.count(name) > 1:
+                raise BadArgumentError(f"the features list '{name}' twice")
+        if self._sighted and self.method != "distil":
+            raise BadArgumentError("only the method 'distil' trains a network that reads images")
+
+    @property
+    def _sighted(self) -> bool:
+        features = self.start.contract.features if self.start else self.features
+        return any(name in self.composition.task.images for name in features)
 
     @property
     def skills(self) -> dict[str, int]:
@@ -78,7 +90,7 @@ class Job:
         return self._sac(seed, label, bench) if self.method == "sac" else self._distil(seed, label, bench)
 
     def _recipe(self, kind: type[Model], seed: int, features: tuple[str, ...]) -> Model:
-        data = {**self.settings, "seed": seed, "features": features}
+        data = {**(CAMERA_SETTINGS if self._sighted else {}), **self.settings, "seed": seed, "features": features}
         return validate(kind, data, f"the settings of {self.method}", Code.BAD_PARAMETER)
 
     def _sac(self, seed: int, label: str, bench: Workbench) -> dict[str, Ecm]:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
 from pytorch_optimizer import SOAP
 
-from skill_marshal_core.ecm.contract import FORMAT, NEWEST_FORMAT, Activation, Contract, Output
+from skill_marshal_core.ecm.contract import FORMAT, Activation, Contract, Output
 from skill_marshal_core.ecm.format import Ecm, encode_ecm, parse_ecm
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.sim.action_range import action_range
@@ -46,17 +47,20 @@ class Network(torch.nn.Module):
         hidden: Sequence[int],
         activation: Activation = "relu",
         output: Output = "tanh",
+        further_inputs: int = 0,
     ) -> None:
+        """`further_inputs` are those that a subclass gives the first layer, after the state features."""
         super().__init__()
         self.task, self.features, self.activation, self.output = task, tuple(features), activation, output
         self.parent: str | None = None
         self.range = action_range(task)
-        self.columns = task.layout.columns(features)
-        sizes = [len(self.columns), *hidden, task.action_size]
+        self.columns = task.layout.columns(name for name in features if name not in task.images)
+        width = len(self.columns)
+        sizes = [width + further_inputs, *hidden, task.action_size]
         self.layers = torch.nn.ModuleList(torch.nn.Linear(a, b) for a, b in pairwise(sizes))
-        self.register_buffer("mean", torch.zeros(sizes[0]))
-        self.register_buffer("std", torch.ones(sizes[0]))
-        self.register_buffer("whitener", torch.eye(sizes[0]))
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("std", torch.ones(width))
+        self.register_buffer("whitener", torch.eye(width))
 
     @classmethod
     def resume(cls, task: Task, ecm: Ecm) -> Network:
@@ -94,6 +98,10 @@ class Network(torch.nn.Module):
             if self.parent is not None:
                 self.layers[0].weight[:] = self.layers[0].weight @ self.whitener.inverse()
 
+    def shrink(self, pictures: Mapping[str, np.ndarray]) -> list[torch.Tensor]:
+        """What `forward` takes after its inputs, of the bytes (n, height, width, 3) of each image feature."""
+        return []
+
     def scale(self, inputs: torch.Tensor) -> torch.Tensor:
         return (inputs - self.mean) / self.std @ self.whitener
 
@@ -109,20 +117,16 @@ class Network(torch.nn.Module):
 
     @torch.no_grad()
     def export(self, label: str, provenance: Mapping[str, object]) -> Ecm:
-        """Makes the ECM, with every term of control spelled out and the whitening folded into its first layer."""
+        """Makes the ECM, with every term of control spelled out."""
         parent = {"fine_tuned_from": self.parent} if self.parent else {}
-        contract = Contract(
-            format=NEWEST_FORMAT if self.range.tensors else FORMAT,
-            task=self.task.name,
-            features=self.features,
-            activation=self.activation,
-            output=self.output,
-            label=label,
-            **self.task.control_terms,
-            provenance={**provenance, **parent, "task_id": self.task.id, "torch": str(torch.__version__)},
-        )
+        terms = {"task": self.task.name, "features": self.features, "output": self.output, "label": label}
+        record = {**provenance, **parent, "task_id": self.task.id, "torch": str(torch.__version__)}
+        return parse_ecm(self._encode({**terms, **self.task.control_terms, "provenance": record}))
+
+    def _encode(self, terms: Mapping[str, Any]) -> bytes:
+        """The file, with these keys in its contract. The whitening is folded into the first layer."""
+        contract = Contract(format=3 if self.range.tensors else FORMAT, activation=self.activation, **terms)
         tensors = {f"layers.{name}": value for name, value in self.layers.state_dict().items()}
         tensors["layers.0.weight"] = tensors["layers.0.weight"] @ self.whitener.T
         tensors |= {"input_mean": self.mean, "input_std": self.std}
-        arrays = {name: value.cpu().numpy() for name, value in tensors.items()}
-        return parse_ecm(encode_ecm(contract, arrays | self.range.tensors))
+        return encode_ecm(contract, {name: value.cpu().numpy() for name, value in tensors.items()} | self.range.tensors)

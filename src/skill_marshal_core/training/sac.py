@@ -11,6 +11,7 @@ from pydantic import Field, PositiveInt
 from skill_marshal_core.arrays import Array, namespace, place, to_host
 from skill_marshal_core.composition.machine import Program
 from skill_marshal_core.ecm.format import Ecm
+from skill_marshal_core.policies.surroundings import Images
 from skill_marshal_core.schema import Document
 from skill_marshal_core.sim.rollout import Moment, rollout
 from skill_marshal_core.tasks.driver import Turn
@@ -116,6 +117,10 @@ class _Learner:
         self._held, self._hold_for = torch.zeros(len(seeds), self.task.action_size), torch.zeros(len(seeds))
         self._open: tuple[np.ndarray, ...] | None = None
         return self
+
+    def use_images(self, images: Images) -> None:
+        if self._earlier is not None:
+            self._earlier.use_images(images)
 
     def act(self, features: Array, active: Array) -> Turn:
         xp, network = namespace(features), self._agent.network

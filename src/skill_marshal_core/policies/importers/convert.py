@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from skill_marshal_core.ecm.format import Ecm, parse_ecm
-from skill_marshal_core.ecm.save_ecm import TOLERANCE, encode, sample_inputs
+from skill_marshal_core.ecm.save_ecm import NO_CAMERAS, TOLERANCE, encode, sample_inputs
 from skill_marshal_core.ecm.tensors import GRAPH_TENSOR
 from skill_marshal_core.errors import Code
 from skill_marshal_core.policies.importers.history import add_history
 from skill_marshal_core.policies.importers.onnx_file import read_onnx
+from skill_marshal_core.policies.importers.sample_images import sample_image
 from skill_marshal_core.policies.importers.sb3 import read_sb3
 from skill_marshal_core.policies.importers.source import Imported as Imported
 from skill_marshal_core.policies.importers.source import Request, Source
@@ -24,9 +25,12 @@ from skill_marshal_core.policies.importers.weights import open_zip
 from skill_marshal_core.policies.importers.wide_actions import widen
 from skill_marshal_core.policies.importers.zoo import follow_run
 from skill_marshal_core.policies.policy import Policy
+from skill_marshal_core.policies.surroundings import Surroundings
 from skill_marshal_core.schema import digest
 
 SAMPLES = 256
+IMAGE_RUNS = 16
+"""A network that reads images is slow, and is checked on this many of its runs."""
 _EXPECTED = "expected a Stable-Baselines3 zip, an ONNX file or a PyTorch state dict"
 
 
@@ -42,22 +46,31 @@ def convert(request: Request, terms: Mapping[str, Any]) -> Imported:
     source = _read(request)
     if request.action_range:
         source = widen(source, request, *request.action_range, "impedance_mode" in terms.get("action_options", ()))
-    features = [name for names in source.inputs.values() for name in names] or list(request.features)
+    states = iter([name for names in source.inputs.values() for name in names] or request.features)
+    features = [name if name in request.images else next(states) for name in request.names]
     statistics = source.statistics
     provenance = {"imported_from": request.path.name, "sha256": digest(request.content)}
-    header = {**terms, "features": features, **source.header, **request.format_4_terms, "provenance": provenance}
-    ecm = parse_ecm(encode(header, source.tensors | statistics), str(request.path))
-    difference = _largest_difference(ecm, source, statistics, np.inf if request.action_range else 1.0)
+
+    def build(request: Request) -> Ecm:
+        header = {**terms, "features": features, **source.header, **request.format_4_terms, "provenance": provenance}
+        return parse_ecm(encode(header, source.tensors | statistics), str(request.path))
+
+    ecm = build(request)
+    undelayed = build(replace(request, options=replace(request.options, delay=None))) if request.options.delay else ecm
+    samples = min(SAMPLES, IMAGE_RUNS * ecm.stepping.chunk) if request.images and ecm.stepping else SAMPLES
+    difference = _largest_difference(undelayed, source, samples, np.inf if request.action_range else 1.0)
     if np.isnan(difference):
         raise request.refusal("it gives NaN on sample inputs", Code.BAD_WEIGHTS)
     if difference > TOLERANCE:
         cause = f"on sample inputs the ECM's actions differ from its own by {difference:.2g}, more than {TOLERANCE}"
         raise request.refusal(cause, Code.BAD_WEIGHTS)
-    return Imported(ecm, source.kind, difference, source.notes, SAMPLES)
+    return Imported(ecm, source.kind, difference, source.notes, samples)
 
 
 def _read(request: Request) -> Source:
     content = request.content
+    if request.images and content.startswith((b"PK", b"\x80")):
+        raise request.refusal(f"it is to read '{next(iter(request.images))}', but {NO_CAMERAS}")
     if content.startswith(b"PK"):
         archive = open_zip(content, request)
         if {"data", "policy.pth"} <= set(archive.namelist()):
@@ -86,12 +99,16 @@ def _complete(source: Source, request: Request, notes: Sequence[str] = ()) -> So
     return source if GRAPH_TENSOR in source.tensors else add_history(source, request)
 
 
-def _largest_difference(ecm: Ecm, source: Source, statistics: dict[str, np.ndarray], limit: float) -> float:
+def _largest_difference(ecm: Ecm, source: Source, samples: int, limit: float) -> float:
     """Steps the ECM as a robot would. Where both give NaN they agree, unless they give nothing else."""
-    inputs = sample_inputs(statistics, ecm.input_size, SAMPLES).astype(float)
-    run, actions = Policy(ecm, np.arange(ecm.input_size)).start(), np.zeros((SAMPLES, 1, ecm.action_size))
+    statistics, cameras = source.statistics, ecm.contract.images or {}
+    inputs = sample_inputs(statistics, max(ecm.input_size, 1), samples)[:, : ecm.input_size].astype(float)
+    around = Surroundings(np.zeros(1, int), np.zeros(1, int))
+    around.images = lambda name, _: sample_image(name, cameras[name].size, around.steps[0])[None]
+    run, actions = Policy(ecm, np.arange(ecm.input_size)).start(around), np.zeros((samples, 1, ecm.action_size))
     for row, action in zip(inputs, actions, strict=True):
         run.act(row[None], np.ones(1, bool), action)
+        around.steps += 1
     if np.isnan(actions).any(axis=2).all():
         return np.nan
     expected = source.reference(normalise(inputs, statistics)).clip(-limit, limit)

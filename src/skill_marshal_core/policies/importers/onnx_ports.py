@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import math
 import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from skill_marshal_core.ecm.graph import INPUT_TYPES, run_within_limits
-from skill_marshal_core.ecm.save_ecm import NO_CAMERAS
-from skill_marshal_core.ecm.wiring import MAX_VALUES, Wiring
+from skill_marshal_core.ecm.graph import IMAGE_TYPES, INPUT_TYPES, run_within_limits
+from skill_marshal_core.ecm.wiring import MAX_VALUES, ImagePort, Wiring
 from skill_marshal_core.errors import Code, unknown
 from skill_marshal_core.policies.importers.inputs import ask_for_inputs, fill_in_order, stated_inputs
+from skill_marshal_core.policies.importers.onnx_images import find_images
 from skill_marshal_core.policies.importers.source import Request
 from skill_marshal_core.schema import validate
 
@@ -25,17 +26,20 @@ def find_wiring(session: Any, request: Request) -> Wiring:
 
 
 def find_ports(session: Any, request: Request) -> tuple[Wiring, dict[str, list[str]]]:
-    """The wiring, and the features that each of its observations takes."""
+    """The wiring, and the state features that each of its observations takes."""
     options = request.options
     inputs, outputs = ({port.name: port for port in ports} for ports in (session.get_inputs(), session.get_outputs()))
     if not inputs or not outputs:
         raise request.refusal("its graph has no input or no output")
     pairs = _stated_pairs(inputs, outputs, request)
+    images = find_images({name: port for name, port in inputs.items() if name not in pairs} or inputs, request)
+    request = _without_images(request, images)
+    inputs = {name: port for name, port in inputs.items() if name not in [image.name for image in images]}
     for port in inputs.values():
-        if port.type == "tensor(uint8)" or (len(port.shape) > 3 and port.name not in pairs):
-            raise request.refusal(f"its input '{port.name}' is an image, {port.type} {port.shape}: {NO_CAMERAS}")
         if port.type not in INPUT_TYPES:
-            raise request.refusal(f"its input '{port.name}' is a {port.type}; every input must be of floats")
+            raise request.refusal(
+                f"its input '{port.name}' is a {port.type}; every input must be of floats, or an image"
+            )
 
     action = options.action_output or _pick(list(outputs), "action")
     if action not in outputs:
@@ -47,9 +51,9 @@ def find_ports(session: Any, request: Request) -> tuple[Wiring, dict[str, list[s
     spare_outputs = [name for name in outputs if name != action and name not in pairs.values()]
     pairs |= _guess_pairs(spare_inputs, spare_outputs, {**inputs, **outputs}, request)
 
-    shapes = {name: _observation_shape(inputs[name], width, request) for name, width in widths.items()}
-    first = next(iter(widths))  # Only (1, history, width) cannot be a fixed batch, or the wrong features.
-    history = options.history or (shapes[first][1] if shapes[first][::2] == [1, widths[first]] else 1)
+    frames = max((image.frames for image in images), default=1)
+    shapes = {name: _observation_shape(inputs[name], size, options.history or frames) for name, size in widths.items()}
+    history = _history(shapes, widths, frames, request)
     states = [{"name": name, "shape": _shape(inputs[name]), "output": output} for name, output in pairs.items()]
     for name, width in widths.items():
         if (size := math.prod(shapes[name])) != width * history:
@@ -58,8 +62,9 @@ def find_ports(session: Any, request: Request) -> tuple[Wiring, dict[str, list[s
             raise request.refusal(f"{cause} values{hint}", Code.CONTRACT_MISMATCH)
     feed = {**shapes, **{name: _shape(inputs[name]) for name in pairs}}
     wiring = {
+        "images": images,
         "observations": [{"name": name, "shape": shape} for name, shape in shapes.items()],
-        "action": {"name": action, "shape": (given := _output_shape(session, action, feed, request))},
+        "action": {"name": action, "shape": (given := _output_shape(session, action, feed, images, request))},
         "action_size": request.action_size,
         "states": states,
         "history": history,
@@ -72,11 +77,33 @@ def find_ports(session: Any, request: Request) -> tuple[Wiring, dict[str, list[s
     return validate(Wiring, wiring, f"{request.path} cannot be imported", Code.CONTRACT_MISMATCH), features
 
 
+def _without_images(request: Request, images: list[ImagePort]) -> Request:
+    """What is left to wire once the images are."""
+    taken = [image.name for image in images]
+    mapped = tuple(text for text in request.options.input if text.partition("=")[0].strip() not in taken)
+    return replace(request, images={}, listed=(), options=replace(request.options, input=mapped))
+
+
+def _history(shapes: dict[str, list[int]], widths: dict[str, int], frames: int, request: Request) -> int:
+    """How many observations of the state features it takes. `--history` may be meant for its `frames` alone."""
+    stated, first = request.options.history, next(iter(widths), None)
+    if stated == frames and (first is None or math.prod(shapes[first]) == widths[first]):
+        return 1
+    if first is None:
+        if stated:
+            raise request.refusal(f"it takes one frame, and not the {stated} of --history", Code.CONTRACT_MISMATCH)
+        return 1
+    # Only (1, history, width) cannot be a fixed batch, or the wrong features.
+    return stated or (shapes[first][1] if shapes[first][::2] == [1, widths[first]] else 1)
+
+
 def _share_features(inputs: dict[str, Any], outputs: list[str], request: Request) -> dict[str, list[str]]:
     """The features of each input that takes any. `outputs` are those that may feed a state."""
     features, rest = stated_inputs(inputs, request)
     if rest:
         unnamed = [name for name in inputs if name not in features]
+        if not inputs:
+            raise request.refusal(f"it reads only images, and has no input for '{rest[0]}'", Code.CONTRACT_MISMATCH)
         if not unnamed:
             raise ask_for_inputs({name: tuple(port.shape) for name, port in inputs.items()}, request)
         states = _pairs_by_name(unnamed, outputs)
@@ -103,12 +130,12 @@ def _shape(port: Any) -> list[int]:
     return [size if isinstance(size, int) else 1 for size in port.shape]
 
 
-def _observation_shape(port: Any, width: int, request: Request) -> list[int]:
+def _observation_shape(port: Any, width: int, steps: int) -> list[int]:
     shape = _shape(port)
     if shape and not isinstance(port.shape[-1], int) and len(shape) > 1:
         shape[-1] = width
     if len(shape) == 3 and not isinstance(port.shape[1], int):
-        shape[1] = request.options.history or 1
+        shape[1] = steps
     return shape
 
 
@@ -141,9 +168,12 @@ def _guess_pairs(inputs: list[str], outputs: list[str], ports: dict[str, Any], r
     return pairs | dict(zip(inputs, outputs, strict=False))
 
 
-def _output_shape(session: Any, name: str, shapes: dict[str, list[int]], request: Request) -> list[int]:
+def _output_shape(
+    session: Any, name: str, shapes: dict[str, list[int]], images: list[ImagePort], request: Request
+) -> list[int]:
     """Finds an output's shape by running the graph, since exporters often leave it open."""
     if sum(math.prod(shape) for shape in shapes.values()) > MAX_VALUES:
         raise request.refusal(f"its inputs hold more than the limit of {MAX_VALUES:,} values")
-    feed = {port.name: np.ones(shapes[port.name], INPUT_TYPES[port.type]) for port in session.get_inputs()}
+    shapes = shapes | {image.name: list(image.shape) for image in images}
+    feed = {port.name: np.ones(shapes[port.name], IMAGE_TYPES[port.type]) for port in session.get_inputs()}
     return list(np.shape(run_within_limits(session, [name], feed, str(request.path))[0]))
