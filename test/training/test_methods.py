@@ -13,7 +13,7 @@ from skill_marshal_core.sim.rollout import rollout
 from skill_marshal_core.tasks.spec import load_task
 from skill_marshal_core.training.job import Job
 from skill_marshal_core.training.network import Network
-from skill_marshal_core.training.workbench import open_workbench
+from skill_marshal_core.training.workbench import episode_seeds, open_workbench
 from support import BETTER, FIRST, REACH, refusal
 
 PEG = load_task("peg_in_hole")
@@ -120,6 +120,6 @@ def test_a_skill_for_variable_gains_gives_gains_in_their_range(method, tmp_path)
     job = Job(atomic(task), method, features=("cube_pos",), **{"settings": BRIEF[method], **taught})
     with open_workbench(task) as own:
         ecm = job.run(0, "stiff", own)["atomic"]
-        gains = actions(ecm, own.world.reset(SEEDS[:1]).features, task)[0, :6]
+        gains = actions(ecm, own.world.reset(episode_seeds(0, 0, 1)).features, task)[0, :6]
     assert gains == pytest.approx(180, abs=5) if taught else ((gains > 100) & (gains < 200)).all()
     assert Network.resume(task, ecm).export("again", {}).output_max.tolist() == [200] * 6 + [1] * 7
