@@ -195,6 +195,7 @@ def test_stable_baselines_policies_divide_by_255_themselves(bring):
         (f"its input '{HAND}' is neither", {WRIST: (1, 3, H, W), HAND: (1, 3)}, [], {}),
         ("needs an input of its own", {"x": (1, 3, H, W)}, ["--input", f"x={WRIST},{FRONT}"], {"features": ""}),
         (f"valid choices: {FRONT}, {WRIST}", {"x": (1, 3, H, W)}, [], {"features": "wrist_image"}),
+        ("unknown camera 'wrist'; valid choices: frontview", {"x": (1, 3, H, W)}, [], {"cameras": ["wrist"]}),
         ("colour images only", {"x": (1, 3, H, W)}, [], {"features": "agentview_depth"}),
         ("less than or equal to 2048", {WRIST: (1, 3, H, W)}, [], {"size": (4000, 4000)}),
         (
@@ -212,6 +213,12 @@ def test_stable_baselines_policies_divide_by_255_themselves(bring):
 def test_what_does_not_fit_or_is_ambiguous_is_refused(bring, cause, shapes, flags, how):
     examples = {name: torch.zeros(shape) for name, shape in shapes.items()}
     assert cause in bring(Reader(examples.values()), examples, *flags, **how, refused=True)
+
+
+def test_a_delay_goes_into_the_contract_of_a_policy_whose_chunks_are_long_enough(bring):
+    chunks = nn.Sequential(nn.Flatten(), nn.Linear(3 * H * W, 28), nn.Unflatten(1, (4, 7)))
+    assert bring(chunks, {WRIST: first(0)}, "--delay", 2)[0].contract.delay == 2
+    assert "needs chunks of at least 6" in bring(chunks, {WRIST: first(0)}, "--delay", 3, refused=True)
 
 
 def test_bytes_take_no_mean(bring):

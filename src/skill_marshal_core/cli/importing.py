@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 import math
 import re
 import shutil
@@ -102,6 +103,10 @@ def import_(
         delay=delay,
     )
     home, source = find_task(task, library), str(file)
+    if home.cameras and importlib.util.find_spec("robosuite"):
+        from skill_marshal_core.sim.stock.survey import check_cameras
+
+        check_cameras(home)
     names = _feature_names(features, options, home)
     request = Request(
         Path(source),
@@ -131,7 +136,7 @@ def import_(
         save(preview, draw(home, imported.ecm.contract))
     _copy_files(imported, out)
     save(out, imported.ecm.content)
-    _report(imported, out, preview, as_json)
+    _report(imported, home, out, preview, as_json)
 
 
 def exporter(
@@ -164,6 +169,8 @@ def _feature_names(text: str, options: Options, task: Task) -> list[str]:
 
 
 def _unknown_feature(name: str, task: Task) -> str:
+    if not task.robots:
+        return unknown("feature", name, [*task.features, *task.images])
     if name.endswith("_depth") or "_segmentation" in name:
         return f"'{name}' cannot be supplied: a camera gives colour images only, as the feature <camera>_image"
     if name.endswith("_image"):
@@ -202,15 +209,19 @@ def _copy_files(imported: Imported, out: Path) -> None:
             raise MarshalError(Code.UNREADABLE_FILE, f"cannot write {target}: {error.strerror}") from error
 
 
-def _report(imported: Imported, out: Path, preview: Path | None, as_json: bool) -> None:
+def _report(imported: Imported, task: Task, out: Path, preview: Path | None, as_json: bool) -> None:
     ecm, contract, notes = imported.ecm, imported.ecm.contract, list(imported.notes)
     if contract.image_flip:
-        notes.append("it gets its images upside down, as robosuite gives them by default, because of --image-flip")
-    elif contract.images:
+        notes.append("it gets its images upside down, as --image-flip says")
+    elif contract.images and task.cameras:
         notes.append(
             "it gets its images upright; if it was trained on robosuite's own, which are upside down by default, "
             "pass --image-flip"
         )
+    elif contract.images:
+        notes.append("it gets its images the way up that the environment gives them; see --image-flip")
+    if contract.delay:
+        notes.append(f"it asks for each chunk {contract.delay} steps early, and skips as many of its actions")
     data = {
         "path": str(out),
         "id": ecm.id,

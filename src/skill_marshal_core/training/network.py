@@ -125,7 +125,8 @@ class Network(torch.nn.Module):
 
     def _encode(self, terms: Mapping[str, Any]) -> bytes:
         """The file, with these keys in its contract. The whitening is folded into the first layer."""
-        contract = Contract(format=3 if self.range.tensors else FORMAT, activation=self.activation, **terms)
+        number = FORMAT if not self.range.tensors else 3 if np.abs(self.range).max() > 1 else 2
+        contract = Contract(format=number, activation=self.activation, **terms)
         tensors = {f"layers.{name}": value for name, value in self.layers.state_dict().items()}
         tensors["layers.0.weight"] = tensors["layers.0.weight"] @ self.whitener.T
         tensors |= {"input_mean": self.mean, "input_std": self.std}

@@ -50,8 +50,7 @@ def find_images(inputs: Mapping[str, Any], request: Request) -> list[ImagePort]:
     if idle:
         raise request.refusal(
             f"its input '{idle[0]}' is an image, {inputs[idle[0]].type} {_shown(inputs[idle[0]].shape)}, and gets "
-            "none; list a camera in the task's 'cameras' and its <camera>_image in --features, and pass "
-            f"--input {idle[0]}=<camera>_image if the names differ",
+            f"none; list an image of the task in --features, and pass --input {idle[0]}=IMAGE if the names differ",
             Code.CONTRACT_MISMATCH,
         )
     ports = [_port(inputs[name], feature, request) for name, (feature,) in wired.items()]
@@ -106,7 +105,7 @@ def _choose(port: Any, feature: str, request: Request) -> tuple[str, int]:
         height, width = (side or "any" for side in min(readings, key=lambda each: each.frames or math.inf).pixels)
         raise refusal(
             f", for images of {height} by {width} pixels, but the task gives '{feature}' at {size[0]} by {size[1]}; "
-            "state the size that it was trained with under the task's 'cameras', as [height, width]"
+            "give the task's camera the size that the policy was trained with"
         )
     if history:
         fitting = [each for each in fitting if each.frames in (None, history)] or [

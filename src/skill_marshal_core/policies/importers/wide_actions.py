@@ -19,6 +19,10 @@ def widen(source: Source, request: Request, low: np.ndarray, high: np.ndarray, g
         MarshalError: The task's actions hold `gains`, and the policy could give none above 1.
     """
     ones, stretches = np.ones(request.action_size), request.options.rescale_actions
+    if stretches and not np.isfinite([low, high]).all():
+        raise request.refusal(
+            "--rescale-actions does not apply, as the task's actions have no limits", Code.BAD_PARAMETER
+        )
     limit = 1.0 if stretches else _NO_LIMIT
     defaults = {"scale": 1.0, "offset": 0.0, "min": -limit, "max": limit}
     scale, offset, least, most = (ones * source.tensors.get(f"output_{key}", value) for key, value in defaults.items())
@@ -33,7 +37,7 @@ def widen(source: Source, request: Request, low: np.ndarray, high: np.ndarray, g
         )
     vectors = [half * scale, *(middle + half * each for each in (offset, least, most))]
     notes = [f"its actions are stretched from [-1, 1] onto {low.tolist()} to {high.tolist()}"] if stretches else []
-    if not stretches and (reach <= 1).all():
+    if not stretches and (reach <= 1).all() and np.abs([low, high]).max() > 1:
         notes = ["it gives no value above 1, which this task takes as it is; see --rescale-actions"]
     return replace(
         source,
