@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import time
 from collections import deque
@@ -14,7 +15,7 @@ from rclpy.task import Future
 from skill_marshal import action
 
 from skill_marshal_core.errors import Code, MarshalError, unknown
-from skill_marshal_core.library.records import EpisodeRecord
+from skill_marshal_core.library.records import EpisodeRecord, Release
 from skill_marshal_core.robot.deployment import Deployment
 from skill_marshal_core.robot.episode import Ending, Episode
 from skill_marshal_ros.episode_reporter import EpisodeReporter
@@ -60,6 +61,7 @@ class GoalQueue:
         self._patience, self._ticked = patience, ticked
         self._queue: deque[_Goal] = deque()
         self._running: _Goal | None = None
+        self._freed_for: Release | None = None
         self._action = serve_action(node, Execute, "~/execute", self._execute, result_timeout=60)
         every(node, 0.02, self._tick)
 
@@ -94,12 +96,20 @@ class GoalQueue:
             elif self._loader.is_revoked(running.deployment):
                 self._robot.abort(f"generation {running.deployment.release.generation} was rolled back")
             self._robot.watch()
+        if self._running is None:
+            self._free_replaced()
         if self._running is None and self._queue:
             try:
                 self._start(self._queue[0])
             except MarshalError as error:
                 self._refuse(self._queue[0], error)
         self._ticked()
+
+    def _free_replaced(self) -> None:
+        """Ends the processes of a replaced release, which reference cycles may hold. Call it between episodes."""
+        if (deployment := self._loader.deployment) and deployment.release is not self._freed_for:
+            self._freed_for = deployment.release
+            gc.collect()
 
     def _start(self, goal: _Goal) -> None:
         """Starts the goal's episode, leaves it to wait, or raises."""
@@ -140,7 +150,7 @@ class GoalQueue:
             goal.handle.publish_feedback(feedback)
 
     def _on_end(self, goal: _Goal, deployment: Deployment, episode: Episode, ending: Ending) -> None:
-        self._running, release = None, deployment.release
+        self._running, goal.deployment, release = None, None, deployment.release
         result = Execute.Result(
             success=ending.outcome == "success",
             generation=release.generation,

@@ -15,7 +15,7 @@ from skill_marshal import msg
 from skill_marshal_core.ecm.contract import NEWEST_FORMAT
 from skill_marshal_core.files import data_folder
 from skill_marshal_core.library.library import library_folder
-from skill_marshal_core.robot.cache import ReleaseCache, warm_up_onnx
+from skill_marshal_core.robot.cache import ReleaseCache, warm_up_onnx, warm_up_plain
 from skill_marshal_core.robot.outbox import Outbox
 from skill_marshal_core.schema import digest_of
 from skill_marshal_ros import qos
@@ -55,7 +55,9 @@ class Scheduler(LifecycleNode):
         self._shown: tuple[object, ...] = ()
         self._statuses = self.create_publisher(msg.SchedulerStatus, "~/status", qos.LATCHED)
         self._robot = RobotLink(self, given)
-        self._loader = ReleaseLoader(self, ReleaseCache(folder), given.boot_wait)
+        self._loader = ReleaseLoader(
+            self, ReleaseCache(folder), given.boot_wait, given.refuse_slow, lambda: self._robot.deadline
+        )
         reporter = EpisodeReporter(self, Outbox(folder))
         self._goals = GoalQueue(self, self._robot, self._loader, reporter, given.start_timeout, self._publish_status)
         Diagnostics(self, self._health)
@@ -105,6 +107,10 @@ class Scheduler(LifecycleNode):
         status, fault = self._status, self._goals.fault
         values = {"state": status.state, "generation": status.generation, "waiting_goals": self._goals.waiting}
         values["rate"] = self._robot.rate and round(self._robot.rate, 1)
+        values |= {
+            "missed_deadlines": self._robot.missed_deadlines,
+            "slowest_answer": round(self._robot.slowest_answer, 4),
+        }
         if error := status.load_error or (fault and f"the last episode was aborted: {fault}"):
             return Health("error", error, values)
         if obstacle := self._robot.obstacle() if status.generation else self._loader.progress or "no release is loaded":
@@ -116,6 +122,7 @@ class Scheduler(LifecycleNode):
 
 def main() -> None:
     warm_up_onnx()
+    warm_up_plain()
     # The loader's thread gives way to an observation within a millisecond, and the garbage
     # collector stops walking through everything that the imports made.
     sys.setswitchinterval(0.001)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -12,8 +13,9 @@ from typing import BinaryIO, NamedTuple
 
 from skill_marshal_core.errors import Code, MarshalError
 
-MIN_PIECE, MAX_PIECE = 32 << 10, 256 << 10
-_QUEUE_SECONDS = 0.01
+MIN_PIECE, MAX_PIECE = 8 << 10, 256 << 10
+_REMEMBERED = 8
+_QUEUE_SECONDS = 0.004
 """About how long a piece may fill the link, which a robot's commands may share."""
 
 Progress = Callable[[str, int, int], None]
@@ -39,19 +41,24 @@ class Piece(NamedTuple):
 
 
 class Pace:
-    """Picks the `length` of the next piece from how much longer the last took than the quickest."""
+    """Picks the `length` of the next piece: what the link has lately carried, at its best, in a round trip and a bit.
+
+    The best is taken because a busy machine only ever makes the link look slower.
+    """
 
     def __init__(self) -> None:
         self.length, self._quickest = MIN_PIECE, math.inf
+        self._rates: deque[float] = deque(maxlen=_REMEMBERED)
 
     @contextmanager
     def timing(self) -> Iterator[None]:
-        started = time.monotonic()
+        started = time.perf_counter()
         yield
-        took = time.monotonic() - started
+        took = time.perf_counter() - started
         self._quickest = min(self._quickest, took)
-        change = MIN_PIECE // 4 if took - self._quickest < _QUEUE_SECONDS else -self.length // 4
-        self.length = min(max(self.length + change, MIN_PIECE), MAX_PIECE)
+        self._rates.append(self.length / took)
+        length = int(max(self._rates) * (self._quickest + _QUEUE_SECONDS))
+        self.length = min(max(length, MIN_PIECE), 2 * self.length, MAX_PIECE)
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,11 @@ import contextlib
 import threading
 from pathlib import Path
 
+import numpy as np
 from pydantic import TypeAdapter
 
+from skill_marshal_core.ecm.contract import Contract
+from skill_marshal_core.ecm.format import encode_ecm, parse_ecm
 from skill_marshal_core.ecm.graph import onnx_libraries, open_session
 from skill_marshal_core.files import LARGE_BYTES, remove_files, write_file
 from skill_marshal_core.library.objects import ObjectStore
@@ -92,6 +95,15 @@ class ReleaseCache:
         kept = {each for object_id in object_ids for each in self._objects.with_pinned(object_id)}
         self._objects.incoming.expire(0)
         remove_files([path for path in self._objects.folder.iterdir() if path.name not in kept])
+
+
+def warm_up_plain() -> None:
+    """Runs a first plain network. Call it before `gc.freeze`, or each full collection walks through all of Numba."""
+    from skill_marshal_core.policies.policy import Policy
+
+    contract = Contract(format=1, task="warm_up", features=("x",), activation="relu", output="linear")
+    ecm = parse_ecm(encode_ecm(contract, {"layers.0.weight": np.ones((1, 1)), "layers.0.bias": np.ones(1)}))
+    Policy(ecm, np.arange(1)).act(np.ones((1, 1)), np.ones(1, bool), np.zeros((1, 1)))
 
 
 def warm_up_onnx() -> None:
