@@ -4,7 +4,7 @@ PYTEST := $(ENTER) scripts/isolated pytest --numprocesses 2 --dist loadfile
 DONE := .venv/.done
 ROS_FILES := CMakeLists.txt package.xml scripts/entry_point.py.in $(wildcard msg/* srv/* action/* launch/*.py config/*.yaml)
 
-.PHONY: demo venv build setup test test-slow test-all lint skills reproduce faults installs clean always
+.PHONY: demo venv build setup test test-slow test-all lint skills reproduce faults lerobot lerobot-bench metaworld installs clean always
 .NOTPARALLEL:
 
 # The tests start hundreds of processes, each of which would compile its imports again.
@@ -45,6 +45,28 @@ reproduce: setup
 
 faults: setup
 	$(ENTER) cd test && ../scripts/isolated python -m faults
+
+# LeRobot needs Python 3.12 and NumPy 2, so it runs as a runtime. LEROBOT may name the Python of one that you have.
+LEROBOT ?= $(CURDIR)/.workspace/lerobot/bin/python
+PYTHON_3_12 ?= python3.12
+WITH_LEROBOT = $(ENTER) SKILL_MARSHAL_RUNTIMES="lerobot=$(LEROBOT)" PYTHONPATH="$$PYTHONPATH:test" scripts/isolated
+
+lerobot: setup $(if $(filter file,$(origin LEROBOT)),.workspace/lerobot/.done)
+	$(WITH_LEROBOT) pytest -s test/real_lerobot/proof.py $(ARGS)
+
+lerobot-bench: setup $(if $(filter file,$(origin LEROBOT)),.workspace/lerobot/.done)
+	$(WITH_LEROBOT) python test/real_lerobot/benchmark.py $(ARGS)
+
+.workspace/lerobot/.done:
+	$(PYTHON_3_12) -m venv $(@D)
+	$(@D)/bin/pip install --quiet 'lerobot[diffusion,smolvla]==0.7.1' && touch $@
+
+# Meta-World pins a MuJoCo of its own, so it runs as a runtime.
+metaworld: setup
+	.venv/bin/python -m venv .workspace/metaworld
+	.workspace/metaworld/bin/pip install --quiet --requirement requirements/metaworld.txt
+	$(ENTER) SKILL_MARSHAL_RUNTIMES="metaworld=$$PWD/.workspace/metaworld/bin/python" \
+		scripts/isolated pytest -s test/gym/test_meta_world.py
 
 installs:
 	scripts/check_installs $(ARGS)

@@ -14,6 +14,7 @@ if __name__ == "__main__":
 import importlib.util
 import json
 import socket
+import threading
 import traceback
 from typing import Any, BinaryIO
 
@@ -65,13 +66,21 @@ def receive(stream: BinaryIO) -> Any:
     return json.loads(read(int.from_bytes(read(8), "little")), object_hook=fill)
 
 
-def _serve(descriptor: int, path: str) -> None:
-    connection = socket.socket(fileno=descriptor)
-    connection.set_inheritable(False)
+def _main(path: str, *descriptors: str) -> None:
+    del sys.argv[1:]  # Some libraries parse these as their own.
+    connections = [socket.socket(fileno=int(descriptor)) for descriptor in descriptors]
+    for connection in connections:
+        connection.set_inheritable(False)
     spec = importlib.util.spec_from_file_location("skill_marshal_script", path)
     assert spec and spec.loader
     script = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(script)
+    for connection in connections[1:]:
+        threading.Thread(target=_serve, args=(script, connection), daemon=True).start()
+    _serve(script, connections[0])
+
+
+def _serve(script: Any, connection: socket.socket) -> None:
     stream = connection.makefile("rb")
     while stream.peek(1):
         function, arguments = receive(stream)
@@ -84,6 +93,4 @@ def _serve(descriptor: int, path: str) -> None:
 
 
 if __name__ == "__main__":
-    descriptor, path = sys.argv[1:]
-    del sys.argv[1:]  # Some libraries parse these as their own.
-    _serve(int(descriptor), path)
+    _main(*sys.argv[1:])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import os
+import queue
 import signal
 import socket
 import subprocess
@@ -36,14 +37,17 @@ class ScriptError(MarshalError):
 
 
 class RuntimeProcess:
-    """Calls the functions of a script that runs in another interpreter, one call at a time. Thread-safe.
+    """Calls the functions of a script that runs in another interpreter. Thread-safe.
 
     The script is a file that imports nothing of ours, and keeps what it needs between calls in its globals. It may
     print freely. It and its own children end with `close`, with this object, or with this process, even by `kill -9`.
     """
 
-    def __init__(self, name: str, script: Path, environment: Mapping[str, str] | None = None) -> None:
+    def __init__(self, name: str, script: Path, environment: Mapping[str, str] | None = None, lanes: int = 1) -> None:
         """Starts `script` in the runtime `name`, with more variables in its `environment`. It does not wait for it.
+
+        Args:
+            lanes: How many calls may run at once, each on a thread. With one, all run on the script's main thread.
 
         Raises:
             MarshalError: This machine has no such runtime.
@@ -52,34 +56,39 @@ class RuntimeProcess:
         self._title = f"the runtime '{name}' ({python})"
         inherited = {key: value for key, value in os.environ.items() if not key.startswith(("PYTHON", "VIRTUAL_ENV"))}
         path = os.pathsep.join([str(python.parent), *os.get_exec_path()])
-        self._socket, theirs = socket.socketpair()
+        ours, theirs = zip(*(socket.socketpair() for _ in range(lanes)), strict=True)
+        descriptors = [each.fileno() for each in theirs]
         ends = os.pipe()
         watched, lifeline = os.fdopen(ends[0], "rb"), os.fdopen(ends[1], "wb")
-        with theirs, watched:
+        with contextlib.ExitStack() as handed_over:
+            for end in (*theirs, watched):
+                handed_over.enter_context(end)
             try:
                 self._process = subprocess.Popen(
-                    [python, "-u", child.__file__, str(theirs.fileno()), script],
+                    [python, "-u", child.__file__, script, *map(str, descriptors)],
                     stdin=subprocess.DEVNULL,
                     stdout=subprocess.PIPE,
                     stderr=subprocess.STDOUT,
                     env={**inherited, "PATH": path, **(environment or {})},
-                    pass_fds=(theirs.fileno(), watched.fileno()),
+                    pass_fds=(*descriptors, watched.fileno()),
                     start_new_session=True,
                 )
             except OSError as error:
-                self._socket.close()
-                lifeline.close()
+                for end in (*ours, lifeline):
+                    end.close()
                 raise MarshalError(
                     Code.BAD_CONFIG, printable(f"cannot start {self._title}: {error.strerror}")
                 ) from None
             # When the lifeline closes the kernel sends the group SIGIO, which ends it even inside a library's own loop.
             fcntl.fcntl(watched, fcntl.F_SETOWN, -self._process.pid)
             fcntl.fcntl(watched, fcntl.F_SETFL, os.O_ASYNC)
-        self._replies, self._lock = self._socket.makefile("rb"), threading.Lock()
+        self._idle: queue.LifoQueue[socket.socket] = queue.LifoQueue()
+        for connection in reversed(ours):
+            self._idle.put(connection)
         self._printed: deque[bytes] = deque(maxlen=_LAST_LINES)
         self._listener = threading.Thread(target=_listen, args=(self._process.stdout, self._printed), daemon=True)
         self._listener.start()
-        self._end = weakref.finalize(self, _end, self._process, [self._socket, self._replies, lifeline])
+        self._end = weakref.finalize(self, _end, self._process, [*ours, lifeline])
 
     @property
     def pid(self) -> int:
@@ -100,21 +109,23 @@ class RuntimeProcess:
             ScriptError: The function raised an exception.
             MarshalError: The process died, or stalled and was ended.
         """
-        request = child.encode([function, arguments])
-        with self._lock:
-            try:
-                self._socket.settimeout(seconds)
-                self._socket.sendall(request)
-                reply = child.receive(self._replies)
-            except TimeoutError:
-                raise self._failure(f"gave no answer to '{function}' in {seconds:g} s") from None
-            except (OSError, EOFError):
-                with contextlib.suppress(subprocess.TimeoutExpired):
-                    self._process.wait(2)
-                raise self._failure(f"ended{_how(self._process.returncode)}") from None
-            except BaseException:  # After Ctrl-C the next call would be given this one's answer.
-                self.close()
-                raise
+        request, connection = child.encode([function, arguments]), self._idle.get()
+        try:
+            connection.settimeout(seconds)
+            connection.sendall(request)
+            with connection.makefile("rb") as replies:
+                reply = child.receive(replies)
+        except TimeoutError:
+            raise self._failure(f"gave no answer to '{function}' in {seconds:g} s") from None
+        except (OSError, EOFError):
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(2)
+            raise self._failure(f"ended{_how(self._process.returncode)}") from None
+        except BaseException:  # After Ctrl-C the next call would be given this one's answer.
+            self.close()
+            raise
+        finally:
+            self._idle.put(connection)
         if "result" in reply:
             return reply["result"]
         kind, cause = reply["kind"], printable(reply["cause"][:_LONGEST_LINE])
@@ -150,5 +161,5 @@ def _end(process: subprocess.Popen[bytes], ends: list[Any]) -> None:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
     process.wait()
-    for end in reversed(ends):
+    for end in ends:
         end.close()

@@ -1,0 +1,1 @@
+"""Runs a LeRobot checkpoint in the runtime `lerobot`."""
