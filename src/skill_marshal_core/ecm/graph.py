@@ -116,7 +116,11 @@ def image_input(port: ImagePort, frames: np.ndarray, dtype: Any) -> np.ndarray:
     """What an input of type `dtype` gets for a camera's latest bytes (frames, height, width, 3)."""
     frames = frames[-port.frames :]
     if dtype is not np.uint8:
-        frames = (frames / np.float32(255) - np.array(port.mean, np.float32)) / np.array(port.std, np.float32)
+        frames = frames / np.float32(255)
+        if port.scaled:
+            # Whole rows, since NumPy is slow to broadcast over a last axis of three.
+            mean, std = (np.tile(np.array(each, np.float32), (port.pixels[1], 1)) for each in (port.mean, port.std))
+            frames = (frames - mean) / std
     return np.ascontiguousarray(frames.transpose(["thwc".index(axis) for axis in port.axes]), dtype).reshape(port.shape)
 
 

@@ -62,6 +62,11 @@ class ImagePort(Port):
     def frames(self) -> int:
         return self.size // (3 * math.prod(self.pixels))
 
+    @property
+    def scaled(self) -> bool:
+        """Whether its `mean` and `std` change anything."""
+        return (self.mean, self.std) != ((0, 0, 0), (1, 1, 1))
+
 
 class Wiring(ExtendedDocument):
     """The roles of a graph's inputs and outputs, as stored under the `onnx` key of an ECM's header.

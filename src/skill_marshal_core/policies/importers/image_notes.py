@@ -18,8 +18,7 @@ def describe_images(content: bytes, wiring: Wiring, types: dict[str, str]) -> li
     notes = []
     for port in wiring.images:
         values = "as bytes from 0 to 255" if types[port.name] == "tensor(uint8)" else "as floats from 0 to 1"
-        scaled = (port.mean, port.std) != ((0, 0, 0), (1, 1, 1))
-        if scaled:
+        if port.scaled:
             mean, std = (", ".join(f"{value:g}" for value in each) for each in (port.mean, port.std))
             values += f", less ({mean}) and divided by ({std})"
         order = "first" if port.axes == "tchw" else "last"
@@ -33,7 +32,7 @@ def describe_images(content: bytes, wiring: Wiring, types: dict[str, str]) -> li
                 f"{port.name} sees {port.frames} frames, oldest first and each with its colours together, with "
                 f"{filler} in place of missing ones (see --history-fill)"
             )
-        if types[port.name] != "tensor(uint8)" and not scaled and _divides_by_255(content, port):
+        if types[port.name] != "tensor(uint8)" and not port.scaled and _divides_by_255(content, port):
             notes.append(
                 f"the graph itself divides {port.name} by 255, as Stable-Baselines3 does, so it probably expects 0 to "
                 "255 and would see only black; if so, pass --image-std 1/255"
