@@ -57,7 +57,7 @@ def _sighted(task: Task, rng: np.random.Generator) -> tuple[dict[str, Any], np.n
     import onnx
 
     ((name, camera),) = task.images.items()
-    shapes = {"image": [1, *camera.shape], "state": [1, task.layout.width], "action": [1, task.action_size]}
+    shapes = {"image": [1, 1, *camera.shape], "state": [1, task.layout.width], "action": [1, task.action_size]}
     node, nodes, weights = onnx.helper.make_node, [], []
     for port in ("image", "state"):
         count = int(np.prod(shapes[port]))
@@ -70,7 +70,7 @@ def _sighted(task: Task, rng: np.random.Generator) -> tuple[dict[str, Any], np.n
     graph = onnx.helper.make_graph(nodes, "policy", ports[:2], ports[2:], weights)
     model = onnx.helper.make_model(graph, ir_version=8, opset_imports=[onnx.helper.make_opsetid("", 17)])
     image, state, action = ({"name": port, "shape": shape} for port, shape in shapes.items())
-    image |= {"feature": name, "pixels": camera.size, "axes": "hwc"}
+    image |= {"feature": name, "pixels": camera.size, "axes": "thwc"}
     wiring = {"observations": [state], "images": [image], "action": action, "action_size": task.action_size}
     terms = {"format": 4, "images": {name: camera.model_dump(mode="json")}, "onnx": wiring}
     return terms, np.frombuffer(model.SerializeToString(), np.uint8)
