@@ -1,5 +1,6 @@
 """Tasks and skills for the environment in `gym/own_gymnasium.py`."""
 
+import contextlib
 import os
 import sys
 from pathlib import Path
@@ -13,6 +14,7 @@ from skill_marshal_core.ecm.format import parse_ecm
 from skill_marshal_core.ecm.save_ecm import encode
 from skill_marshal_core.runtimes import setting
 from skill_marshal_core.sim import modules
+from skill_marshal_core.sim.versions import software
 from skill_marshal_core.tasks.spec import load_task
 
 OWN = Path(__file__).parent / "gym" / "own_gymnasium.py"
@@ -26,11 +28,14 @@ REACH = {
 }
 
 
-def allow(monkeypatch):
+@contextlib.contextmanager
+def allowed(monkeypatch):
     """Allows the environments' modules, and lists this interpreter as the runtime `other`."""
     pytest.importorskip("gymnasium", reason="the gymnasium extra is not installed")
     monkeypatch.setenv(modules.VARIABLE, os.pathsep.join([str(OWN), "gym_pusht", "metaworld"]))
     monkeypatch.setenv(setting.VARIABLE, f"other={sys.executable},{os.environ.get(setting.VARIABLE, '')}")
+    yield
+    software.cache_clear()  # It holds a hash of each of those modules.
 
 
 def reach(keys=None, **options):

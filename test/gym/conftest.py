@@ -1,8 +1,9 @@
 import pytest
 
-from gym_tasks import allow
+from gym_tasks import allowed
 
 
 @pytest.fixture(autouse=True)
 def _allow_modules_and_a_runtime(monkeypatch):
-    allow(monkeypatch)
+    with allowed(monkeypatch):
+        yield
