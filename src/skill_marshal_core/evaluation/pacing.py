@@ -11,7 +11,7 @@ from skill_marshal_core.evaluation.criteria.base import Criterion, Pairs
 from skill_marshal_core.evaluation.rule import only_outcomes, weigh
 from skill_marshal_core.sim.episodes import Episodes
 
-LARGEST_CHUNK = {"stock": 128, "native": 512, "warp": 8192}
+LARGEST_CHUNK = {"stock": 128, "native": 512, "warp": 8192, "gymnasium": 512}
 SMALLEST_GPU_CHUNK = 512
 """Fewer take as long on a GPU."""
 

@@ -25,7 +25,7 @@ from skill_marshal_core.sim.software import software_of
 
 MAX_BYTES = 256 << 20
 """No pool grows once all of them hold this much."""
-SLICE = {"stock": 4, "native": 64, "warp": 8192}
+SLICE = {"stock": 4, "native": 64, "warp": 8192, "gymnasium": 16}
 """The episodes that are added at a time. A proposal that interrupts them loses no others."""
 _RECENT_EPISODES = 1000
 

@@ -29,7 +29,7 @@ from skill_marshal_core.study.logs import LOGS, record_logs
 from skill_marshal_core.study.reader import COLUMNS, OUTCOMES
 from skill_marshal_core.study.spec import Study
 
-CHUNK = {"stock": 30, "native": 250, "warp": 4000}
+CHUNK = {"stock": 30, "native": 250, "warp": 4000, "gymnasium": 250}
 """For each engine, how many seeds are cached together, which is the most that a killed run loses."""
 MOST_SUBSETS = 10_000
 
