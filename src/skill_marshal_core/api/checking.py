@@ -94,7 +94,8 @@ def check_offer(
         settings = changed(library_settings(opened) or Settings(), changes, "check")
         examined = examine(opened, settings, dataclasses.replace(offer, dry_run=True))
         case = examined_case(opened, settings, examined)
-        worries = concerns(opened.objects.with_unsaved(examined.files), opened.active(), case.proposal)
+        objects, summaries = opened.objects.with_unsaved(examined.files), {each.id: each for each in examined.summaries}
+        worries = concerns(objects, opened.active(), case.proposal, summaries.get)
         _warn_of_differences(opened, examined)
     with open_engines(settings.workers, settings.cluster) as engines:
         prober = Prober(engines, settings.engine, opened.probe_cache if cache else None, report)

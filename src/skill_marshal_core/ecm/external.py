@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import ClassVar
+
 from pydantic import Field, PositiveInt
 
 from skill_marshal_core.ecm.wiring import MAX_STEPS, MAX_VALUES, Fill
@@ -17,7 +19,10 @@ class External(Document):
         history: How many observations it takes, the oldest first.
         history_fill: What stands for those from before the phase began: its `first` observation, or `zeros`.
         chunk: How many of its actions are carried out before it is asked again.
+        shared: Others run it and may change it, so it is verified again when it goes live.
     """
+
+    shared: ClassVar[bool] = False
 
     inputs: dict[str, tuple[str, ...]] = Field(min_length=1)
     sizes: dict[str, PositiveInt]
@@ -25,6 +30,11 @@ class External(Document):
     history: int = Field(1, ge=1, le=MAX_STEPS)
     history_fill: Fill = "first"
     chunk: int = Field(1, ge=1, le=MAX_STEPS)
+
+    @property
+    def pinned(self) -> bool:
+        """Whether the ECM holds enough for `Planner.verify` to notice other weights."""
+        return True
 
     @property
     def input_size(self) -> int:

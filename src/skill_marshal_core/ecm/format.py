@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,7 +19,7 @@ from skill_marshal_core.ecm.external import External
 from skill_marshal_core.ecm.graph import Graph
 from skill_marshal_core.ecm.kinds import EXTERNAL_KINDS
 from skill_marshal_core.ecm.tensors import FORMAT_1_VECTORS, GRAPH_TENSOR, Layers, Tensors
-from skill_marshal_core.ecm.wiring import Wiring
+from skill_marshal_core.ecm.wiring import MAX_IMAGE_VALUES, MAX_VALUES, Wiring
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.files import read_file, too_large
 from skill_marshal_core.schema import digest, validate
@@ -147,8 +148,19 @@ def _read_external(contract: Contract, source: str) -> External | None:
             taken = {name for names in external.inputs.values() for name in names}
             if taken != set(contract.features) or set(external.sizes) != set(contract.state_features):
                 raise MarshalError(Code.BAD_FILE, f"{source}: the inputs and sizes of '{key}' are not its features")
+            _check_external_sizes(external, contract, source)
             return external
     return None
+
+
+def _check_external_sizes(external: External, contract: Contract, source: str) -> None:
+    for name, features in external.inputs.items():
+        if not features or (len(features) > 1 and set(features) & set(contract.image_features)):
+            raise MarshalError(Code.BAD_FILE, f"{source}: the input '{name}' must take one image, or state features")
+    pixels = sum(math.prod(camera.shape) for camera in (contract.images or {}).values())
+    for values, limit in ((external.input_size, MAX_VALUES), (pixels, MAX_IMAGE_VALUES)):
+        if values * external.history > limit:
+            raise MarshalError(Code.BAD_FILE, f"{source}: its inputs hold more than the limit of {limit:,} values")
 
 
 def _check_image_ports(wiring: Wiring, contract: Contract, source: str) -> None:

@@ -22,6 +22,8 @@ class Summary(pydantic.BaseModel):
 
     Attributes:
         fingerprint: Equal for files with the same weights, graph and contract, whatever their label or provenance.
+        shared: As `External.shared`.
+        pinned: As `External.pinned`. It is the file's own word until `Planner.verify` has borne it out.
     """
 
     model_config = pydantic.ConfigDict(frozen=True)
@@ -31,12 +33,15 @@ class Summary(pydantic.BaseModel):
     contract: Contract
     input_size: int
     action_size: int
+    shared: bool = False
+    pinned: bool = True
 
 
 def summarise(ecm: Ecm) -> Summary:
     contract = Contract(**ecm.contract.model_dump(include=Contract.model_fields.keys() - {"provenance"}))
     sizes = {"input_size": ecm.input_size, "action_size": ecm.action_size}
-    return Summary(id=ecm.id, fingerprint=_fingerprint(ecm), contract=contract, **sizes)
+    elsewhere = {"shared": ecm.external.shared, "pinned": ecm.external.pinned} if ecm.external else {}
+    return Summary(id=ecm.id, fingerprint=_fingerprint(ecm), contract=contract, **sizes, **elsewhere)
 
 
 def _fingerprint(ecm: Ecm) -> str:

@@ -8,11 +8,12 @@ from skill_marshal_core.governance import states
 from skill_marshal_core.governance.anchors import follow_evidence
 from skill_marshal_core.governance.changes import Pause
 from skill_marshal_core.governance.conditions import dropped_conditions
-from skill_marshal_core.governance.fit import refuse_damaged
+from skill_marshal_core.governance.fit import SummaryOf, refuse_damaged
 from skill_marshal_core.governance.history import about, because, record, sentences
 from skill_marshal_core.governance.late_atomic import nan_warning
 from skill_marshal_core.governance.quarantine import refuse_quarantined
 from skill_marshal_core.governance.validity import lapse, lapse_outdated, terms_of, why_outdated
+from skill_marshal_core.governance.verification import refuse_changed
 from skill_marshal_core.library.ledger import Ledger
 from skill_marshal_core.library.library import Library
 from skill_marshal_core.library.objects import ObjectStore
@@ -20,12 +21,17 @@ from skill_marshal_core.library.records import Decision, Proposal, Release
 from skill_marshal_core.library.storage import StorageError
 
 
-def concerns(objects: ObjectStore, release: Release, proposal: Proposal) -> list[str]:
+def concerns(objects: ObjectStore, release: Release, proposal: Proposal, summary_of: SummaryOf) -> list[str]:
     """What a person must see before `proposal` goes live, whatever the settings say of approval."""
     found = [
         f"it does not keep {condition}"
         for name, edit in proposal.compositions.items()
         for condition in dropped_conditions(objects.composition(release.compositions[name]), objects.composition(edit))
+    ]
+    found += [
+        f"{skill} is unpinned: its policy cannot repeat its answers, so other weights would go unnoticed"
+        for skill, ecm in proposal.ecms.items()
+        if (summary := summary_of(ecm.id)) and not summary.pinned
     ]
     lost = "it was compared with itself in place of a missing or damaged file of"
     return found + [f"{lost} {skill}" for skill in proposal.unread]
@@ -35,7 +41,8 @@ def go_live(library: Library, settings: Settings, proposal: Proposal, decision: 
     """Activates an accepted proposal under the terms in force now, or has it wait for a person or for a pause to end.
 
     Raises:
-        MarshalError: Its evidence no longer holds, one of its files is damaged, or it has given NaN while it waited.
+        MarshalError: Its evidence no longer holds, one of its files is damaged, or it has given NaN or its policy
+            server has changed while it waited.
     """
     ledger = library.ledger
     if cause := why_outdated(library, settings, proposal):
@@ -44,9 +51,11 @@ def go_live(library: Library, settings: Settings, proposal: Proposal, decision: 
     if decision.kind != "verdict" and (warning := nan_warning(ledger, proposal)):
         raise MarshalError(Code.BAD_WEIGHTS, f"proposal {proposal.id} cannot go live: {warning}")
     refuse_damaged(library.objects, proposal.files())
-    worries = concerns(library.objects, ledger.head(), proposal)
+    worries = concerns(library.objects, ledger.head(), proposal, library.summary)
     if (worries or terms_of(settings, proposal).needs_approval) and not _is_approved(ledger, proposal, decision):
         return states.decide(ledger, proposal, "ask_approval", noting(decision, "it awaits approval", *worries))
+    if not decision.evidence.get("comparisons"):  # A probe verifies its skills as it ends.
+        refuse_changed(library, settings, proposal)
     return activate(ledger, proposal, decision)
 
 

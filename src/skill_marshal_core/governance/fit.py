@@ -56,5 +56,5 @@ def refuse_damaged(objects: ObjectStore, files: dict[str, str], code: Code = Cod
     damaged = objects.damaged(files.values())
     for use, object_id in files.items():
         if object_id in damaged:
-            path = objects.folder / object_id
+            path = objects.lost_path(object_id)
             raise MarshalError(code, f"the file of {use} is damaged or missing; put a good copy at {path}")

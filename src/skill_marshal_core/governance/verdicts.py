@@ -37,7 +37,7 @@ def conclude(library: Library, settings: Settings, case: Case, judgement: Judgem
     if proposal.extended_to:
         decision = decision.model_copy(update={"actor": ledger.decisions(1, proposal.id)[0].actor})
     if judgement.verdict != "reject" and (proposal.dry_run or judgement.verdict == "inconclusive"):
-        decision = noting(decision, *concerns(library.objects, release, proposal))
+        decision = noting(decision, *concerns(library.objects, release, proposal, library.summary))
     if proposal.dry_run:
         allowed = terms_of(settings, proposal).may_activate(proposal.selector)
         note = "a dry run" if allowed else f"a dry run, since {proposal.selector} is not in allowed_selectors"

@@ -6,10 +6,12 @@ from collections.abc import Callable
 
 from skill_marshal_core.ecm.external import External
 from skill_marshal_core.ecm.format import Ecm
+from skill_marshal_core.ecm.server import Server
 from skill_marshal_core.policies.graph_run import GraphPlanner
 from skill_marshal_core.policies.planner import Planner
+from skill_marshal_core.policies.server.planner import ServerPlanner
 
-PLANNERS: dict[type[External], Callable[[Ecm], Planner]] = {}
+PLANNERS: dict[type[External], Callable[[Ecm], Planner]] = {Server: ServerPlanner}
 """The planner for each of `ecm.kinds.EXTERNAL_KINDS`."""
 
 
