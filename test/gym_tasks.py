@@ -1,4 +1,4 @@
-"""Tasks and skills for the environment in `gym/own_gymnasium.py`."""
+"""Tasks and skills for the environment in `gym_simulator/own_gymnasium.py`."""
 
 import contextlib
 import os
@@ -17,7 +17,7 @@ from skill_marshal_core.sim import modules
 from skill_marshal_core.sim.versions import software
 from skill_marshal_core.tasks.spec import load_task
 
-OWN = Path(__file__).parent / "gym" / "own_gymnasium.py"
+OWN = Path(__file__).parent / "gym_simulator" / "own_gymnasium.py"
 REACH = {
     "name": "reach",
     "simulator": "gymnasium",
