@@ -123,6 +123,25 @@ class Slippery(Door):
         self.sim.model.geom_friction[:, 0] = self.rng.uniform(0.5, 1)
 
 
+class Painted(Door):
+    """Gives each episode its own table colour and light, and shakes a camera."""
+
+    def _reset_internal(self):
+        super()._reset_internal()
+        model = self.sim.model._model
+        model.geom("table_visual").rgba[:3] = self.rng.uniform(0, 1, 3)
+        model.light_diffuse[:] = self.rng.uniform(0.3, 1)
+        model.camera("agentview").pos[:] += self.rng.uniform(-0.05, 0.05, 3)
+
+
+class Blushing(Door):
+    """Colours the table by its reward, which robosuite works out after it has rendered."""
+
+    def reward(self, action=None):
+        self.sim.model._model.geom("table_visual").rgba[1] *= 0.5
+        return super().reward(action)
+
+
 class Fussy(Door):
     """Has a sensor that refuses a hinge far outside its range."""
 

@@ -16,6 +16,7 @@ from skill_marshal_core.sim.engines import Engines
 from skill_marshal_core.sim.progress import counting
 from skill_marshal_core.tasks.driver import Driver
 from skill_marshal_core.tasks.experts.expert import Expert
+from skill_marshal_core.tasks.simulators import SIMULATORS
 
 _REFERENCES = ("stock", "native")
 
@@ -41,6 +42,9 @@ def verify(
     driver: Driver = (
         Expert(find_task(composition, library), noisy=True) if expert else find_program(composition, atomic, library)
     )
+    if SIMULATORS[simulator := driver.task.simulator].engine:
+        cause = f"{composition} runs only in its own {simulator} environment, so there is no second engine to compare"
+        raise MarshalError(Code.BAD_PARAMETER, f"nothing to verify: {cause}; 'probe' checks that its seeds repeat")
     seeds = first_seed + np.arange(episodes)
     with Engines(workers) as engines, progress_bars() as report:
         tested, why = engines.choose(engine, driver.task, episodes)

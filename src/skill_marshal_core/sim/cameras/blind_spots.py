@@ -26,6 +26,11 @@ def half_spaces(planes: np.ndarray) -> np.ndarray:
     return spots
 
 
+def fills_picture(spots: np.ndarray) -> np.ndarray:
+    """Whether the face that makes each of these blind spots reaches past every edge of the picture."""
+    return np.asarray((spots[:, 1:] == _EVERYWHERE).all(axis=(1, 2)))
+
+
 class Frustum:
     """What the perspective camera of a scene has before it.
 

@@ -9,22 +9,22 @@ from __future__ import annotations
 import mujoco
 import numpy as np
 
-from skill_marshal_core.sim.cameras.blind_spots import MARGIN_METRES, Frustum, half_spaces
+from skill_marshal_core.sim.cameras.blind_spots import MARGIN_METRES, Frustum, fills_picture, half_spaces
 from skill_marshal_core.sim.cameras.sight import in_sight
 from skill_marshal_core.sim.cameras.view import View
 
 _NONE, _PLANE, _SPHERE, _CAPSULE, _BOX, _MESH = (
     int(getattr(mujoco.mjtGeom, f"mjGEOM_{kind}")) for kind in ("NONE", "PLANE", "SPHERE", "CAPSULE", "BOX", "MESH")
 )
-_REFLECTION = int(mujoco.mjtRndFlag.mjRND_REFLECTION)
+_REFLECTION, _SKY = int(mujoco.mjtRndFlag.mjRND_REFLECTION), int(mujoco.mjtRndFlag.mjRND_SKYBOX)
 _OPAQUE = 0.995
 """The least alpha that MuJoCo draws without blending."""
 
 
 def cull(view: View) -> None:
-    """Blanks the geoms of `view.scene` that are out of sight, and turns its reflection off if that is."""
+    """Blanks the geoms of `view.scene` that are out of sight, and turns off its reflection and its sky if those are."""
     scene, model = view.scene, view.assets.model
-    scene.flags[_REFLECTION] = True
+    scene.flags[_REFLECTION] = scene.flags[_SKY] = True
     # What is out of sight may still cast a shadow.
     if scene.camera[0].orthographic or any(light.castshadow for light in scene.lights[: scene.nlight]):
         return
@@ -46,6 +46,7 @@ def cull(view: View) -> None:
     mirrors = np.flatnonzero((reflectance > 0) & (solid | opaque & from_above & (kinds == _PLANE)))[:1]
     solid[mirrors] = False
     behind, faces = frustum.behind(centres[solid], axes[solid], sizes[solid])
+    scene.flags[_SKY] = not fills_picture(behind).any()
     spots = np.concatenate([frustum.outside, behind])
     seen = drawn & (unbounded | in_sight(spots, centres, axes, sizes, meshes, *triangles))
     for mirror in mirrors:

@@ -65,5 +65,7 @@ class _Painter:
             if len(self._uploads) == _KEPT_UPLOADS:
                 self._uploads.pop(next(iter(self._uploads))).free()
             upload = mujoco.MjrContext(assets.model, mujoco.mjtFontScale.mjFONTSCALE_50)
+            # The buffer grows only as pictures need, since MuJoCo clears all of it for a reflection.
+            mujoco.mjr_resizeOffscreen(1, 1, upload)
         self._uploads[assets.key] = upload
         return upload

@@ -22,6 +22,7 @@ _ARENA = "64M"
 """MuJoCo's working memory, in place of the 1.3 GB that robosuite reserves. Running out is a warning."""
 _ASSETS = ("mesh_", "bvh_", "tex_", "names")
 """The model's large arrays, which no reset edits."""
+_LOOKS = ("cam_", "light_", "mat_", "tex_", "site_size", "site_group", "geom_group")
 _TETRAHEDRON = "0 0 0  0.01 0 0  0 0.01 0  0 0 0.01"
 
 
@@ -49,6 +50,11 @@ class Stage:
         env.set_xml_processor(process)
         host_kernel(env)
         self._build(variant)
+        if task.cameras and not self.varies:
+            # A build ends with a reset, and what that did to the looks at random may outlast the next.
+            before = looks_of(env)
+            self.reset(variant)
+            self.varies = edited_look(env, before) is not None
 
     def load(self, variant: int) -> None:
         """Builds the model of another variant in place of this one's."""
@@ -109,6 +115,21 @@ def editable_arrays(model: Any) -> dict[str, np.ndarray]:
     """The arrays of a MuJoCo model that a reset may edit, by name."""
     fields = {name: getattr(model, name) for name in dir(model) if not name.startswith(("_", *_ASSETS))}
     return {name: field for name, field in fields.items() if isinstance(field, np.ndarray) and field.size}
+
+
+def is_look(name: str) -> bool:
+    """Whether only a camera can tell what the model's array of this name holds."""
+    return name.startswith(_LOOKS) or name.endswith(("rgba", "matid"))
+
+
+def looks_of(env: Any) -> dict[str, np.ndarray]:
+    """A copy of each array of the model of `env` that `is_look`."""
+    return {name: array.copy() for name, array in editable_arrays(env.sim.model._model).items() if is_look(name)}
+
+
+def edited_look(env: Any, before: dict[str, np.ndarray]) -> str | None:
+    """The name of an array that has changed since `looks_of` gave `before`, or None."""
+    return next((name for name, now in looks_of(env).items() if not np.array_equal(now, before[name])), None)
 
 
 def _is_container(value: object) -> bool:

@@ -9,10 +9,10 @@ import mujoco
 import numpy as np
 
 from skill_marshal_core.sim.hosted.controllers import obstacle_in
+from skill_marshal_core.sim.hosted.stage import is_look
 from skill_marshal_core.sim.stock.compat import load_robosuite
 
 _CLOCKED_STEPS = 2000
-_LOOKS = ("cam_", "light_", "mat_", "tex_", "site_size", "site_group", "geom_group")
 _MOVES = ("body_pos", "body_quat")
 _PUSHES = ("qfrc_applied", "xfrc_applied")
 
@@ -62,11 +62,6 @@ def resets_by_itself(env: Any) -> bool:
     samplers = [top, *getattr(top, "samplers", {}).values()] if top else []
     methods = [env.reset, env._reset_internal, *(robot.reset for robot in env.robots)]
     return not all(each.__module__.startswith("robosuite.") for each in (*methods, *samplers))
-
-
-def is_look(name: str) -> bool:
-    """Whether only a camera can tell what the model's array of this name holds."""
-    return name.startswith(_LOOKS) or name.endswith(("rgba", "matid"))
 
 
 def obstacle_in_episode(env: Any, built: Mapping[str, np.ndarray], fixtures: Sequence[int]) -> str | None:

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from skill_marshal_core.sim.engine import physical, simulator_fault
-from skill_marshal_core.sim.hosted.stage import Stages, editable_arrays
+from skill_marshal_core.sim.hosted.stage import Stages, edited_look, looks_of
 from skill_marshal_core.sim.joints import shared_joints
-from skill_marshal_core.sim.matched.obstacles import is_look, obstacle_in_episode
+from skill_marshal_core.sim.matched.obstacles import obstacle_in_episode
 from skill_marshal_core.sim.matched.recording import Trajectory
 from skill_marshal_core.sim.scene.export import start_of
 from skill_marshal_core.sim.scene.store import load_scene
@@ -54,7 +54,7 @@ class Reference:
     def looks(self, seed: int) -> dict[str, np.ndarray]:
         """The colours, lights and cameras that the environment's own reset leaves in the model for `seed`."""
         with ENVIRONMENT_LOCK:
-            return _looks(self._reset(seed))
+            return looks_of(self._reset(seed))
 
     def compare(self, seed: int, path: Trajectory) -> None:
         """Compares an episode's start, features and goal with robosuite's.
@@ -64,7 +64,7 @@ class Reference:
         """
         with ENVIRONMENT_LOCK:
             env = self._reset(seed)
-            looks = _looks(env) if self._task.cameras else {}
+            looks = looks_of(env) if self._task.cameras else {}
             if path.first_step == 0 and not _close(path.qpos[0], env.sim.data.qpos[self._qpos]).all():
                 raise simulator_fault(seed, f"robosuite starts it elsewhere; {_REMEDY}")
             # Some features hold a pose of the step before, and are zero where there is none.
@@ -114,10 +114,9 @@ class Reference:
     def _compare_looks(self, seed: int, env: Any, first: dict[str, np.ndarray]) -> None:
         # Wipe, for one, changes colours as it works out its reward.
         env.reward(np.zeros(env.action_dim))
-        for name, now in _looks(env).items():
-            if not np.array_equal(now, first[name]):
-                cause = f"{type(env).__name__} edits its model's {name} in an episode, which a batch's images lack"
-                raise simulator_fault(seed, f"{cause}; {_REMEDY}")
+        if name := edited_look(env, first):
+            cause = f"{type(env).__name__} edits its model's {name} in an episode, which a batch's images lack"
+            raise simulator_fault(seed, f"{cause}; {_REMEDY}")
 
     def _compare_features(self, seed: int, step: int, observation: dict[str, Any], found: np.ndarray) -> None:
         if absent := [name for name in self._task.features if name not in observation]:
@@ -129,10 +128,6 @@ class Reference:
             error = abs(found - expected)[where].max()
             cause = f"after {step} control steps the batch's feature '{name}' is {error:.2g} from robosuite's"
             raise simulator_fault(seed, f"{cause}; leave it out, or {_REMEDY}")
-
-
-def _looks(env: Any) -> dict[str, np.ndarray]:
-    return {name: array.copy() for name, array in editable_arrays(env.sim.model._model).items() if is_look(name)}
 
 
 def _close(found: np.ndarray, expected: np.ndarray) -> np.ndarray:
