@@ -135,5 +135,4 @@ def test_a_trained_act_is_accepted_and_swapped_into_the_running_robot(lerobot, t
 
         print(f"\n{decision.reason}\nthen on the robot: {outcomes(2)}")
         assert outcomes(2)[:10].count("success") >= 7 and "aborted" not in outcomes(1) + outcomes(2)
-        code, history = run("show", decision.id, "--library", system.library)
-        assert '"lerobot torch"' in json.dumps(history)
+        assert '"lerobot torch"' in decision.details_json
