@@ -1,6 +1,8 @@
 """The scheduler and the bridge as processes, against robots that speak standard messages only."""
 
+import array
 import gc
+import io
 import math
 import os
 import queue
@@ -12,13 +14,18 @@ import pytest
 import yaml
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus
 from geometry_msgs.msg import PoseStamped, TwistStamped
+from PIL import Image as Picture
 from rclpy.action import ActionClient
+from rclpy.qos import qos_profile_sensor_data
+from sensor_msgs.msg import CompressedImage, Image
 from skill_marshal import action, msg
 from std_srvs.srv import Trigger
 
 import standard_types
+from camera_skills import camera_file, camera_task
 from skill_marshal_core.composition.machine import Program
 from skill_marshal_core.composition.spec import atomic
+from skill_marshal_core.ecm.format import parse_ecm
 from skill_marshal_core.errors import Code
 from skill_marshal_core.evaluation.settings import Settings
 from skill_marshal_core.files import shipped
@@ -26,6 +33,7 @@ from skill_marshal_core.fleet.monitored_writer import MonitoredWriter
 from skill_marshal_core.governance.changes import Adopt, FirstVersion
 from skill_marshal_core.library.library import Library
 from skill_marshal_core.robot.cache import ReleaseCache
+from skill_marshal_core.robot.episode import Episode
 from skill_marshal_core.schema import read_yaml
 from skill_marshal_core.sim.native.world import NativeWorld
 from skill_marshal_core.sim.rollout import rollout
@@ -41,7 +49,10 @@ class Cell:
     """A scheduler that boots `program` from its cache, and a bridge with `profile`."""
 
     def __init__(self, system, program, profile, **parameters):
-        skills = tuple(FirstVersion(skill=name, content=ecm.content, label="a") for name, ecm in program.ecms.items())
+        home = program.task if program.task.cameras else None
+        skills = tuple(
+            FirstVersion(skill=k, content=ecm.content, label="a", task=home) for k, ecm in program.ecms.items()
+        )
         with Library(system.library, writable=True) as library:
             adoption = Adopt(skills=skills, compositions=(program.composition,), actor="tester", reason="a test")
             MonitoredWriter(library, Settings()).execute(adoption)
@@ -149,11 +160,11 @@ def test_the_franka_hand_lifts_the_cube_and_an_inactive_arm_is_no_failure(system
 class SlowCell(Cell):
     """One arm at one control step a second, so that a loaded machine cannot decide whether a hold is in time."""
 
-    def __init__(self, system, **time_limits):
+    def __init__(self, system, program=None, **keys):
         push = linear_ecm(np.zeros((12, 3)), [0.5] + [0] * 11, ["hole_pos"])
-        program = Program(atomic(load_task("peg_in_hole").changed(rate=1)), {"atomic": push})
+        program = program or Program(atomic(load_task("peg_in_hole").changed(rate=1)), {"atomic": push})
         arm = {"pose": "hole", "frame": "base", "type": "twist", "scale": [1, 1], "limits": WIDE}
-        profile = {"task": "peg_in_hole", "rate": 1, "frames": {"base": {}}, **time_limits}
+        profile = {"task": program.task.name, "rate": 1, "frames": {"base": {}}, **keys}
         profile["poses"] = {"hole": {"topic": "hand", "frame": "base"}}
         profile["arms"] = [{**arm, "topic": "right"}, {**arm, "topic": "left"}]
         super().__init__(system, program, profile)
@@ -236,3 +247,61 @@ def test_silence_gives_a_named_hold_within_two_control_periods(system, request):
     system.processes["scheduler"].send_signal(signal.SIGKILL)
     assert cell.hold() - killed < 2
     eventually(lambda: "the scheduler missed its deadline of 0.5 s" in cell.status().message)
+
+
+class CameraCell(SlowCell):
+    """It has a raw camera and a compressed one. Only a corner that is cropped away differs from frame to frame."""
+
+    def __init__(self, system):
+        task = camera_task("peg_in_hole", (6, 8), ("agentview", "frontview"), name="by_eye", rate=1)
+        self.program = Program(atomic(task), {"atomic": parse_ecm(camera_file(task, state=["hole_pos"]))})
+        self.views = dict(
+            zip(task.images, np.random.default_rng(0).integers(0, 256, (2, 6, 8, 3), np.uint8), strict=True)
+        )
+        self.frozen, self._frames, self._cameras = False, 0, []
+        shape = {"crop": {"top": 1, "height": 12, "width": 16}, "resize": [6, 8]}
+        cameras = {
+            "agentview": {"topic": "wrist", "max_repeat": 1.5, **shape},
+            "frontview": {"topic": "scene/compressed", **shape},
+        }
+        super().__init__(system, self.program, max_age=300, deadline=300, cameras=cameras)
+
+    def _publish(self):
+        super()._publish()
+        kinds = {"wrist": Image, "scene/compressed": CompressedImage}
+        self._cameras = self._cameras or [
+            self.client.node.create_publisher(kind, topic, qos_profile_sensor_data) for topic, kind in kinds.items()
+        ]
+        self._frames += not self.frozen
+        wrist, scene = (
+            np.pad(view.repeat(2, 0).repeat(2, 1), ((1, 0), (0, 0), (0, 0)), constant_values=self._frames % 256)
+            for view in self.views.values()
+        )
+        rows = np.pad(wrist[..., ::-1].reshape(13, 48), ((0, 0), (0, 16)))
+        Picture.fromarray(scene).save(file := io.BytesIO(), "png")
+        messages = (
+            Image(height=13, width=16, encoding="bgr8", step=64, data=array.array("B", rows.tobytes())),
+            CompressedImage(format="rgb8; png compressed bgr8", data=array.array("B", file.getvalue())),
+        )
+        for publisher, message in zip(self._cameras, messages, strict=True):
+            message.header.stamp = self.client.node.get_clock().now().to_msg()
+            publisher.publish(message)
+
+
+def test_a_skill_acts_on_real_cameras_frames_and_a_frozen_camera_holds_the_arm(system):
+    cell, previews = CameraCell(system), queue.Queue()
+    cell.client.follow(Image, "observation/frontview_image", qos.NEWEST, previews.put)
+    assert bytes(previews.get(timeout=60).data) == cell.views["frontview_image"].tobytes()
+    shown = {each.key: each.value for each in cell.status().values}
+    assert 0 <= float(shown["agentview_image_age"]) < 300 and 0 < float(shown["frontview_image_rate"]) < 30
+    assert cell.ask("arm").message == "ready"
+    handle = cell.send()
+    actions = Episode(cell.program).answer({"hole_pos": np.zeros(3)}, None, cell.views)
+    assert [cell.twists.get(timeout=60) for _ in range(2)] == pytest.approx([0.05 * actions[0]] * 2)
+    cell.frozen = True
+    cell.hold()
+    result = cell.result(handle)
+    assert result.outcome == "aborted" and "the camera on wrist is frozen, though its stamps are new" in result.message
+    assert not cell.ask("clear").success
+    cell.frozen = False
+    eventually(lambda: cell.ask("clear").success)
