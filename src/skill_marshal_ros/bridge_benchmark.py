@@ -26,6 +26,7 @@ from sensor_msgs.msg import CompressedImage, Image, JointState
 from skill_marshal import msg, srv
 from std_srvs.srv import Trigger
 
+from skill_marshal_core.files import shipped
 from skill_marshal_core.tasks.spec import Task, load_task
 from skill_marshal_ros import qos
 from skill_marshal_ros.client import Client
@@ -144,6 +145,7 @@ def _follow_camera(encoding: str, height: int, width: int) -> None:
 
 
 def main() -> None:
+    os.environ.setdefault("FASTRTPS_DEFAULT_PROFILES_FILE", str(shipped("config", "large_images.xml")))
     _follow_joints()
     for camera in _CAMERAS:
         _follow_camera(*camera)

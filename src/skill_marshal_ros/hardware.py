@@ -14,14 +14,14 @@ from sensor_msgs.msg import CompressedImage, Image, JointState
 
 from skill_marshal_core.bridge.arms import Motion
 from skill_marshal_core.bridge.cameras import CameraFeed
-from skill_marshal_core.bridge.encodings import CompressedFrame, Frame
+from skill_marshal_core.bridge.encodings import CompressedFrame, Frame, RawFrame
 from skill_marshal_core.bridge.profile import Arm, Profile
 from skill_marshal_core.bridge.sensors import STATIC, Fault, Link, Sensors
 from skill_marshal_ros import qos
 from skill_marshal_ros.drivers import ControllerState, restamper_of, standard_types
 from skill_marshal_ros.grippers import GripperLink
 from skill_marshal_ros.inbox import Inbox
-from skill_marshal_ros.observations import nanoseconds, raw_frame
+from skill_marshal_ros.observations import nanoseconds
 from skill_marshal_ros.runtime import every
 
 _HOLD_REPEATS = 4
@@ -44,7 +44,8 @@ def _frames_named(message: Any) -> list[str]:
 def _frame_of(message: Any, encoding: str | None) -> Frame:
     if isinstance(message, CompressedImage):
         return CompressedFrame(message.format, message.data)
-    return raw_frame(message)._replace(encoding=encoding or message.encoding)
+    layout = (message.height, message.width, message.step)
+    return RawFrame(encoding or message.encoding, *layout, message.data, bool(message.is_bigendian))
 
 
 class Sources:

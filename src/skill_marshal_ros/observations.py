@@ -16,7 +16,7 @@ from rclpy.time import Time
 from sensor_msgs.msg import Image
 from skill_marshal import msg
 
-from skill_marshal_core.bridge.encodings import FrameError, RawFrame
+from skill_marshal_core.bridge.pixels import FrameError, unpadded
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_ros import qos
 
@@ -29,11 +29,6 @@ def image_topic(node: Node, feature: str) -> str:
     """`observation/<feature>`. A character that ROS forbids there becomes an underscore and its number in hex."""
     name = re.sub(r"[^A-Za-z0-9_]|^[0-9]", lambda found: f"_{ord(found[0]):x}", feature)
     return f"{node.resolve_topic_name('observation')}/{name}"
-
-
-def raw_frame(image: Any) -> RawFrame:
-    """The frame in a `sensor_msgs/Image`."""
-    return RawFrame(image.encoding, image.height, image.width, image.step, image.data, bool(image.is_bigendian))
 
 
 def nanoseconds(stamp: Any) -> int:
@@ -175,7 +170,7 @@ class ImageMatcher:
         try:
             if image.encoding != "rgb8":
                 raise FrameError(f"its encoding is '{image.encoding}', and must be rgb8")
-            return raw_frame(image).samples(3)
+            return unpadded(image, 3)
         except FrameError as error:
             cause = f"the image '{name}' on {self._topics[name]} cannot be read: {error}"
             raise MarshalError(Code.BAD_PARAMETER, cause) from None

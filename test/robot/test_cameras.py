@@ -11,7 +11,8 @@ from PIL import Image
 from bridge_rig import PERIOD, PICK, Rig
 from camera_skills import WRIST, camera_task
 from skill_marshal_core.bridge.cameras import CameraFeed
-from skill_marshal_core.bridge.encodings import ENCODINGS, CompressedFrame, FrameError, RawFrame
+from skill_marshal_core.bridge.encodings import ENCODINGS, CompressedFrame, RawFrame
+from skill_marshal_core.bridge.pixels import FrameError
 from skill_marshal_core.bridge.profile import CameraSource, load_profile
 from skill_marshal_core.errors import Code
 from skill_marshal_core.files import shipped
@@ -231,3 +232,4 @@ def test_the_shipped_profiles_camera_works_once_it_is_uncommented(tmp_path):
     feed = CameraFeed(source, 1, 1)
     feed.put(raw("rgb8", np.zeros((480, 640, 3), np.uint8)), 0, 1, 0)
     assert feed.image().shape == (84, 84, 3) and not feed.doubt()
+    assert "'Large frames' in docs/drivers.md" in feed.fault(2)

@@ -7,10 +7,13 @@ from collections import deque
 import numpy as np
 from PIL import Image
 
-from skill_marshal_core.bridge.encodings import Frame, FrameError
+from skill_marshal_core.bridge.encodings import Frame
+from skill_marshal_core.bridge.pixels import FrameError
 from skill_marshal_core.bridge.profile import CameraSource, Crop
 
 _RATE_SECONDS = 2.0
+_LARGE_BYTES = 2**19
+"""The shared memory that Fast DDS gives a process by default. It loses many of the messages that are larger."""
 _STRETCH = 1.05
 """The factor by which a resize may change an image's shape with no warning."""
 
@@ -51,7 +54,9 @@ class CameraFeed:
             return f"no {kind} has come on {self.source.topic}"
         if now - self._time > self._max_age:
             if self._restamped:
-                return f"{what} is stale: its newest frame is older than {self._max_age:g} s"
+                is_large = len(self._frame.data) > _LARGE_BYTES
+                hint = "; if it still publishes, see 'Large frames' in docs/drivers.md" if is_large else ""
+                return f"{what} is stale: its newest frame is older than {self._max_age:g} s{hint}"
             return f"{what} is frozen: its stamp has not changed for {self._max_age:g} s"
         if self._time - self._changed_at > self._max_repeat:
             return f"{what} is frozen, though its stamps are new: no pixel has changed for {self._max_repeat:g} s"

@@ -10,10 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
+from skill_marshal_core.bridge.pixels import FrameError, check_size, unpadded
 from skill_marshal_core.errors import unknown
-
-MAX_PIXELS = 2**25
-"""The most pixels in a frame, which is a little over 8K."""
 
 _PACKED = {"rgb": "RGB", "bgr": "BGR", "rgba": "RGBX", "bgra": "BGRX"}
 """Pillow's name for each order of a pixel's samples."""
@@ -25,10 +23,6 @@ ENCODINGS = (*(f"{kind}{bits}" for kind in (*_PACKED, "mono", *_MOSAICS) for bit
 _BT_601 = np.array([[1.164, 0.0, 1.596], [1.164, -0.391, -0.813], [1.164, 2.018, 0.0]])
 """From Y, U and V to R, G and B, where black is (16, 128, 128)."""
 _YUV_TO_RGB = tuple(np.column_stack([_BT_601, -_BT_601 @ [16, 128, 128]]).flat)
-
-
-class FrameError(ValueError):
-    """A frame cannot be decoded. The message is a clause about "it"."""
 
 
 class Picture(NamedTuple):
@@ -51,37 +45,27 @@ class RawFrame(NamedTuple):
     @property
     def size(self) -> tuple[int, int]:
         """The height and the width, or a `FrameError`."""
-        _check_size(self.height, self.width)
+        check_size(self.height, self.width)
         return self.height, self.width
 
     def decode(self, detail: float = 1.0) -> Picture:
         """The frame's picture, or a `FrameError`. `detail` is as for `CompressedFrame`, and saves nothing here."""
         _check_encoding(self.encoding)
         if order := _YUV_422.get(self.encoding):
-            samples = self.samples(2)
+            samples = unpadded(self, 2)
             luma, chroma = samples[..., order.index("y")], samples[..., order.index("u")]
             return _from_yuv(luma, chroma[:, ::2], chroma[:, 1::2])
         if order := _YUV_420.get(self.encoding):
-            planes = self._replace(height=self.height + (self.height + 1) // 2).samples(1)[..., 0]
+            planes = unpadded(self._replace(height=self.height + (self.height + 1) // 2), 1)[..., 0]
             luma, chroma = np.split(planes, [self.height])
             return _from_yuv(luma, chroma[:, order.index("u") :: 2], chroma[:, order.index("v") :: 2])
         kind, depth = self.encoding.rstrip("0123456789"), 2 if self.encoding.endswith("16") else 1
         order = _PACKED.get(kind, "L")
-        samples = self.samples(len(order) * depth)[..., 0 if self.big_endian else depth - 1 :: depth]
+        samples = unpadded(self, len(order) * depth)[..., 0 if self.big_endian else depth - 1 :: depth]
         if kind in _MOSAICS:
             return _from_mosaic(samples[..., 0], kind)
         mode, size = "RGB" if kind in _PACKED else "L", (self.width, self.height)
         return Picture(Image.frombytes(mode, size, np.ascontiguousarray(samples).data, "raw", order))
-
-    def samples(self, per_pixel: int) -> np.ndarray:
-        """The bytes (height, width, per_pixel) with no padding. Raises `FrameError` if the fields disagree."""
-        _check_size(self.height, self.width)
-        if self.step < (row := self.width * per_pixel):
-            raise FrameError(f"its step is {self.step}, and {self.width} pixels of {self.encoding} take {row} bytes")
-        if len(self.data) != self.height * self.step:
-            raise FrameError(f"it has {len(self.data)} bytes, and not {self.height} rows of {self.step}")
-        rows = np.frombuffer(self.data, np.uint8).reshape(self.height, self.step)
-        return rows[:, :row].reshape(self.height, self.width, per_pixel)
 
 
 class CompressedFrame(NamedTuple):
@@ -122,7 +106,7 @@ class CompressedFrame(NamedTuple):
     def _read(self, load: Callable[[Image.Image], Picture]) -> Picture:
         try:
             image = Image.open(io.BytesIO(self.data), formats=("JPEG", "PNG", "TIFF"))
-            _check_size(image.height, image.width)
+            check_size(image.height, image.width)
             return load(image)
         except Image.UnidentifiedImageError:
             raise FrameError(f"it is no JPEG, PNG or TIFF picture; its format is '{self.format}'") from None
@@ -138,11 +122,6 @@ Frame = RawFrame | CompressedFrame
 def _check_encoding(encoding: str) -> None:
     if encoding not in ENCODINGS:
         raise FrameError(f"it has an {unknown('encoding', encoding, ENCODINGS)}")
-
-
-def _check_size(height: int, width: int) -> None:
-    if not 0 < height * width <= MAX_PIXELS:
-        raise FrameError(f"it is {height} by {width} pixels, and must have from 1 to {MAX_PIXELS:,} in all")
 
 
 def _eight_bits(image: Image.Image) -> Image.Image:

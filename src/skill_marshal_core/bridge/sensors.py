@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from skill_marshal_core.bridge.cameras import CameraFeed
-from skill_marshal_core.bridge.encodings import FrameError
 from skill_marshal_core.bridge.joints import JointTable, Reading
+from skill_marshal_core.bridge.pixels import FrameError
 from skill_marshal_core.bridge.poses import Pose
 from skill_marshal_core.bridge.profile import Joints, Profile
 from skill_marshal_core.errors import Code, MarshalError
