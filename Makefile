@@ -66,7 +66,7 @@ metaworld: setup
 	.venv/bin/python -m venv .workspace/metaworld
 	.workspace/metaworld/bin/pip install --quiet --requirement requirements/metaworld.txt
 	$(ENTER) SKILL_MARSHAL_RUNTIMES="metaworld=$$PWD/.workspace/metaworld/bin/python" \
-		scripts/isolated pytest -s test/gym/test_meta_world.py
+		scripts/isolated pytest -s test/gym_simulator/test_meta_world.py
 
 installs:
 	scripts/check_installs $(ARGS)
