@@ -83,7 +83,7 @@ class Sources:
     def camera_values(self) -> dict[str, float | None]:
         """Each camera's age in seconds and rate in Hz, for the diagnostics."""
         self._refresh()
-        now, values = time.monotonic(), {}
+        now, values = time.monotonic(), dict[str, float | None]()
         for name, feed in self._sensors.cameras.items():
             age = feed.age(now)
             values |= {f"{name}_age": age and round(age, 3), f"{name}_rate": round(feed.rate(now), 1)}

@@ -17,7 +17,7 @@ CHANNELS = (3, 16, 32, 32)
 
 def camera_graph(task: Task, chunk: int, batch: int = 1) -> onnx.ModelProto:
     """For each camera, three convolutions of stride 2 and a dense layer. Their sum gives `chunk` actions."""
-    rng, nodes, inputs = np.random.default_rng(0), [], []
+    rng, nodes, inputs = np.random.default_rng(0), list[onnx.NodeProto](), []
     shape = [batch, chunk, task.action_size]
     weights = [onnx.numpy_helper.from_array(np.array(shape), "shape")]
 

@@ -132,7 +132,7 @@ def _eight_bits(image: Image.Image) -> Image.Image:
 def _from_yuv(*planes: np.ndarray) -> Picture:
     if planes[0].shape[1] % 2:
         raise FrameError("its width is odd, though each pair of its pixels shares a colour")
-    size = planes[0].shape[::-1]
+    size = planes[0].shape[1], planes[0].shape[0]
     bands = [Image.fromarray(np.ascontiguousarray(each)).resize(size, Image.Resampling.NEAREST) for each in planes]
     return Picture(Image.merge("RGB", bands).convert("RGB", _YUV_TO_RGB))
 
@@ -144,4 +144,4 @@ def _from_mosaic(mosaic: np.ndarray, kind: str) -> Picture:
     cells: dict[str, list[Image.Image]] = {"r": [], "g": [], "b": []}
     for place, colour in enumerate(kind.removeprefix("bayer_")):
         cells[colour].append(Image.fromarray(np.ascontiguousarray(mosaic[place // 2 :: 2, place % 2 :: 2])))
-    return Picture(Image.merge("RGB", [*cells["r"], Image.blend(*cells["g"], alpha=0.5), *cells["b"]]), 0.5)
+    return Picture(Image.merge("RGB", [*cells["r"], Image.blend(cells["g"][0], cells["g"][1], 0.5), *cells["b"]]), 0.5)

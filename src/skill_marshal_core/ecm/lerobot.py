@@ -6,7 +6,7 @@ from pydantic import Field
 
 from skill_marshal_core.ecm.external import External
 
-KEY = "lerobot"
+LEROBOT_KEY = "lerobot"
 
 
 class LeRobotTerms(External):

@@ -6,12 +6,14 @@ from collections.abc import Callable
 
 from skill_marshal_core.ecm.external import External
 from skill_marshal_core.ecm.format import Ecm
+from skill_marshal_core.ecm.lerobot import LeRobotTerms
 from skill_marshal_core.ecm.server import Server
 from skill_marshal_core.policies.graph_run import GraphPlanner
+from skill_marshal_core.policies.lerobot.planner import LeRobotPlanner
 from skill_marshal_core.policies.planner import Planner
 from skill_marshal_core.policies.server.planner import ServerPlanner
 
-PLANNERS: dict[type[External], Callable[[Ecm], Planner]] = {Server: ServerPlanner}
+PLANNERS: dict[type[External], Callable[[Ecm], Planner]] = {LeRobotTerms: LeRobotPlanner, Server: ServerPlanner}
 """The planner for each of `ecm.kinds.EXTERNAL_KINDS`."""
 
 

@@ -103,7 +103,7 @@ class Deployer:
 
     def _ran_in(self, release: Release) -> set[tuple[str, float]]:
         """The id of each ECM that a release's compositions use, with the rate that they run it at."""
-        ran = set()
+        ran: set[tuple[str, float]] = set()
         for composition_id in release.compositions.values():
             with contextlib.suppress(MarshalError):
                 composition = self._objects.composition(composition_id)

@@ -62,7 +62,8 @@ def record(driver: Driver, seed: int, engine: str, height: int = 0, stride: int 
     """Runs the episode of `seed` as `engine` does. With a `height`, it films every `stride`-th step and the last."""
     task = driver.task
     kind = decide(engine, task).world
-    world: Any = {"batched": NativeWorld, "hosted": HostedWorld, "stock": reference_world}[kind](task)
+    kinds: dict[str, Callable[[Task], Any]] = {"batched": NativeWorld, "hosted": HostedWorld, "stock": reference_world}
+    world = kinds[kind](task)
     drawing = isinstance(world, DrawingWorld)
     tape = _Tape(world, lambda: None if not height else world.picture(height) if drawing else _qpos(world))
     with contextlib.closing(world) if hasattr(world, "close") else contextlib.nullcontext():

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from skill_marshal_core.files import read_file
-from skill_marshal_core.policies.importers import server
+from skill_marshal_core.policies.importers import lerobot, server
 from skill_marshal_core.policies.importers.convert import convert
 from skill_marshal_core.policies.importers.source import Imported, Request
 from skill_marshal_core.policies.importers.weights import MAX_SOURCE_BYTES
@@ -27,7 +27,7 @@ class Importer(NamedTuple):
     convert: Callable[[Request, Mapping[str, Any]], Imported]
 
 
-IMPORTERS: list[Importer] = [Importer(server.recognises, server.convert)]
+IMPORTERS: list[Importer] = [Importer(kind.recognises, kind.convert) for kind in (server, lerobot)]
 """A source that none of these recognises is a file, or the folder of an rl-baselines3-zoo run."""
 
 

@@ -13,7 +13,7 @@ import numpy as np
 import safetensors.numpy
 
 from skill_marshal_core.ecm.format import Ecm, parse_ecm
-from skill_marshal_core.ecm.lerobot import KEY, LeRobotTerms
+from skill_marshal_core.ecm.lerobot import LEROBOT_KEY, LeRobotTerms
 from skill_marshal_core.ecm.save_ecm import encode
 from skill_marshal_core.errors import BadArgumentError, Code, MarshalError
 from skill_marshal_core.files import file_digest, open_file
@@ -70,7 +70,7 @@ def convert(request: Request, terms: Mapping[str, Any]) -> Imported:
         **request.format_4_terms,
         "format": 4,
         "files": {name: _pin(path) for name, path in sorted(checkpoint.files.items())},
-        KEY: stated.model_dump(mode="json", exclude_none=True),
+        LEROBOT_KEY: stated.model_dump(mode="json", exclude_none=True),
         "provenance": {"imported_from": folder.resolve().name},
     }
     limits = np.full(request.action_size, _NO_LIMIT)

@@ -70,11 +70,12 @@ def _localise(root: Path, device: str) -> None:
     config = json.loads((root / "config.json").read_bytes())
     longest = config.get("chunk_size") or config["horizon"] - config["n_obs_steps"] + 1
     # The weights that training began with would be fetched, only to be replaced by the checkpoint's.
-    config |= {"device": device, "n_action_steps": longest} | {
+    own: dict[str, dict[str, object]] = {
         "act": {"pretrained_backbone_weights": None, "temporal_ensemble_coeff": None},
         "diffusion": {"pretrained_backbone_weights": None},
         "smolvla": {"load_vlm_weights": False, "vlm_model_name": str(root / "base")},
-    }[config["type"]]
+    }
+    config |= {"device": device, "n_action_steps": longest, **own[config["type"]]}
     (root / "config.json").write_text(json.dumps(config))
     for name, place in {"policy_preprocessor.json": device, "policy_postprocessor.json": "cpu"}.items():
         pipeline = json.loads((root / name).read_bytes())

@@ -26,7 +26,7 @@ class Assets:
         planes = model.geom_size[model.geom_type == int(mujoco.mjtGeom.mjGEOM_PLANE)]
         for name in dir(model):
             if name.startswith(_UPLOADED) and isinstance(array := getattr(model, name), np.ndarray):
-                found.update(array)
+                found.update(array.data)
         # Shadows and endless planes are sized by the whole scene.
         extent = model.stat.extent if model.light_castshadow.any() or not planes[:, :2].all() else 0
         found.update(f"{planes.tolist()}{extent}{model.vis.quality}{model.vis.map}".encode())

@@ -148,7 +148,8 @@ class Instances:
 
     def software(self, modules: list[str]) -> dict[str, str]:
         """The versions of Gymnasium, of the packages behind `modules` and the environment, and of what those need."""
-        classes, env = [], self._envs[0]
+        classes: list[type] = []
+        env = self._envs[0]
         while env is not None:
             classes += type(env).__mro__
             env = vars(env).get("env")
