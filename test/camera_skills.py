@@ -4,6 +4,8 @@ import numpy as np
 import onnx
 
 from skill_marshal_core.ecm.save_ecm import encode
+from skill_marshal_core.policies.policy import Policy
+from skill_marshal_core.policies.surroundings import Surroundings
 from skill_marshal_core.tasks.spec import load_task
 
 WRIST = "robot0_eye_in_hand"
@@ -63,3 +65,14 @@ def camera_file(task, seed=0, chunk=1, frames=1, flip=False, state=("robot0_eef_
         **terms,
     }
     return encode(header, {"onnx": np.frombuffer(model.SerializeToString(), np.uint8)})
+
+
+def our_actions(ecm, seeds, states, images):
+    """The actions (episodes, steps, actions) for the states and one camera's images of episodes, run as one batch."""
+    around = Surroundings(seeds, np.zeros(len(seeds), int), lambda _, rows: images[rows, around.steps[rows]])
+    acting = Policy(ecm, np.arange(ecm.input_size)).start(around)
+    actions = np.zeros((states.shape[1], len(seeds), ecm.action_size))
+    for step, given in enumerate(actions):
+        around.steps[:] = step
+        acting.act(states[:, step], np.ones(len(seeds), bool), given)
+    return actions.swapaxes(0, 1)

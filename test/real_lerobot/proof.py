@@ -7,12 +7,11 @@ import numpy as np
 import pytest
 import yaml
 
-from camera_skills import WRIST, camera_task
+from camera_skills import WRIST, our_actions
 from command_line import run
 from skill_marshal_core.ecm.format import load_ecm
 from skill_marshal_core.policies.lerobot.planner import noise_seed
 from skill_marshal_core.policies.policy import Policy
-from skill_marshal_core.policies.surroundings import Surroundings
 from skill_marshal_core.runtimes.process import RuntimeProcess
 from skill_marshal_core.sim.rollout import rollout
 from skill_marshal_core.sim.worlds import open_world
@@ -20,7 +19,7 @@ from skill_marshal_ros.local_system import LocalSystem
 from support import BETTER, REACH, shipped_program
 
 STATE, IMAGE = "observation.state", "observation.images.wrist"
-TASK, FEATURES, SEEDS, STEPS = camera_task(), ("robot0_gripper_qpos", "robot0_eef_pos"), np.arange(6) + 2**40, 9
+FEATURES, SEEDS, STEPS = ("robot0_gripper_qpos", "robot0_eef_pos"), np.arange(6) + 2**40, 9
 ACT = {"dim_model": 64, "n_heads": 4, "dim_feedforward": 128, "n_encoder_layers": 1, "n_vae_encoder_layers": 1}
 OFFLINE = {"pretrained_backbone_weights": None}
 DIFFUSION = {"down_dims": [32, 64], "horizon": 8, "n_action_steps": 4, "num_inference_steps": 5, **OFFLINE}
@@ -40,17 +39,6 @@ def lerobot(tmp_path_factory):
         process = RuntimeProcess("lerobot", Path(__file__).with_name("lerobot_side.py"), {"HF_HUB_OFFLINE": "1"})
         yield lambda function, **arguments: process.call(function, 900, **arguments)
         process.close()
-
-
-def our_actions(ecm, states, images, rows):
-    """The actions (rows, steps, actions) of some episodes, stepped as one batch."""
-    around = Surroundings(SEEDS[rows], np.zeros(len(rows), int))
-    around.images = lambda _, chosen: images[np.array(rows)[chosen], around.steps[chosen]]
-    acting, actions = Policy(ecm, np.arange(ecm.input_size)).start(around), np.zeros((STEPS, len(rows), 7))
-    for step in range(STEPS):
-        around.steps[:] = step
-        acting.act(states[rows, step], np.ones(len(rows), bool), actions[step])
-    return actions.swapaxes(0, 1)
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -79,7 +67,7 @@ def test_our_actions_are_those_of_select_action(case, lerobot, tmp_path, monkeyp
     assert code == 0, said
     monkeypatch.setenv("HF_HOME", str(tmp_path / "empty"))
     ecm = load_ecm(skill)
-    ours = our_actions(ecm, states, images, list(range(len(SEEDS))))
+    ours = our_actions(ecm, SEEDS, states, images)
     theirs = [
         lerobot(
             "select_actions",
@@ -93,7 +81,7 @@ def test_our_actions_are_those_of_select_action(case, lerobot, tmp_path, monkeyp
     assert ours.std(axis=0).mean() > 10 * abs(ours - theirs).max() and abs(ours).max() < 1
     np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance)
     for rows in ([3], [5, 0, 2]):
-        assert our_actions(ecm, states, images, rows).tobytes() == ours[rows].tobytes()
+        assert our_actions(ecm, SEEDS[rows], states[rows], images[rows]).tobytes() == ours[rows].tobytes()
 
 
 def demonstrations(chunk):
