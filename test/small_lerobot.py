@@ -1,6 +1,6 @@
 """A stand-in for LeRobot around a small real torch policy, so that CI can test the process boundary without it.
 
-It has the few names that our script imports, and saves a checkpoint in LeRobot's layout. For the real one, `make lerobot`.
+It has the few names that our script imports, and saves checkpoints in LeRobot's layout.
 """
 
 import json
