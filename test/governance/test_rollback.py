@@ -1,5 +1,6 @@
 """A rollback never waits, and never claims what did not happen."""
 
+import functools
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -98,17 +99,19 @@ def test_it_does_not_wait_for_any_read_or_write_of_a_skill_file(desk, monkeypatc
         "approve": lambda verdict: here.execute(Review(proposal_id=verdict.proposal_id, approve=True, actor="lead")),
         "adopt": lambda _: here.execute(Adopt(skills=(FirstVersion(skill="spare", content=new.content, label="v1"),))),
     }
-    digest, result = objects.digest, None
+    hashes, result = {"digest": objects.digest, "file_digest": objects.file_digest}, None
 
-    def digest_during_a_rollback(content):
-        if content == new.content and threading.current_thread() is threading.main_thread():
+    def during_a_rollback(hash_of, file):
+        found = hash_of(file)
+        if found == hashes["digest"](new.content) and threading.current_thread() is threading.main_thread():
             tried.append(pool.submit(here.execute, Rollback(dry_run=True)).result(20))
-        return digest(content)
+        return found
 
     pool = ThreadPoolExecutor()
     monkeypatch.setattr(ObjectStore, "ecm", lambda *_: pytest.fail("the governor opened an ECM"))
     for name, run in steps.items():
-        monkeypatch.setattr(objects, "digest", digest_during_a_rollback if name == step else digest)
+        for key, plain in hashes.items():
+            monkeypatch.setattr(objects, key, functools.partial(during_a_rollback, plain) if name == step else plain)
         result = run(result)
     assert tried and all(each.kind == "rollback" for each in tried)
 

@@ -202,7 +202,7 @@ def test_a_case_parses_each_ecm_once_and_only_those_that_it_needs(desk, monkeypa
     here.execute(Adopt(skills=(FirstVersion(skill="spare", content=BETTER.read_bytes(), label="v1"),)))
     here.decide(coin(0.9))
     proposal = here.writer.propose(Offer([coin(0.8)]))
-    monkeypatch.setattr(ecm_format, "parse_ecm", lambda content, source: parsed.append(source) or parse_ecm(content))
+    monkeypatch.setattr(ecm_format, "parse_ecm", lambda content, source, _: parsed.append(source) or parse_ecm(content))
     case = here.writer.open_case(proposal.id)
     assert parsed == []
     needed = {ecm.id for each in case.matchups for arm in (each.reference, each.candidate) for ecm in arm.ecms.values()}

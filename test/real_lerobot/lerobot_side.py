@@ -31,6 +31,7 @@ def save(folder, kind, settings, data, updates=0):
     shapes = {name: (3, *values.shape[1:3]) if "image" in name else values.shape[-1:] for name, values in data.items()}
     features = {name: _feature(name, shape) for name, shape in shapes.items()}
     outputs = {"action": features.pop("action")}
+    settings = {name: tuple(value) if isinstance(value, list) else value for name, value in settings.items()}
     config = make_policy_config(kind, input_features=features, output_features=outputs, device="cpu", **settings)
     policy = get_policy_class(kind)(config)
     before, after = make_pre_post_processors(config, dataset_stats={k: _statistics(k, v) for k, v in data.items()})

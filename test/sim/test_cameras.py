@@ -54,6 +54,8 @@ def check_pixels(task, kinds, seeds, steps=1):
     with contextlib.closing(PlainWorld(task)) as plain:
         for seed, step in np.ndindex(len(seeds), steps + 1):
             action = rng.uniform(-1, 1, (1, task.action_size))
+            if not step:
+                plain.close()  # So that it builds its model anew, as robosuite does by default.
             for world in (plain, *worlds):
                 world.step(action, ACTIVE) if step else world.reset(np.array([seeds[seed]]))
             for world in worlds:
