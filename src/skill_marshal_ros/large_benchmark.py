@@ -32,9 +32,10 @@ _UDP_ON_LOOPBACK = """<profiles xmlns="http://www.eprosima.com/XMLSchemas/fastRT
 <transport_descriptors><transport_descriptor>
   <transport_id>udp</transport_id><type>UDPv4</type><maxInitialPeersRange>8</maxInitialPeersRange>
   <interfaceWhiteList><address>127.0.0.1</address></interfaceWhiteList>
-</transport_descriptor></transport_descriptors>
+</transport_descriptor>
+<transport_descriptor><transport_id>shm</transport_id><type>SHM</type></transport_descriptor></transport_descriptors>
 <participant profile_name="udp" is_default_profile="true"><rtps>
-  <userTransports><transport_id>udp</transport_id></userTransports><useBuiltinTransports>false</useBuiltinTransports>
+  <userTransports>{}</userTransports><useBuiltinTransports>false</useBuiltinTransports>
   <builtin>
     <metatrafficUnicastLocatorList><locator><udpv4><address>127.0.0.1</address></udpv4></locator>
     </metatrafficUnicastLocatorList>
@@ -122,11 +123,22 @@ def _processes(system: LocalSystem) -> int:
     return sum(len(each.read_text().split()) for each in threads)
 
 
-def measure(system: LocalSystem, skill: Path) -> None:
+def _use_transports(folder: Path, *names: str) -> None:
+    """Has the nodes that start from now on use only these transports."""
+    profile = folder / f"{'-'.join(names)}.xml"
+    profile.write_text(_UDP_ON_LOOPBACK.format("".join(f"<transport_id>{name}</transport_id>" for name in names)))
+    os.environ.update(ROS_AUTOMATIC_DISCOVERY_RANGE="SYSTEM_DEFAULT", FASTRTPS_DEFAULT_PROFILES_FILE=str(profile))
+
+
+def measure(system: LocalSystem, skill: Path, udp: bool) -> None:
+    if udp:
+        _use_transports(skill.parent, "udp")
     system.start("governor", selector="naive", precompute=0)
+    system.start("version_server")
+    if udp:
+        _use_transports(skill.parent, "udp", "shm")
     system.start("sim_robot", loop=COMPOSITION, real_time=True)
-    for node in ("version_server", "scheduler"):
-        system.start(node)
+    system.start("scheduler")
     client = system.client(_PATIENCE)
     client.wait_for(lambda: client.governor.stage == "idle" and bool(client.episodes), "warm system")
     answers = _Answers(client)
@@ -154,18 +166,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kind", choices=("onnx", "plain"), default="onnx")
     parser.add_argument("--megabytes", type=int, default=200)
-    parser.add_argument("--udp", action="store_true", help="use no shared memory, so that loopback can be throttled")
+    parser.add_argument("--udp", action="store_true", help="reach the governor's side by UDP, which can be throttled")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, LocalSystem(Path(folder)) as system:
-        if given.udp:
-            (profile := Path(folder, "dds.xml")).write_text(_UDP_ON_LOOPBACK)
-            os.environ.update(
-                ROS_AUTOMATIC_DISCOVERY_RANGE="SYSTEM_DEFAULT", FASTRTPS_DEFAULT_PROFILES_FILE=str(profile)
-            )
         enlarge, skill = _graph if given.kind == "onnx" else _plain, Path(folder, "large.safetensors")
         size = skill.write_bytes(enlarge(load_ecm(shipped_skill("demo/better")), given.megabytes * 10**6))
         print(f"a skill of {size / 1e6:.0f} MB, {given.kind}", flush=True)
-        measure(system, skill)
+        measure(system, skill, given.udp)
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from skill_marshal import msg
 from skill_marshal_core.ecm.contract import NEWEST_FORMAT
 from skill_marshal_core.files import data_folder
 from skill_marshal_core.library.library import library_folder
+from skill_marshal_core.policies.lerobot.model import prefer_quick_answers
 from skill_marshal_core.robot.cache import ReleaseCache, warm_up_onnx, warm_up_plain
 from skill_marshal_core.robot.outbox import Outbox
 from skill_marshal_core.schema import digest_of
@@ -121,6 +122,7 @@ class Scheduler(LifecycleNode):
 
 
 def main() -> None:
+    prefer_quick_answers()
     warm_up_onnx()
     warm_up_plain()
     # The loader's thread gives way to an observation within a millisecond, and the garbage

@@ -68,7 +68,7 @@ def main(folder, options):
     plain.policies["atomic"].planner = PlainPlanner(lerobot)
     queries = [Query(state, {FEATURE: image}, [], 0, 0) for state, image in zip(states, images, strict=True)]
     planning = [lambda each=each: each.policies["atomic"].planner.plan(queries) for each in (plain, ours)]
-    np.testing.assert_allclose(*([plan.actions for plan in each()] for each in planning), atol=1e-5)
+    np.testing.assert_allclose(*([plan.actions[: options.chunk] for plan in each()] for each in planning), atol=1e-5)
     print(f"{usable_cores()} cores, {ours.planners[0].software()}")
     compare("inference alone", "a chunk", len(queries), 2 * options.rounds - 1, *planning)
 
@@ -91,7 +91,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--engine", choices=["native", "stock"], default="native")
     parser.add_argument("--chunk", type=int, default=10, help="Actions used from each plan.")
-    parser.add_argument("--episodes", type=int, default=8)
+    parser.add_argument("--episodes", type=int, default=16)
     parser.add_argument("--rounds", type=int, default=3)
     with tempfile.TemporaryDirectory() as scratch:
         main(Path(scratch), parser.parse_args())

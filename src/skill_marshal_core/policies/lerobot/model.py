@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from skill_marshal_core.ecm.lerobot import LeRobotTerms
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.policies.lerobot.checkpoint import CONFIG, PIPELINES, Checkpoint
 from skill_marshal_core.runtimes.process import RuntimeProcess, ScriptError
@@ -25,7 +26,7 @@ LOAD_SECONDS = 1800
 STALL_SECONDS, STALL_FACTOR = 60, 20
 """A pass has stalled after this long, or after this many times as long as the first if that is more."""
 
-_DEFAULT_ROWS, _MOST_ROWS = 4, 256
+_DEFAULT_ROWS, _MOST_ROWS = 8, 256
 _MOST_LANES, _GPU_LANES = 16, 2
 _OFFLINE = {"HF_HUB_OFFLINE": "1", "TRANSFORMERS_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
@@ -52,6 +53,11 @@ def shape_here() -> Shape:
     return Shape(int(text), 1 if int(text) == 1 else min(len(os.sched_getaffinity(0)), _MOST_LANES))
 
 
+def prefer_quick_answers() -> None:
+    """Gives this process's passes one row, unless the machine's setting says otherwise. A robot has only one."""
+    os.environ.setdefault(BATCH_VARIABLE, "1")
+
+
 class Model:
     """Plans for the rows of any number of threads. Its process ends when nothing refers to it any more.
 
@@ -59,21 +65,24 @@ class Model:
     size, filled up with copies if need be, and one thread. A row's actions are then the same in any company.
 
     Attributes:
-        software: The runtime's versions, its device, and the rows of a pass.
+        software: The runtime's versions, its device, and the rows of a pass if it has several.
     """
 
-    def __init__(self, checkpoint: Checkpoint, prompt: str, example: Row, shape: Shape) -> None:
+    def __init__(self, checkpoint: Checkpoint, terms: LeRobotTerms, example: Row, shape: Shape) -> None:
         """Loads `checkpoint`, and tries it on `example`.
 
         Raises:
             MarshalError: There is no runtime, or LeRobot cannot load or run the checkpoint.
         """
-        self._prompt, self._rows, self._seconds = prompt, shape.rows, float(LOAD_SECONDS)
+        self._prompt, self._rows, self._seconds = terms.prompt or "", shape.rows, float(LOAD_SECONDS)
+        actions = terms.chunk if terms.ensemble is None else checkpoint.config.longest_chunk
         self.process = RuntimeProcess(RUNTIME, Path(__file__).with_name("script.py"), _OFFLINE, shape.lanes)
         try:
             with tempfile.TemporaryDirectory(prefix="skill-marshal-") as folder:
                 _lay_out(checkpoint, Path(folder))
-                loaded = self.process.call("load", LOAD_SECONDS, folder=folder, one_thread=shape.rows > 1)
+                loaded = self.process.call(
+                    "load", LOAD_SECONDS, folder=folder, one_thread=shape.rows > 1, actions=actions
+                )
             started = time.monotonic()
             first = self._pass([example])
         except BaseException as error:
@@ -84,14 +93,15 @@ class Model:
         self._seconds = max(STALL_SECONDS, STALL_FACTOR * (time.monotonic() - started))
         if any(actions.tobytes() != first[0].tobytes() for actions in first):
             self._rows = 1  # On this machine a row's place in the batch matters too.
-        versions = {**loaded["versions"], "device": loaded["device"], "batch": str(self._rows)}
+        versions = {**loaded["versions"], "device": loaded["device"]}
+        versions |= {"batch": str(self._rows)} if self._rows > 1 else {}
         self.software = {RUNTIME if name == RUNTIME else f"{RUNTIME} {name}": each for name, each in versions.items()}
         self._waiting: deque[tuple[Row, Future[np.ndarray]]] = deque()
         self._lock = threading.Lock()
         self._lanes = ThreadPoolExecutor(shape.lanes if loaded["device"] == "cpu" else _GPU_LANES, RUNTIME)
 
     def plan(self, rows: Sequence[Row]) -> list[np.ndarray]:
-        """The actions (longest chunk, actions) of each row. Rows of other threads may share its passes.
+        """The actions (steps, actions) of each row. Rows of other threads may share its passes.
 
         Raises:
             MarshalError: The runtime failed, died or stalled.

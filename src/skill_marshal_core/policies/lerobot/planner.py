@@ -107,7 +107,7 @@ class LeRobotPlanner(Planner):
         rng = np.random.default_rng(0)
         frames = {name: rng.integers(0, 256, (terms.history, *each.shape), np.uint8) for name, each in images.items()}
         example = self.row(Query(rng.normal(size=(terms.history, terms.input_size)), frames, [], 0, 0))
-        return Model(checkpoint, terms.prompt or "", example, self._shape)
+        return Model(checkpoint, terms, example, self._shape)
 
 
 def _whole_files(ecm: Ecm, source: str) -> Mapping[str, Path]:

@@ -25,6 +25,7 @@ _HALF_TYPES = {"BF16": torch.bfloat16, "F16": torch.float16}
 policy: Any = None
 before: Any = None
 after: Any = None
+wanted = 0
 
 
 class RowNoise(torch.overrides.TorchFunctionMode):
@@ -43,9 +44,12 @@ class RowNoise(torch.overrides.TorchFunctionMode):
         return result
 
 
-def load(folder: str, one_thread: bool) -> dict[str, Any]:
-    """Loads the checkpoint in `folder`, whose JSON files it may change. It returns the device and the versions."""
-    global policy, before, after
+def load(folder: str, one_thread: bool, actions: int) -> dict[str, Any]:
+    """Loads the checkpoint in `folder`, whose JSON files it may change. It returns the device and the versions.
+
+    A plan then has only its first `actions`.
+    """
+    global policy, before, after, wanted
     root, device = Path(folder), "cuda" if torch.cuda.is_available() else "cpu"
     if one_thread:
         torch.set_num_threads(1)
@@ -58,6 +62,9 @@ def load(folder: str, one_thread: bool) -> dict[str, Any]:
     policy = get_policy_class(config.type).from_pretrained(folder, config=config, strict=True)
     if config.type == "smolvla":
         _restore_precision(root / "model.safetensors")
+    wanted = actions
+    if config.type == "act":
+        _skip_unwanted_actions()
     policy.to(memory_format=torch.channels_last)
     before, after = make_pre_post_processors(config, pretrained_path=folder)
     packages = ["lerobot", "torch", "torchvision", "numpy", *_PACKAGES.get(config.type, [])]
@@ -97,6 +104,17 @@ def _restore_precision(weights: Path) -> None:
         parameter.data = parameter.data.to(_HALF_TYPES.get(types.get(name, ""), parameter.dtype))
 
 
+def _skip_unwanted_actions() -> None:
+    """ACT's last feed-forward block is a third of its work, and treats each action of the chunk apart."""
+
+    def pad(_: Any, __: Any, steps: torch.Tensor) -> torch.Tensor:
+        return torch.nn.functional.pad(steps, (0, 0, 0, 0, 0, policy.config.chunk_size - len(steps)))
+
+    for layer in [each for each in policy.modules() if type(each).__name__ == "ACTDecoderLayer"][-1:]:
+        layer.linear1.register_forward_pre_hook(lambda _, given: given[0][:wanted])
+        layer.linear2.register_forward_hook(pad)
+
+
 def _prepare(observations: dict[str, np.ndarray], prompt: str) -> dict[str, Any]:
     """The network's inputs for observations with one leading axis."""
     batch: dict[str, Any] = {name: torch.from_numpy(values) for name, values in observations.items()}
@@ -111,13 +129,13 @@ def _precision() -> Any:
 
 
 def plan(observations: dict[str, np.ndarray], seeds: list[int], prompt: str) -> np.ndarray:
-    """The actions (rows, longest chunk, actions) for observations (rows, history, ...). Thread-safe."""
+    """The actions (rows, wanted, actions) for observations (rows, history, ...). Thread-safe."""
     with torch.inference_mode(), _precision():
         batch = _prepare({name: np.concatenate(values) for name, values in observations.items()}, prompt)
         if policy.config.type == "diffusion":
             batch = {name: batch[name].unflatten(0, (len(seeds), -1)) for name in observations}
         with RowNoise(seeds):
-            actions = policy.predict_action_chunk(batch)
+            actions = policy.predict_action_chunk(batch)[:, :wanted]
         return np.asarray(after(actions.flatten(0, 1)).unflatten(0, actions.shape[:2]).float())
 
 
@@ -128,8 +146,9 @@ def select_actions(
 
     Each input's observations (count, ...) serve in turn.
     """
-    config, longest, actions = policy.config, policy.config.n_action_steps, []
-    config.n_action_steps = chunk
+    global wanted
+    config, longest, usually, actions = policy.config, policy.config.n_action_steps, wanted, []
+    config.n_action_steps, wanted = chunk, longest
     if ensemble is not None:
         from lerobot.policies.act.modeling_act import ACTTemporalEnsembler
 
@@ -144,6 +163,6 @@ def select_actions(
                 )
                 actions.append(after(policy.select_action(batch))[0].float().numpy())
     finally:
-        config.n_action_steps, config.temporal_ensemble_coeff = longest, None
+        config.n_action_steps, config.temporal_ensemble_coeff, wanted = longest, None, usually
         policy.reset()
     return np.array(actions)
