@@ -63,8 +63,15 @@ def find_ecm(skill: str, folder: Path | None) -> Ecm:
     return load_ecm(shipped_skill(skill))
 
 
-def find_program(name: str, alone: Path | None, folder: Path | None) -> Program:
-    """A composition on the active release, or its task with the ECM in `alone` driving. That needs no library."""
+def find_program(name: str, alone: Path | None, folder: Path | None, scenario: str = "") -> Program:
+    """A composition on the active release, or its task with the ECM in `alone` driving. That needs no library.
+
+    With a `scenario` of that composition, it runs under that.
+    """
+    if scenario:
+        if scenario not in (scenarios := find_composition(name, folder).scenarios):
+            raise MarshalError(Code.BAD_PARAMETER, unknown("scenario", scenario, scenarios))
+        return find_program(name, alone, folder).under(scenarios[scenario])
     if alone is not None:
         task, content = find_task(name, folder), read_file(alone, MAX_ECM_BYTES)
         summary = read_summary(content, str(alone))

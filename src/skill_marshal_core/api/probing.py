@@ -9,8 +9,9 @@ import numpy as np
 from pydantic import Field
 
 from skill_marshal_core.api.lookup import find_program
+from skill_marshal_core.composition.failures import Failure
 from skill_marshal_core.errors import Code, MarshalError
-from skill_marshal_core.evaluation.evidence import broken_reason, phases_reached
+from skill_marshal_core.evaluation.evidence import broken_reason, failures_of, phases_reached
 from skill_marshal_core.evaluation.probes import Prober, offered
 from skill_marshal_core.library.library import library_folder
 from skill_marshal_core.library.records import Record
@@ -31,6 +32,7 @@ class ProbeResult(Record):
         reached: How many episodes reached each phase.
         peak_force: In newtons.
         peak_speed: In metres a second.
+        failures: The episodes that did not succeed, by phase and cause, the commonest first.
     """
 
     composition: str
@@ -47,6 +49,7 @@ class ProbeResult(Record):
     reached: dict[str, int]
     peak_force: float
     peak_speed: float
+    failures: list[Failure] = Field(default_factory=list)
 
 
 class _Sizes(Document):
@@ -67,6 +70,7 @@ def probe(
     cluster: str = "",
     cache: bool = True,
     report: Report | None = None,
+    scenario: str = "",
 ) -> ProbeResult:
     """Runs `episodes` seeds, counted up from `first_seed`, on the live release.
 
@@ -76,6 +80,7 @@ def probe(
         atomic: An ECM that drives whole episodes alone. That needs no library.
         cache: Whether to read and write cached probes.
         report: Told the stage, the episodes done and their total.
+        scenario: One of the composition's, to run in place of its nominal task.
 
     Returns:
         A result whose attributes are the keys of `skill-marshal probe --json`.
@@ -85,7 +90,7 @@ def probe(
     """
     given = {"episodes": episodes, "first_seed": first_seed, "workers": workers}
     sizes, folder = validate(_Sizes, given, "probe", Code.BAD_PARAMETER), library_folder(library)
-    program = find_program(str(composition), None if atomic is None else Path(atomic), folder)
+    program = find_program(str(composition), None if atomic is None else Path(atomic), folder, scenario)
     seeds, began = sizes.first_seed + np.arange(sizes.episodes), time.perf_counter()
     with open_engines(sizes.workers, cluster) as engines:
         prober = Prober(engines, engine, folder / "probes" if cache and folder.is_dir() else None, report)
@@ -114,4 +119,5 @@ def probe(
         reached=phases_reached(program.composition, result),
         peak_force=float(result.peak_force.max()),
         peak_speed=float(result.peak_speed.max()),
+        failures=failures_of(program.composition, result),
     )

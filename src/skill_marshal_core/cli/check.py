@@ -59,6 +59,7 @@ def check(
     library: LibraryOption = None,
     as_json: JsonOption = False,
     atomic_first: Annotated[int, _setting("atomic_first")] = _DEFAULT.atomic_first,
+    max_slowdown: Annotated[float, _setting("max_slowdown")] = _DEFAULT.max_slowdown,
 ) -> None:
     """Judge a candidate as the governor would, and change nothing.
 

@@ -1,12 +1,17 @@
-"""The action that keeps a robot still while a skill with a delay makes a phase's first plan."""
+"""The action that keeps a robot still in a planned phase, or while a skill with a delay makes its first plan."""
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
-from skill_marshal_core.composition.spec import Composition, Phase
+from skill_marshal_core.composition.phase import Phase
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.tasks.spec import Task
+
+if TYPE_CHECKING:
+    from skill_marshal_core.composition.spec import Composition
 
 _MOVING_BY_STEPS = ("OSC_POSE", "OSC_POSITION", "IK_POSE", "JOINT_POSITION", "JOINT_VELOCITY")
 _GRIPPING_BY_SIGN = {"Baxter", "IIWA", "Jaco", "Kinova3", "Panda", "Sawyer", "UR5e", "XArm7"}
@@ -30,7 +35,7 @@ def hold_action(task: Task, phase: Phase) -> np.ndarray | None:
 
 def check_holds(composition: Composition, skill: str) -> None:
     """Refuses a skill that has a delay, if it would take over from another phase with no way to keep still."""
-    for phase in composition.phases[composition.repeat == 1 :]:
+    for phase in composition.phases[composition.repeat == 1 and not composition.jumps :]:
         if phase.skill == skill and hold_action(composition.task, phase) is None:
             raise MarshalError(
                 Code.CONTRACT_MISMATCH,

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from skill_marshal_core.arrays import Array, namespace, place
+from skill_marshal_core.arrays import Array, may_hold, namespace, place
+from skill_marshal_core.composition.failures import Cause
 from skill_marshal_core.tasks.driver import Turn
 from skill_marshal_core.tasks.spec import Task
 
@@ -16,6 +17,7 @@ class Outcomes:
         active: (n,) The episode goes on, and its action is to be applied.
         success: (n,) It counts as a success if it ends now.
         broken: (n,) It ended because its policy gave NaN.
+        cause: (n,) What ended it: a `Cause`, or the number of a condition.
     """
 
     def __init__(self, task: Task, count: int, like: Array, stop_early: bool = True) -> None:
@@ -23,6 +25,7 @@ class Outcomes:
         self._task, self._stop_early = task, stop_early
         self.active = place(np.ones(count, bool), like)
         self.success, self.broken = ~self.active, ~self.active
+        self.cause = place(np.zeros(count, np.int64), like)
 
     def update(self, step: int | np.ndarray, achieved: Array, turn: Turn, ended: Array = False) -> None:
         """Takes in the observation after `step` control steps, which may be a number for each episode.
@@ -32,7 +35,7 @@ class Outcomes:
             turn: The driver's answer to that observation.
             ended: (n,) The simulator has ended the episode, which counts as the horizon.
         """
-        xp, counts = namespace(self.active), self.active & (step > 0)
+        xp, counts, was_active = namespace(self.active), self.active & (step > 0), self.active
         if self._task.success == "final":
             self.success = xp.where(counts, achieved, self.success) & ~turn.gave_up
         else:
@@ -45,3 +48,13 @@ class Outcomes:
         invalid = self.active & xp.isnan(turn.actions).any(axis=1)
         self.broken, self.success = self.broken | invalid, self.success & ~invalid
         self.active = self.active & ~turn.finished & ~invalid
+        if may_hold(failing := was_active & ~self.active & ~self.success):
+            for happened, cause in (
+                (True, int(Cause.HORIZON)),
+                (ended, int(Cause.ENDED)),
+                (turn.finished, int(Cause.OUT_OF_PHASES)),
+                (turn.gave_up, int(Cause.TIMED_OUT)),
+                (turn.violation > 0, turn.violation),
+                (invalid, int(Cause.NAN)),
+            ):
+                self.cause = xp.where(failing & happened, cause, self.cause)

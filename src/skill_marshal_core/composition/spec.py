@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import pydantic
 from pydantic import Field
 
+from skill_marshal_core.composition.phase import MAX_CONDITIONS as MAX_CONDITIONS
+from skill_marshal_core.composition.phase import Conditions as Conditions
+from skill_marshal_core.composition.phase import Phase as Phase
+from skill_marshal_core.composition.planned import PlannedStep
+from skill_marshal_core.composition.routes import check_routes
+from skill_marshal_core.composition.scenarios import MAX_SCENARIOS, task_under
 from skill_marshal_core.errors import Code, MarshalError, unknown
 from skill_marshal_core.files import shipped
 from skill_marshal_core.schema import Document, ExtendedDocument, Name, is_yaml_path, read_yaml, shipped_names, validate
@@ -15,63 +22,26 @@ from skill_marshal_core.tasks.controller import NO_FLAG
 from skill_marshal_core.tasks.predicates import compile_predicate
 from skill_marshal_core.tasks.spec import FindSizes, Task, load_task
 
-MAX_CONDITIONS = 64
 
-Conditions = Annotated[
-    tuple[str, ...],
-    pydantic.BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
-    Field(max_length=MAX_CONDITIONS),
-]
-"""Predicates that must all hold. One may be written without a list."""
+class Composition(ExtendedDocument):
+    """A task and the phases that solve it, which run in order unless one says otherwise.
 
-
-class Phase(ExtendedDocument):
-    """The part of a composition in which one skill acts. It lasts at least one control step.
-
-    Attributes:
-        until: A predicate on features that hands over to the next phase.
-        max_steps: The step budget.
-        on_timeout: Whether a budget that runs out before `until` holds hands over, or fails the episode.
-        preconditions: They must hold when the phase is about to act for the first time.
-        invariants: They must hold before and after each of its actions.
-        hold: The action while a skill with a delay makes its first plan. A value is a number, or `last` to repeat it.
-    """
-
-    optional_keys = ("preconditions", "invariants", "hold")
-
-    name: Name
-    skill: Name
-    until: str | None = None
-    max_steps: int = Field(100_000, ge=1, le=100_000)
-    on_timeout: Literal["next", "fail"] = "next"
-    preconditions: Conditions = ()
-    invariants: Conditions = ()
-    hold: tuple[Annotated[float, NO_FLAG] | Literal["last"], ...] = ()
-
-    @property
-    def predicates(self) -> list[str]:
-        return [*([] if self.until is None else [self.until]), *self.preconditions, *self.invariants]
-
-    @pydantic.model_validator(mode="after")
-    def _can_pass(self) -> Phase:
-        if self.on_timeout == "fail" and self.until is None:
-            raise ValueError(f"phase '{self.name}' has 'on_timeout: fail' and no 'until', so it would always fail")
-        return self
-
-
-class Composition(Document):
-    """A task and the phases that solve it, which run in order. No episode outlasts the task's horizon.
+    No episode outlasts the task's horizon.
 
     Attributes:
         repeat: How many times the phases run.
         end: Whether the episode ends with the `last_phase`, or that phase keeps control until the `horizon`.
+        scenarios: By name, the keys of the task that each replaces.
     """
+
+    optional_keys = ("scenarios",)
 
     name: Name
     task: Task
     phases: tuple[Phase, ...] = Field(min_length=1)
     repeat: int = Field(1, ge=1, le=100_000)
     end: Literal["last_phase", "horizon"] = "last_phase"
+    scenarios: dict[Name, dict[str, pydantic.JsonValue]] = Field(default_factory=dict, max_length=MAX_SCENARIOS)
 
     @pydantic.model_validator(mode="after")
     def _check_phases(self) -> Composition:
@@ -85,14 +55,37 @@ class Composition(Document):
             try:
                 for text in phase.predicates:
                     compile_predicate(text, self.task.layout)
+                if not phase.skill:
+                    PlannedStep(self.task, phase)
             except ValueError as error:
                 raise ValueError(f"phase '{phase.name}': {error}") from None
+        if not self.skills:
+            raise ValueError("no phase has a 'skill'")
+        check_routes(self.phases)
         return self
+
+    @pydantic.model_validator(mode="after")
+    def _check_scenarios(self) -> Composition:
+        for name, scenario in self.scenarios.items():
+            try:
+                task_under(self.task, scenario)
+            except ValueError as error:
+                raise ValueError(f"scenario '{name}': {error}") from None
+        return self
+
+    def under(self, scenario: Mapping[str, Any]) -> Composition:
+        """The same phases on the task that `scenario` makes, with no scenarios of their own."""
+        return self.model_copy(update={"task": task_under(self.task, scenario) if scenario else self.task, "scenarios": {}})
+
+    @property
+    def jumps(self) -> bool:
+        """Whether its phases may run out of order."""
+        return any(phase.jumps for phase in self.phases)
 
     @property
     def skills(self) -> list[str]:
         """The skills that it uses, in order of first use."""
-        return list(dict.fromkeys(phase.skill for phase in self.phases))
+        return list(dict.fromkeys(phase.skill for phase in self.phases if phase.skill))
 
 
 def atomic(task: Task, skill: str = "atomic") -> Composition:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from skill_marshal_core.composition.failures import gather
 from skill_marshal_core.composition.machine import Program
 from skill_marshal_core.evaluation.criteria.base import Pairs
 from skill_marshal_core.evaluation.evidence import Arm, Comparison
@@ -37,12 +38,12 @@ class AttemptRuns:
         self._stored.sort(key=lambda arm: len(arm.outcomes))
         self.stored = len(self._stored[-1].outcomes) if stored else 0
         self._arms: dict[str, Arms] = {}
-        for subject in dict.fromkeys(matchup.subject for matchup in matchups):
-            programs = [side for m in matchups if m.subject == subject for side in (m.reference, m.candidate)]
+        for title, subject in {matchup.title: matchup.subject for matchup in matchups}.items():
+            programs = [side for m in matchups if m.title == title for side in (m.reference, m.candidate)]
             stream, pool = case.proposal.stream_of(subject), case.pools.get(subject)
             seeds = stream_seeds(stream, 0, self.stored)
             known = {
-                arm.lineup.key: Prefix(only_outcomes(np.array(list(arm.outcomes)) == "1", seeds[: len(arm.outcomes)]))
+                arm.lineup.key: Prefix(only_outcomes(np.array(list(arm.outcomes)) == "1", seeds[: len(arm.outcomes)], arm.steps))
                 for arm in self._stored
             }
             engine = self.engine(programs[0]).name
@@ -50,7 +51,7 @@ class AttemptRuns:
             if pool and (pool.stream, pool.engine, pool.software) == (stream, engine, software_of(references, engine)):
                 ready = {key: Prefix(each[: self._max_pairs], saved) for key, (each, saved) in pool.prefixes.items()}
                 known = {**ready, **known}
-            self._arms[subject] = Arms(stream, programs, known)
+            self._arms[title] = Arms(stream, programs, known)
 
     def engine(self, program: Program) -> Engine:
         task = program.task
@@ -60,22 +61,22 @@ class AttemptRuns:
 
     def extend(self, matchups: Sequence[Matchup[Program]], total: int) -> None:
         """Brings both arms of each of `matchups` to `total` episodes, the references first."""
-        sides = [(m.subject, m.reference) for m in matchups] + [(m.subject, m.candidate) for m in matchups]
-        for subject, program in sides:
-            self._arms[subject].extend(self._prober, self.engine(program), program, total)
+        sides = [(m.title, m.reference) for m in matchups] + [(m.title, m.candidate) for m in matchups]
+        for title, program in sides:
+            self._arms[title].extend(self._prober, self.engine(program), program, total)
         for arms in self._arms.values():
             arms.drop_snapshots(total)
 
-    def known(self, subject: str, *programs: Program) -> list[Episodes]:
-        """The episodes of each program. Those that came from a pool go further than the others."""
-        return [self._arms[subject].prefixes[program_key(program)].episodes for program in programs]
+    def known(self, title: str, *programs: Program) -> list[Episodes]:
+        """The episodes of each program in the matchups of `title`. Those that came from a pool go further than the others."""
+        return [self._arms[title].prefixes[program_key(program)].episodes for program in programs]
 
-    def paired(self, subject: str, reference: Program, candidate: Program) -> Pairs:
-        pairs = Pairs(*self.known(subject, reference, candidate))
+    def paired(self, title: str, reference: Program, candidate: Program) -> Pairs:
+        pairs = Pairs(*self.known(title, reference, candidate))
         return pairs.first(min(map(len, pairs)))
 
     def with_stored(self, comparison: Comparison) -> Comparison:
-        """`comparison` with the peaks and the phases of the stored episodes, of which it has seen only the outcomes."""
+        """`comparison` with the peaks, phases and failures of the stored episodes, of which it has seen only the outcomes."""
         arms = {side: self._with_stored(getattr(comparison, side)) for side in ("reference", "candidate")}
         return comparison.model_copy(update=arms)
 
@@ -85,4 +86,6 @@ class AttemptRuns:
             return arm
         old = within[-1]
         peaks = {k: max(getattr(arm, k), getattr(old, k)) for k in ("peak_force", "peak_speed", "longest_success")}
-        return arm.model_copy(update={**peaks, "reached": {k: n + old.reached[k] for k, n in arm.reached.items()}})
+        reached = {name: count + old.reached[name] for name, count in arm.reached.items()}
+        failures = gather((each.phase, each.cause, each.seeds) for each in (*old.failures, *arm.failures))
+        return arm.model_copy(update={**peaks, "reached": reached, "failures": failures})

@@ -20,13 +20,15 @@ def fork_phase(one: Program, other: Program) -> int:
     """The phase before whose first action two programs' episodes on a seed are the same. It is 0 if they share none.
 
     A phase's conditions are tested at the hand-over to it, so they belong with the phase before. A snapshot has no
-    last action, so there is no fork at a phase that repeats it.
+    last action and no count of retries, so there is no fork at a phase that repeats the one, or after one that jumps.
     """
 
     def steps(program: Program) -> Iterator[tuple[object, ...]]:
         for phase, then in itertools.pairwise(program.composition.phases):
+            if phase.jumps or (then.on_failure and then.preconditions):
+                return
             terms = phase.model_dump(exclude={"name", "skill"})
-            yield program.ecms[phase.skill].id, terms, then.preconditions, then.invariants
+            yield phase.skill and program.ecms[phase.skill].id, terms, then.preconditions, then.invariants
 
     same = [mine == theirs for mine, theirs in zip(steps(one), steps(other), strict=False)]
     fork = [*same, False].index(False) if one.task == other.task else 0

@@ -20,7 +20,13 @@ def judge(case: Case, prober: Prober) -> Judgement:
     if case.earlier:
         _check_unchanged(case)
     judgement: Judgement = pkgutil.resolve_name(f"{selectors.__name__}.{kind.judge}")(case, prober)
+    replaced = {
+        each.subject: names
+        for each in judgement.evidence.comparisons
+        if (names := [phase.name for phase in each.candidate.composition.phases if phase.call])
+    }
     terms = {
+        "replaced": replaced,
         "generation": case.proposal.generation,
         "attempt": case.proposal.attempt,
         "settings": case.settings.model_dump(mode="json"),
@@ -29,6 +35,8 @@ def judge(case: Case, prober: Prober) -> Judgement:
         "seconds": round(time.monotonic() - started, 3),
     }
     reason = judgement.reason
+    for subject, names in replaced.items():
+        reason += f"; in {subject} a stand-in replaced the call of phase {', '.join(map(repr, names))}"
     unchecked = [limit for limit in selectors.LIMITS if getattr(case.settings, limit) and limit not in kind.terms]
     if unchecked and judgement.verdict == "accept":
         reason = f"{name} does not check {' or '.join(unchecked)}; {reason}"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic, Literal, TypeVar
 
 from skill_marshal_core.composition.machine import Program
@@ -52,6 +52,7 @@ class Matchup(Generic[Side]):
     Attributes:
         subject: The composition's name, or the skill's.
         generation: The release that the reference comes from.
+        scenario: The name of the one that both sides run under. It is empty for the nominal task.
     """
 
     probe: Literal["atomic", "composition"]
@@ -60,6 +61,15 @@ class Matchup(Generic[Side]):
     generation: int
     reference: Side
     candidate: Side
+    scenario: str = ""
+
+    @property
+    def title(self) -> str:
+        return titled(self.subject, self.scenario)
+
+
+def titled(subject: str, scenario: str) -> str:
+    return f"{subject} in the scenario '{scenario}'" if scenario else subject
 
 
 class LoadedMatchups(Sequence[Matchup[Program]]):
@@ -72,7 +82,7 @@ class LoadedMatchups(Sequence[Matchup[Program]]):
     def _loaded(self) -> list[Matchup[Program]]:
         objects = self._objects.remembering()
         return [
-            Matchup(m.probe, m.subject, m.against, m.generation, m.reference.load(objects), m.candidate.load(objects))
+            Matchup(m.probe, m.subject, m.against, m.generation, m.reference.load(objects), m.candidate.load(objects), m.scenario)
             for m in self._planned
         ]
 
@@ -122,12 +132,13 @@ def with_task(composition: Composition, task: Task) -> Composition:
 def lineup(objects: ObjectStore, subject: str, release: Release, source: Release | None = None) -> Lineup:
     """How `release` runs a deployed composition, or a skill alone on its home task.
 
-    With a `source`, the phases and ECMs are that release's, and only the task is that of `release`.
+    With a `source`, the phases and ECMs are that release's, and only the task is that of `release`. It has no
+    scenarios.
     """
     source = source or release
     if subject in release.compositions:
         task = objects.composition(release.compositions[subject]).task
-        return Lineup.of(with_task(objects.composition(source.compositions[subject]), task), source)
+        return Lineup.of(with_task(objects.composition(source.compositions[subject]).under({}), task), source)
     return Lineup.of(atomic(objects.task(release.tasks[release.ecms[subject].task]), subject), source)
 
 
@@ -145,7 +156,7 @@ def plan_matchups(
     """Each changed skill alone, and each deployed composition that the change touches. It opens no ECM.
 
     A skill that no deployed composition uses stands as a composition of its own. A subject that `anchors` leaves out
-    is compared with the incumbent only.
+    is compared with the incumbent only. A composition's matchups are repeated in each scenario that it has or would have.
     """
     proposed = release.followed_by(proposal.ecms, proposal.compositions)
 
@@ -161,5 +172,23 @@ def plan_matchups(
                 yield Matchup("composition", subject, "anchor", generation, anchor, first.candidate)
 
     subjects = subjects_using(objects, proposed, [*proposal.ecms, *proposal.compositions])
-    alone = [against_incumbent("atomic", skill) for skill in proposal.ecms]
-    return alone + [matchup for subject in subjects for matchup in composed(subject)]
+    planned = [against_incumbent("atomic", skill) for skill in proposal.ecms]
+    for subject in subjects:
+        planned += (nominal := list(composed(subject)))
+        if subject in release.compositions:
+            old, new = (objects.composition(each.compositions[subject]) for each in (release, proposed))
+            planned += [_under(each, *scenario) for scenario in _scenarios(old, new).items() for each in nominal]
+    return planned
+
+
+def _scenarios(old: Composition, new: Composition) -> dict[str, Task]:
+    """The task of each scenario of either. One that is the nominal task, or the same as an earlier one, is left out."""
+    named = [(name, new.under(keys).task) for name, keys in new.scenarios.items()]
+    named += [(f"{name}, as it was" if name in new.scenarios else name, old.under(keys).task) for name, keys in old.scenarios.items()]
+    first = {task.id: (name, task) for name, task in reversed(named) if task != new.task}
+    return dict(reversed(first.values()))
+
+
+def _under(nominal: Matchup[Lineup], scenario: str, task: Task) -> Matchup[Lineup]:
+    reference, candidate = (Lineup(with_task(side.composition, task), side.ecms) for side in (nominal.reference, nominal.candidate))
+    return replace(nominal, reference=reference, candidate=candidate, scenario=scenario)

@@ -20,16 +20,16 @@ def attempt_alpha(alpha: float, attempt: int) -> float:
 
 
 def criteria_for(
-    settings: Settings, attempt: int, count: int, subject: str = "", rate: float = 1, anchor: bool = False
+    settings: Settings, attempt: int, count: int, subject: str = "", rate: float = 1, anchor: bool = False, horizon: int = 1
 ) -> list[Criterion]:
     """The criteria of one of an attempt's `count` matchups.
 
     Accepting takes every criterion, so each may spend all of the attempt's alpha. Any one rejects, so the matchups
-    share it for that.
+    share it for that. `anchor` marks any but the nominal one with the incumbent.
     """
     alpha = attempt_alpha(settings.alpha, attempt)
-    kinds = [kind for kind in CRITERIA if kind.uses_reference or not anchor]
-    return [kind(settings, subject, rate, alpha, alpha / count) for kind in kinds]
+    kinds = [kind for kind in CRITERIA if kind.applies(settings) and (kind.uses_reference or not anchor)]
+    return [kind(settings, subject, rate, alpha, alpha / count, horizon) for kind in kinds]
 
 
 class Standing(NamedTuple):
@@ -77,8 +77,9 @@ def certified_verdict(
     return verdict, max(standing.pairs for standing in standings)
 
 
-def only_outcomes(success: np.ndarray, seeds: np.ndarray | None = None) -> Episodes:
-    """Episodes of which only the outcomes are known. They reach no phase and break no limit."""
+def only_outcomes(success: np.ndarray, seeds: np.ndarray | None = None, steps: Sequence[int] = ()) -> Episodes:
+    """Episodes of which only the outcomes are known, and perhaps the `steps`. They reach no phase and break no limit."""
     zeros = np.zeros(len(success), np.int64)
     seeds = np.arange(len(success)) if seeds is None else seeds
-    return Episodes(seeds, success.astype(bool), zeros, zeros, zeros - 1, zeros, zeros, zeros.astype(bool))
+    lengths = np.array(steps, np.int64) if len(steps) else zeros
+    return Episodes(seeds, success.astype(bool), zeros, lengths, zeros - 1, zeros, zeros, zeros.astype(bool))

@@ -19,7 +19,7 @@ else:
 
 OF_THE_MACHINE = {"workers", "precompute", "niceness", "cluster", "proposal_folders"}
 """The settings that belong to the machine that probes, and not to a library or a proposal."""
-_NEWER = ("atomic_first", "precompute")
+_NEWER = ("atomic_first", "precompute", "max_slowdown")
 
 
 class Settings(Document):
@@ -44,6 +44,9 @@ class Settings(Document):
     max_force: float = Field(0.0, ge=0, le=1e6, description="The limit on a contact force, in N; 0 for none.")
     max_speed: float = Field(0.0, ge=0, le=100, description="The limit on a hand's speed, in m/s; 0 for none.")
     max_duration: float = Field(0.0, ge=0, le=1e5, description="The limit on a success's length, in s; 0 for none.")
+    max_slowdown: float = Field(
+        0.0, ge=0, le=1000, description="How much longer successes may take on average, in percent; 0 for no limit."
+    )
 
     engine: EngineName = Field("auto", description="What runs the probes.")
     workers: int = Field(0, ge=0, le=1024, description="Cores for probes; 0 for all.")

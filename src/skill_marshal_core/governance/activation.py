@@ -7,7 +7,7 @@ from skill_marshal_core.evaluation.settings import Settings
 from skill_marshal_core.governance import states
 from skill_marshal_core.governance.anchors import follow_evidence
 from skill_marshal_core.governance.changes import Pause
-from skill_marshal_core.governance.conditions import dropped_conditions
+from skill_marshal_core.governance.conditions import edit_concerns
 from skill_marshal_core.governance.fit import SummaryOf, refuse_damaged
 from skill_marshal_core.governance.history import about, because, record, sentences
 from skill_marshal_core.governance.late_atomic import nan_warning
@@ -24,9 +24,9 @@ from skill_marshal_core.library.storage import StorageError
 def concerns(objects: ObjectStore, release: Release, proposal: Proposal, summary_of: SummaryOf) -> list[str]:
     """What a person must see before `proposal` goes live, whatever the settings say of approval."""
     found = [
-        f"it does not keep {condition}"
+        concern
         for name, edit in proposal.compositions.items()
-        for condition in dropped_conditions(objects.composition(release.compositions[name]), objects.composition(edit))
+        for concern in edit_concerns(objects.composition(release.compositions[name]), objects.composition(edit))
     ]
     found += [
         f"{skill} is unpinned: its policy cannot repeat its answers, so other weights would go unnoticed"

@@ -38,7 +38,9 @@ def why_outdated(library: Library, settings: Settings, proposal: Proposal) -> st
         if not terms.may_activate(proposal.selector):
             return f"{proposal.selector} is no longer in allowed_selectors"
         for name in SELECTORS[proposal.selector].terms:
-            old, new = proposal.judged_under.get(name, getattr(terms, name)), getattr(terms, name)
+            new = getattr(terms, name)
+            # A limit that the record lacks did not exist yet.
+            old = proposal.judged_under.get(name, 0 if name in LIMITS and proposal.judged_under else new)
             if _IS_STRICTER.get(name, operator.ne)(new, old):
                 return f"it was judged with {name} at {old:g}, which is now {new:g}"
         if cause := in_quarantine(library, fingerprints(library, proposal), read_files=False):

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import numpy as np
+
+_ABSENT = np.zeros(0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,10 +18,13 @@ class Episodes:
     Attributes:
         reward: The sum of robosuite's shaped reward over the steps that ran. Zero for a matched task.
         steps: Control steps simulated.
-        phase: The last phase reached, counted on through every round.
+        phase: The furthest phase reached, counted on through every round.
         peak_force: The largest force of one contact on a robot or its tool in any substep, in newtons.
         peak_speed: The highest speed of a hand over one control step, in metres a second.
         broken: The policy gave NaN, which ended the episode.
+        last_phase: The phase that acted last, counted likewise.
+        visited: Bit n is set if the n-th phase has acted, in a composition whose phases may run out of order.
+        cause: For an episode that did not succeed, what ended it: see `Cause`.
     """
 
     seeds: np.ndarray
@@ -30,12 +35,20 @@ class Episodes:
     peak_force: np.ndarray
     peak_speed: np.ndarray
     broken: np.ndarray
+    last_phase: np.ndarray = field(default_factory=lambda: _ABSENT)
+    visited: np.ndarray = field(default_factory=lambda: _ABSENT)
+    cause: np.ndarray = field(default_factory=lambda: _ABSENT)
+
+    def __post_init__(self) -> None:
+        if self.cause is _ABSENT:
+            zeros = np.zeros(len(self.seeds), np.int64)
+            vars(self).update(last_phase=self.phase, visited=zeros, cause=zeros)
 
     def __len__(self) -> int:
         return len(self.seeds)
 
     def __getitem__(self, rows: slice | np.ndarray) -> Episodes:
-        return Episodes(**{field.name: getattr(self, field.name)[rows] for field in fields(self)})
+        return Episodes(**{each.name: getattr(self, each.name)[rows] for each in fields(self)})
 
     @property
     def successes(self) -> int:
@@ -46,11 +59,11 @@ class Episodes:
         return cls(**{f.name: np.concatenate([getattr(part, f.name) for part in parts]) for f in fields(cls)})
 
     def to_json(self) -> dict[str, list[Any]]:
-        return {field.name: getattr(self, field.name).tolist() for field in fields(self)}
+        return {each.name: getattr(self, each.name).tolist() for each in fields(self)}
 
     @classmethod
     def from_json(cls, data: dict[str, list[Any]]) -> Episodes:
-        return cls(**{field.name: np.array(data[field.name]) for field in fields(cls)})
+        return cls(**{each.name: np.array(data[each.name]) for each in fields(cls)})
 
 
 NO_EPISODES = Episodes(*(np.zeros(0, kind) for kind in (np.int64, bool, float, np.int64, np.int64, float, float, bool)))

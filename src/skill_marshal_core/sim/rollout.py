@@ -104,7 +104,11 @@ class Batch:
         self._hands = hand_positions(world, self._layout, like)
         self._outcomes = Outcomes(self._task, len(seeds), like, stop_early)
         self._reward, self._force, self._speed = (place(np.zeros(len(seeds)), like) for _ in range(3))
-        self._steps, self._phase = (place(np.zeros(len(seeds), np.int64), like) for _ in range(2))
+        self._steps, self._phase, self._last_phase, self._visited = (
+            place(np.zeros(len(seeds), np.int64), like) for _ in range(4)
+        )
+        composition = getattr(driver, "composition", None)
+        self._jumping_phases = len(composition.phases) if composition and composition.jumps else 0
         self._first_step: int | np.ndarray = 0
         self.snapshots = NO_SNAPSHOTS
 
@@ -118,6 +122,9 @@ class Batch:
         self._hands, self._outcomes.success = list(saved["hands"].swapaxes(0, 1)), saved["success"]
         self._reward, self._force, self._speed = saved["reward"], saved["force"], saved["speed"]
         self._first_step, self._steps, self._phase = saved["steps"], saved["steps"], saved["phase"] - 1
+        self._last_phase = self._phase
+        if self._jumping_phases:  # No phase before a fork jumps.
+            self._visited = (1 << saved["phase"]) - 1
 
     def finish(self, watch: Watcher | None = None, snapshot_at: Collection[int] = ()) -> Episodes:
         """Runs the episodes to their ends, and takes `snapshots` as they enter the phases in `snapshot_at`."""
@@ -139,12 +146,17 @@ class Batch:
                 watch(Moment(step, active, observed, turn, self._frame))
         self.snapshots = Snapshots.join(taken)
         measured = (self._reward, self._steps, self._phase, self._force, self._speed * task.rate)
-        return Episodes(self._seeds, *map(to_host, (outcomes.success, *measured, outcomes.broken)))
+        last_phase = namespace(self._steps).where(outcomes.broken, turn.phase, self._last_phase)
+        endings = (outcomes.broken, last_phase, self._visited, outcomes.cause)
+        return Episodes(self._seeds, *map(to_host, (outcomes.success, *measured, *endings)))
 
     def _advance(self, turn: Turn, active: Array, clock: int | np.ndarray) -> None:
         xp = namespace(active)
         frame = self._world.step(self._noise.deliver(xp.where(active[:, None], turn.actions, 0.0), clock), active)
-        self._steps, self._phase = self._steps + active, xp.where(active, turn.phase, self._phase)
+        self._steps, self._last_phase = self._steps + active, xp.where(active, turn.phase, self._last_phase)
+        self._phase = xp.maximum(self._phase, self._last_phase)
+        if self._jumping_phases:
+            self._visited = self._visited | (active * 1 << turn.phase % self._jumping_phases)
         self._reward = self._reward + xp.where(active, frame.reward, 0.0)
         self._force = xp.maximum(self._force, xp.where(active, frame.force, 0.0))
         hands = hand_positions(self._world, self._layout, frame.features)

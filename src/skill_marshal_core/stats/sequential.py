@@ -27,23 +27,25 @@ _FARTHEST = 10**7
 
 @dataclass(frozen=True)
 class MeanTest:
-    """A sequential test of whether the mean of integers from `low` to 1 is above `threshold`.
+    """A sequential test of whether the mean of numbers from `low` to 1 is above `threshold`.
 
     Attributes:
         accept_alpha: The most often that it says yes when the mean is at or below the threshold.
         reject_alpha: The most often that it says no when the mean is at or above it.
     """
 
-    low: int
+    low: float
     threshold: float
     accept_alpha: float
     reject_alpha: float
 
     def read(self, values: np.ndarray) -> tuple[Verdict, int]:
         """Reads `values` in order until it knows. Returns the verdict, and how many it read."""
-        totals = self._running_counts(values)
+        distinct, kinds = np.unique(values, return_inverse=True)
+        gains, wealth = self._log_gains(distinct, self.threshold), np.zeros((1, 2, len(_STAKES)))
         for start in range(0, len(values), _BLOCK):
-            accepts, rejects = self._crossed(totals[start : start + _BLOCK], self.threshold)
+            wealth = wealth[-1] + gains[kinds[start : start + _BLOCK]].cumsum(axis=0)
+            accepts, rejects = self._crossed(wealth)
             if (accepts | rejects).any():
                 first = int(np.argmax(accepts | rejects))
                 return "accept" if accepts[first] else "reject", start + first + 1
@@ -53,13 +55,14 @@ class MeanTest:
         """A confidence interval for the mean, valid at any stopping time. Its risk is the sum of the two alphas."""
         if len(values) == 0:
             return self.low, 1.0
-        counts, mean = self._running_counts(values)[-1], float(np.mean(values))
+        (distinct, counts), mean = np.unique(values, return_counts=True), float(np.mean(values))
         ends = []
         for side, outside in enumerate((float(self.low), 1.0)):
             inside = mean
             while abs(outside - inside) > 1e-6:
                 middle = (inside + outside) / 2
-                inside, outside = (inside, middle) if self._crossed(counts, middle)[side] else (middle, outside)
+                ruled_out = self._crossed(np.tensordot(counts, self._log_gains(distinct, middle), 1))[side]
+                inside, outside = (inside, middle) if ruled_out else (middle, outside)
             ends.append(outside)
         return ends[0], ends[1]
 
@@ -67,28 +70,24 @@ class MeanTest:
         """Roughly how many more values a verdict takes if they go on as they have; None if over ten million."""
         if len(values) == 0:
             return None
-        shares, total = self._running_counts(values)[-1] / len(values), len(values)
-        while not any(self._crossed(shares * total, self.threshold)):
+        (distinct, counts), total = np.unique(values, return_counts=True), len(values)
+        growth = np.tensordot(counts / total, self._log_gains(distinct, self.threshold), 1)
+        while not any(self._crossed(growth * total)):
             total = math.ceil(total * 1.05)
             if total > _FARTHEST:
                 return None
         return total - len(values)
 
-    def _running_counts(self, values: np.ndarray) -> np.ndarray:
-        return np.cumsum(np.asarray(values)[:, None] == np.arange(self.low, 2), axis=0, dtype=float)
+    def _log_gains(self, values: np.ndarray, mean: float) -> np.ndarray:
+        """(values, 2, stakes) What each value adds to the log of the wealth that bets above `mean`, and below it."""
+        gains = np.outer(values - mean, [1 / (mean - self.low), -1 / (1 - mean)])
+        return np.asarray(np.log1p(gains[:, :, None] * _STAKES))
 
-    def _log_wealth(self, counts: np.ndarray, mean: float) -> tuple[np.ndarray, np.ndarray]:
-        excess = np.arange(self.low, 2) - mean
-        sides = []
-        for gain in (excess / (mean - self.low), -excess / (1 - mean)):
-            logs = counts @ np.log1p(np.outer(gain, _STAKES))
-            top = logs.max(axis=-1)
-            sides.append(top + np.log(np.exp(logs - top[..., None]).mean(axis=-1)))
-        return sides[0], sides[1]
-
-    def _crossed(self, counts: np.ndarray, mean: float) -> tuple[np.ndarray, np.ndarray]:
-        above, below = self._log_wealth(counts, mean)
-        return above >= -math.log(self.accept_alpha), below >= -math.log(self.reject_alpha)
+    def _crossed(self, logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Whether each of the two bets has won, given the log of its wealth (..., 2, stakes)."""
+        top = logs.max(axis=-1)
+        wealth = top + np.log(np.exp(logs - top[..., None]).mean(axis=-1))
+        return wealth[..., 0] >= -math.log(self.accept_alpha), wealth[..., 1] >= -math.log(self.reject_alpha)
 
 
 def paired_test(tolerance: float, accept_alpha: float, reject_alpha: float) -> MeanTest:

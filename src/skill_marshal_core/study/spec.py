@@ -99,6 +99,8 @@ def _shipped_ecm(skill: str) -> Ecm | None:
 def _bind(file: StudyFile, composition: Composition, folder: Path, base: Callable[[str], Ecm | None]) -> Study:
     if len({phase.name.casefold() for phase in composition.phases}) < len(composition.phases):
         raise MarshalError(Code.BAD_CONFIG, "the names of two phases differ only in letter case")
+    if composition.jumps or not all(phase.skill for phase in composition.phases):
+        raise MarshalError(Code.BAD_CONFIG, "a study needs phases that run in order, and that each have a skill")
     shared, ecms = _load_files(file.shared or {}, composition, folder), {}
     for version, files in file.versions.items():
         ecms[version] = {**shared, **_load_files(files or {}, composition, folder)}

@@ -34,7 +34,7 @@ class Simulator(NamedTuple):
 
 SIMULATORS = {
     "robosuite": Simulator(
-        keys=("robots", "controller", "dynamics", "cameras", "base"),
+        keys=("robots", "controller", "dynamics", "cameras", "optics", "base"),
         sizes=("action_size", "features"),
         survey="stock.survey:survey",
         check="stock.survey:check_own_task",

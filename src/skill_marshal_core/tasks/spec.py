@@ -32,6 +32,8 @@ from skill_marshal_core.tasks.simulators import (
     load_part,
     refuse_foreign_keys,
 )
+from skill_marshal_core.tasks.variation import Dynamics as Dynamics
+from skill_marshal_core.tasks.variation import Optics
 
 _warn_once = functools.cache(logging.getLogger("skill_marshal.tasks").warning)
 
@@ -54,13 +56,6 @@ class Noise(Document):
     action_drop: float = Field(0.0, ge=0, le=1)
 
 
-class Dynamics(Document):
-    """Factors on the arms' joint damping and dry friction, to model a robot that differs."""
-
-    joint_damping: float = Field(1.0, ge=0)
-    joint_friction: float = Field(1.0, ge=0)
-
-
 class Task(ExtendedDocument):
     """A simulated environment, and the terms on which its episodes run and are judged. See `docs/configuration.md`.
 
@@ -81,9 +76,10 @@ class Task(ExtendedDocument):
         action_delay: Control steps between choosing an action and its reaching the robot.
         goal: A predicate on noise-free features that stands for the success flag. robosuite's is checked against it.
         cameras: The cameras that a skill may read, by the scene's names. Each adds the feature `<camera>_image`.
+        optics: How the light and the cameras' poses differ from those that the skills were made for.
     """
 
-    optional_keys = ("modules", "action_delay", "goal", "cameras")
+    optional_keys = ("modules", "action_delay", "goal", "cameras", "optics")
 
     name: Name
     simulator: SimulatorName = "robosuite"
@@ -107,6 +103,7 @@ class Task(ExtendedDocument):
     goal: str = ""
     cameras: dict[str, Camera] = Field(default_factory=dict, max_length=MAX_CAMERAS)
     image_features: dict[str, Camera] = Field(default_factory=dict, max_length=MAX_CAMERAS)
+    optics: Optics | None = None
 
     @pydantic.model_validator(mode="before")
     @classmethod
@@ -128,6 +125,8 @@ class Task(ExtendedDocument):
             raise ValueError("features: it must have at least 1 item")
         if clash := self.features.keys() & self.images.keys():
             raise ValueError(f"features: '{min(clash)}' is an image, which has no size here")
+        if self.optics and not self.cameras:
+            raise ValueError("optics: the task has no 'cameras'")
         if self.simulator == "gymnasium":
             refuse_unlisted_code(self.environment, self.options, self.modules)
         elif not self.robots:

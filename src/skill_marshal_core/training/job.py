@@ -57,6 +57,8 @@ class Job:
         names = [phase.name for phase in self.composition.phases]
         if strangers := [name for name in self.phases if name not in names]:
             raise BadArgumentError(unknown("phase", strangers[0], names))
+        if not self.skills:
+            raise BadArgumentError(f"phase '{self.phases[0]}' is a planned step, and has no skill to train")
         if self.expert and self.method != "distil":
             raise BadArgumentError("an expert is only for the method 'distil'")
         if self.start and ("hidden" in self.settings or self.features not in ((), self.start.contract.features)):
@@ -81,7 +83,7 @@ class Job:
         """The skills to train, in order, each with the number of its first such phase."""
         found: dict[str, int] = {}
         for number, phase in enumerate(self.composition.phases):
-            if phase.name in self.phases or not self.phases:
+            if phase.skill and (phase.name in self.phases or not self.phases):
                 found.setdefault(phase.skill, number)
         return found
 
@@ -100,7 +102,8 @@ class Job:
             recipe = self._recipe(SacRecipe, seed, self.features or plain_features(task))
             recipe = recipe.model_copy(update={"goal": recipe.goal or self.composition.phases[number].until})
             lead_in = None
-            if phases := self.composition.phases[:number]:
+            in_order = {"on_failure": None, "next": ()}
+            if phases := tuple(each.model_copy(update=in_order) for each in self.composition.phases[:number]):
                 earlier = self.composition.model_copy(update={"phases": phases, "repeat": 1, "end": "last_phase"})
                 lead_in = Program(earlier, {name: trained.get(name) or self.incumbent(name) for name in earlier.skills})
             own = dataclasses.replace(bench, checkpoint=bench.checkpoint and Path(f"{bench.checkpoint}.{number}"))

@@ -33,12 +33,13 @@ class Criterion(ABC):
     """One criterion of one matchup. Once it has passed or failed, further pairs must not change its answer.
 
     Attributes:
-        subject: The composition's name, or the skill's.
+        subject: The composition's name, or the skill's, with the scenario's if there is one.
+        horizon: The most control steps in an episode.
         rate: Control steps a second.
         accept_alpha: How often it may pass a candidate that should fail.
         reject_alpha: How often it may fail one that should pass.
         is_veto: It asks for no pairs of its own, and holds unless one of those that the others read breaks it.
-        uses_reference: False if it reads only the candidate, so that the anchor's matchup need not repeat it.
+        uses_reference: False if it reads only the candidate, and so only in the nominal matchup with the incumbent.
     """
 
     is_veto: ClassVar[bool] = False
@@ -49,6 +50,11 @@ class Criterion(ABC):
     rate: float
     accept_alpha: float
     reject_alpha: float
+    horizon: int = 1
+
+    @classmethod
+    def applies(cls, settings: Settings) -> bool:
+        return True
 
     @abstractmethod
     def read(self, pairs: Pairs) -> Reading: ...

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-LIMITS = ("max_force", "max_speed", "max_duration")
+LIMITS = ("max_force", "max_speed", "max_duration", "max_slowdown")
 
 
 class SelectorKind(NamedTuple):

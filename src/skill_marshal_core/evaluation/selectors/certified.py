@@ -51,8 +51,8 @@ def judge_certified(case: Case, prober: Prober) -> Judgement:
     matchups = [matchup for matchup in case.matchups if matchup.probe == "composition"]
     runs, count = AttemptRuns(case, matchups, prober, stored), max(len(matchups), len(stored))
     criteria = [
-        criteria_for(settings, proposal.attempt, count, m.subject, m.candidate.task.rate, m.against == "anchor")
-        for m in matchups
+        criteria_for(settings, proposal.attempt, count, m.title, task.rate, m.against == "anchor" or bool(m.scenario), task.horizon)
+        for m, task in ((each, each.candidate.task) for each in matchups)
     ]
     programs = {program_key(program) for m in matchups for program in (m.reference, m.candidate)}
     prober.begin("certified test", (settings.max_pairs - runs.stored) * len(programs))
@@ -62,7 +62,7 @@ def judge_certified(case: Case, prober: Prober) -> Judgement:
     comparisons = [_describe(each, runs) for each in sorted(results, key=lambda each: each is not deciding)]
     more = criterion.more_needed(deciding.pairs) if verdict == "inconclusive" else None
     most = settings.max_pairs if verdict == "accept" else 0
-    better = _better_than_anchor(results, runs, paired_test(0.0, alpha, alpha), most)
+    better = _better_than_anchor([each for each in results if not each.matchup.scenario], runs, paired_test(0.0, alpha, alpha), most)
     reason = f"{criterion.sentence(deciding.pairs, verdict)}; {comparisons[0].summary()}"
     if verdict == "inconclusive":
         reason += f"; {'no budget in sight' if more is None else f'about {more} more pairs'} would settle it"
@@ -81,7 +81,7 @@ def _run_until_known(
     engine = max((runs.engine(each.candidate).name for each in matchups), key=LARGEST_CHUNK.__getitem__)
     total = runs.stored
     while True:
-        pairs = [runs.paired(matchup.subject, matchup.reference, matchup.candidate) for matchup in matchups]
+        pairs = [runs.paired(matchup.title, matchup.reference, matchup.candidate) for matchup in matchups]
         verdict, standings = weigh(list(zip(criteria, pairs, strict=True)))
         read = [each.first(standing.pairs) for each, standing in zip(pairs, standings, strict=True)]
         results = list(map(_Result, matchups, criteria, standings, read))
@@ -97,13 +97,13 @@ def _run_until_known(
 
 def _outlook(result: _Result, runs: AttemptRuns, budget: int) -> Outlook:
     matchup = result.matchup
-    reference, candidate = runs.known(matchup.subject, matchup.reference, matchup.candidate)
+    reference, candidate = runs.known(matchup.title, matchup.reference, matchup.candidate)
     return outlook(result.criteria, reference, candidate, len(result.pairs.candidate), budget)
 
 
 def _interim(result: _Result, ahead: Outlook) -> Interim:
     return Interim(
-        subject=result.matchup.subject,
+        subject=result.matchup.title,
         against=result.matchup.against,
         pairs=len(result.pairs.candidate),
         reference=result.pairs.reference.successes,
@@ -156,7 +156,7 @@ def _better_than_anchor(
 def _shows_better(matchup: Matchup[Program], runs: AttemptRuns, test: MeanTest, limit: int) -> bool:
     """Whether `test` accepts within `limit` pairs. It runs only those that could still make it."""
     while True:
-        reference, candidate = runs.known(matchup.subject, matchup.reference, matchup.candidate)
+        reference, candidate = runs.known(matchup.title, matchup.reference, matchup.candidate)
         verdict, soonest = test.read(differences(*imagined(reference, candidate, limit, wins=True)))
         if verdict != "accept" or soonest <= min(len(reference), len(candidate)):
             return verdict == "accept"

@@ -56,7 +56,7 @@ def fixed_probes(case: Case, prober: Prober, probe: str, episodes: int = 0) -> t
         old, new = (prober.run(engine, program, seeds) for program in (matchup.reference, matchup.candidate))
         passed = within_tolerance(old.successes, new.successes, len(seeds), settings.tau)
         comparisons.append(describe(matchup, engine.name, old, new, test, "accept" if passed else "reject"))
-        broken = broken or broken_reason(matchup.subject, new)
+        broken = broken or broken_reason(matchup.title, new)
     return comparisons, broken
 
 

@@ -42,7 +42,7 @@ class Look(NamedTuple):
 def full_models(task: Task) -> FullModels:
     """The full models of a task, which the threads of a process share."""
     with ENVIRONMENT_LOCK:
-        return _full_models(task.model_copy(update={"name": "any"}).to_bytes())
+        return _full_models(task.model_copy(update={"name": "any", "optics": None}).to_bytes())
 
 
 @functools.lru_cache(maxsize=4)

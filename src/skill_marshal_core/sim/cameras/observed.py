@@ -20,15 +20,16 @@ class ObservedCameras:
     """
 
     def __init__(self, env: Any, task: Task) -> None:
-        self._env, self._cameras = env, task.cameras
+        self._env, self._cameras, self._optics = env, task.cameras, task.optics
         self._assets: Assets | None = None
         self._views: dict[str, View] = {}
         kinds = load_robosuite().utils.observables
         sensor = kinds.sensor("views")(lambda _: self._take())
         env.add_observable(kinds.Observable("camera_views", sensor, sampling_rate=env.control_freq, active=False))
 
-    def image(self, name: str) -> np.ndarray:
-        """The image feature `name` of the last observation."""
+    def image(self, name: str, seed: int) -> np.ndarray:
+        """The image feature `name` of the last observation, in the episode of `seed`."""
+        self._views[name].alter(self._optics, seed)
         return paint(self._views[name])
 
     def _take(self) -> float:

@@ -38,6 +38,7 @@ class PosedCameras:
             puppet = self._puppets[look.assets]
             puppet.pose(look, xpos, xquat)
             puppet.views[name].take(puppet.data)
+        puppet.views[name].alter(self._task.optics, seed)
         return paint(puppet.views[name])
 
     def _look(self, seed: int) -> Look:

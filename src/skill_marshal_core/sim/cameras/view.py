@@ -9,6 +9,8 @@ from typing import Any
 import mujoco
 import numpy as np
 
+from skill_marshal_core.tasks.variation import Optics, draw
+
 _UPLOADED = ("mesh_vert", "mesh_normal", "mesh_texcoord", "mesh_face", "tex_", "mat_tex", "hfield_", "skin_")
 _SPARE_GEOMS = 200
 
@@ -45,7 +47,7 @@ class View:
         model = assets.model
         self.assets, self.size, self._options = assets, size, options
         self.scene = mujoco.MjvScene(model, model.ngeom + model.nsite + 2 * model.nwrap + _SPARE_GEOMS)
-        self._camera = mujoco.MjvCamera()
+        self._camera, self._is_altered = mujoco.MjvCamera(), False
         self._camera.fixedcamid = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_CAMERA, camera)
         if self._camera.fixedcamid < 0:
             mujoco.mjv_defaultFreeCamera(model, self._camera)
@@ -56,6 +58,25 @@ class View:
         """Takes in the poses of `data`, and the model's sizes, colours and lights as they are now."""
         everything = mujoco.mjtCatBit.mjCAT_ALL
         mujoco.mjv_updateScene(self.assets.model, data, self._options, None, self._camera, everything, self.scene)
+        self._is_altered = False
+
+    def alter(self, optics: Optics | None, seed: int) -> None:
+        """Gives what it last took in the light and the camera's pose of `optics`, as the episode of `seed` draws them."""
+        if optics is None or self._is_altered:
+            return
+        from scipy.spatial.transform import Rotation
+
+        rng, self._is_altered = np.random.default_rng([seed, 0, 3]), True
+        light, *pose = (draw(each, rng) for each in (optics.light, *optics.camera_offset, *optics.camera_turn))
+        forward, up = self.scene.camera[0].forward, self.scene.camera[0].up
+        axes = np.array([np.cross(forward, up), up, forward], float)
+        shift, turn = pose[:3] @ axes, Rotation.from_rotvec(pose[3:] @ axes, degrees=True)
+        for eye in self.scene.camera:
+            eye.pos, eye.forward, eye.up = eye.pos + shift, turn.apply(eye.forward), turn.apply(eye.up)
+        for lamp in self.scene.lights[: self.scene.nlight]:
+            lamp.ambient, lamp.diffuse, lamp.specular = light * lamp.ambient, light * lamp.diffuse, light * lamp.specular
+            if lamp.headlight:
+                lamp.pos, lamp.dir = lamp.pos + shift, turn.apply(lamp.dir)
 
 
 def options_of(env: Any) -> mujoco.MjvOption:

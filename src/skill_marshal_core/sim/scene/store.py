@@ -23,7 +23,7 @@ _LOG = logging.getLogger("skill_marshal.sim")
 _LOCK = threading.Lock()
 _LOADED: dict[str, Scene] = {}
 _OBSTACLES: dict[str, str] = {}
-_SOURCES = ("sim/scene", "sim/stock/compat.py", "sim/stock/environment.py", "sim/seeding.py", "tasks/rules")
+_SOURCES = ("sim/scene", "sim/stock/compat.py", "sim/stock/environment.py", "sim/stock/dynamics.py", "sim/seeding.py", "tasks/rules")
 _MATCHING = ("sim/matched", "sim/stock/posing.py", "sim/hosted")
 _CONTROLLERS = ("OSC_POSE", "OSC_POSITION")
 
@@ -120,7 +120,7 @@ def draw_starts(task: Task, scene: Scene, seeds: np.ndarray) -> tuple[np.ndarray
 
 def _blind(task: Task) -> Task:
     """`task` without its cameras, which are no part of a scene."""
-    return task.model_copy(update={"cameras": {}})
+    return task.model_copy(update={"cameras": {}, "optics": None})
 
 
 def _read_or_export(task: Task) -> Scene:

@@ -18,6 +18,7 @@ from skill_marshal_core.errors import Code, MarshalError, unknown
 from skill_marshal_core.sim.modules import import_modules
 from skill_marshal_core.sim.seeding import episode_rng, model_rng, variant_of
 from skill_marshal_core.sim.stock.compat import load_robosuite
+from skill_marshal_core.sim.stock.dynamics import alter_dynamics
 from skill_marshal_core.tasks.spec import Dynamics, Task
 
 ENVIRONMENT_LOCK = threading.Lock()
@@ -62,7 +63,7 @@ def build_environment(task: Task, **rendering: Any) -> Any:
         cause = f"{type(error).__name__}: {error}"
         raise MarshalError(Code.BAD_CONFIG, f"robosuite cannot build task '{task.name}': {cause}") from error
     if task.dynamics != Dynamics():
-        env.set_xml_processor(lambda xml: _alter_dynamics(xml, task.dynamics))
+        env.set_xml_processor(lambda xml: alter_dynamics(xml, task.dynamics, env.rng))
     for name in task.cameras:
         if name not in (known := env.sim.model.camera_names):
             raise MarshalError(Code.BAD_CONFIG, f"task '{task.name}': {unknown('camera', name, known)}")
@@ -145,15 +146,6 @@ def _controller_config(task: Task, robot: str) -> dict[str, Any]:
     if control.composite_options:
         config["composite_controller_specific_configs"] = copy.deepcopy(control.composite_options)
     return config
-
-
-def _alter_dynamics(xml: str, dynamics: Dynamics) -> str:
-    root = ET.fromstring(xml)
-    for joint in root.iter("joint"):
-        if re.match(r"robot\d+_", joint.get("name", "")):
-            for key, factor in (("damping", dynamics.joint_damping), ("frictionloss", dynamics.joint_friction)):
-                joint.set(key, repr(float(joint.get(key, "0")) * factor))
-    return ET.tostring(root, encoding="unicode")
 
 
 def _place_cameras(xml: str, cameras: dict[str, Camera]) -> str:

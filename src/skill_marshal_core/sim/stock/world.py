@@ -59,7 +59,7 @@ class SingleWorld(ABC):
     def images(self, name: str, rows: np.ndarray) -> np.ndarray:
         """See `CameraWorld`."""
         assert self._cameras
-        return self._cameras.image(name)[None][rows]
+        return self._cameras.image(name, self._seed)[None][rows]
 
     def _frame(self, observation: dict[str, Any], reward: float) -> Frame:
         counts = self.env.sim.data._data.warning.number
