@@ -10,6 +10,8 @@ from command_line import run
 from policy_server import network
 from skill_marshal_core.api.checking import check
 from skill_marshal_core.api.probing import probe
+from skill_marshal_core.composition.machine import Program
+from skill_marshal_core.composition.spec import atomic
 from skill_marshal_core.ecm.format import load_ecm
 from skill_marshal_core.ecm.save_ecm import encode
 from skill_marshal_core.ecm.server import SAMPLES
@@ -23,6 +25,9 @@ from skill_marshal_core.governance import late_atomic
 from skill_marshal_core.governance.changes import Extend, Pause, Review, Rollback
 from skill_marshal_core.governance.intake import Candidate
 from skill_marshal_core.policies.server.planner import ServerPlanner
+from skill_marshal_core.sim import cluster
+from skill_marshal_core.sim.film import record
+from skill_marshal_core.tasks.spec import load_task
 from support import BETTER, REACH, WORSE, refusal, shipped_program
 
 SEEDS = np.arange(3)
@@ -176,3 +181,31 @@ def test_an_idle_governor_leaves_a_server_alone(serve, desk, tmp_path):
     while growth := pools.next_growth(Settings(precompute=4)):
         pools.grow(growth, growth.job(prober))
     assert (pools.counts()["peg_in_hole"], pools.counts()["pick"], len(server.connections)) == (0, 4, before)
+
+
+def test_a_cluster_worker_checks_the_server_and_the_software_that_it_reaches(serve, tmp_path, monkeypatch):
+    server = serve()
+    task, ecm = load_task("peg_in_hole").changed(horizon=4), load_ecm(server.imported(tmp_path / "skill"))
+    program, usual = Program(atomic(task), {"atomic": ecm}), server.infer
+    monkeypatch.setattr(ServerPlanner, "software", lambda _: {"torch": "2.9"})
+    expected = cluster._versions("native", program)
+
+    def batch():
+        return cluster._run_batch("native", expected, program, True, SEEDS[:1])
+
+    assert batch().steps.tolist() == [4]
+    for answers in (0, SAMPLES + 2):
+        server.after(answers, network(WORSE))
+        assert "has changed since" in batch().message
+        server.infer = usual
+    monkeypatch.setattr(ServerPlanner, "software", lambda _: {"torch": "2.8"})
+    assert batch().message == "a cluster worker has another version of torch"
+
+
+def test_a_replay_never_shows_other_weights(serve, tmp_path):
+    server = serve()
+    task, ecm = load_task("peg_in_hole").changed(horizon=4), load_ecm(server.imported(tmp_path / "skill"))
+    server.infer = network(WORSE)
+    assert "has changed since" in refusal(
+        Code.PROBE_FAILED, record, Program(atomic(task), {"atomic": ecm}), 0, "native"
+    )

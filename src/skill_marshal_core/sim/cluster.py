@@ -12,11 +12,12 @@ from skill_marshal_core.composition.machine import Program
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.sim.cameras.graphics import renderer_of
 from skill_marshal_core.sim.choice import GpuOffer
-from skill_marshal_core.sim.engine import Engine, share_out
+from skill_marshal_core.sim.engine import Engine, program_of, share_out
 from skill_marshal_core.sim.engines import Choice, Engines
 from skill_marshal_core.sim.episodes import Episodes
 from skill_marshal_core.sim.progress import Progress
 from skill_marshal_core.sim.simulators import task_software
+from skill_marshal_core.sim.software import own_software
 from skill_marshal_core.sim.versions import software
 from skill_marshal_core.tasks.driver import Driver
 from skill_marshal_core.tasks.spec import Task
@@ -148,13 +149,18 @@ def _offer_beside_gpu(task: Task | Program, episodes: int) -> GpuOffer:
 
 
 def _versions(engine: str, driver: Driver) -> dict[str, str]:
+    if program := program_of(driver):
+        return software(engine) | own_software(program)
     return software(engine) | task_software(driver.task) | renderer_of(driver.task)
 
 
 def _run_batch(
     name: str, expected: dict[str, str], driver: Driver, stop_early: bool, seeds: np.ndarray
 ) -> Episodes | MarshalError:
-    """Runs one batch of episodes on a worker. An error comes back as a value, so that it keeps its code."""
+    """Runs one batch of episodes on a worker. An error comes back as a value, so that it keeps its code.
+
+    The worker verifies the skills itself, since its runtime, and a server at its own loopback, are not the caller's.
+    """
     try:
         own = _versions(name, driver)
         if differing := [key for key, version in expected.items() if own.get(key) != version]:
@@ -162,6 +168,10 @@ def _run_batch(
         engine, reason = _worker_engines().choose(name, driver.task, len(seeds))
         if engine.name != name:
             return MarshalError(Code.PROBE_FAILED, f"a cluster worker cannot run the task on {name}: {reason}")
-        return engine.run(driver, seeds, None, stop_early)
+        verify = program.verify if (program := program_of(driver)) else lambda: None
+        verify()
+        episodes = engine.run(driver, seeds, None, stop_early)
+        verify()
+        return episodes
     except MarshalError as error:
         return error

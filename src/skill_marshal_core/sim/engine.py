@@ -90,6 +90,12 @@ class Engine(ABC):
         self.close()
 
 
+def program_of(driver: Driver) -> Program | None:
+    """The program that `driver` is or warms up, if any."""
+    inner = driver.driver if isinstance(driver, WarmUp) else driver
+    return inner if isinstance(inner, Program) else None
+
+
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 

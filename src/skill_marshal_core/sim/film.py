@@ -12,6 +12,7 @@ import numpy as np
 from skill_marshal_core.sim.cameras.painter import paint
 from skill_marshal_core.sim.cameras.view import Assets, View
 from skill_marshal_core.sim.choice import decide
+from skill_marshal_core.sim.engine import program_of
 from skill_marshal_core.sim.hosted.world import HostedWorld
 from skill_marshal_core.sim.joints import shared_joints
 from skill_marshal_core.sim.native.world import NativeWorld
@@ -60,6 +61,8 @@ def film(driver: Driver, seed: int, engine: str, height: int, stride: int) -> tu
 
 def record(driver: Driver, seed: int, engine: str, height: int = 0, stride: int = 1) -> Recording:
     """Runs the episode of `seed` as `engine` does. With a `height`, it films every `stride`-th step and the last."""
+    if program := program_of(driver):
+        program.verify()
     task = driver.task
     kind = decide(engine, task).world
     kinds: dict[str, Callable[[Task], Any]] = {"batched": NativeWorld, "hosted": HostedWorld, "stock": reference_world}

@@ -20,7 +20,7 @@ from skill_marshal_core.errors import Code, MarshalError, as_marshal_error
 from skill_marshal_core.policies.planner import Planner
 from skill_marshal_core.processes import exit_with_parent
 from skill_marshal_core.sim.dispatch import Dispatcher, RemoteDispatcher
-from skill_marshal_core.sim.engine import WarmUp, collect, physical, share_out
+from skill_marshal_core.sim.engine import collect, physical, program_of, share_out
 from skill_marshal_core.sim.episodes import Episodes
 from skill_marshal_core.sim.progress import Progress
 from skill_marshal_core.sim.rollout import World, rollout
@@ -117,13 +117,8 @@ class EpisodePool:
 
 def slow_planners(driver: Driver) -> dict[str, Planner]:
     """The planners of `driver` that take more than one episode to keep busy, by skill."""
-    policies = program.policies if (program := _program(driver)) else {}
+    policies = program.policies if (program := program_of(driver)) else {}
     return {skill: policy.planner for skill, policy in policies.items() if policy.planner and policy.planner.batch > 1}
-
-
-def _program(driver: Driver) -> Program | None:
-    inner = driver.driver if isinstance(driver, WarmUp) else driver
-    return inner if isinstance(inner, Program) else None
 
 
 @functools.lru_cache(maxsize=2)
@@ -154,7 +149,7 @@ def _take_jobs(
     """Runs jobs in several `worlds` at once until none is left, and has `dispatcher` plan for `skills`."""
     turns, driver = Turns(dispatcher.plan), copy.deepcopy(driver)
     for skill in skills:
-        policy = cast(Program, _program(driver)).policies[skill]
+        policy = cast(Program, program_of(driver)).policies[skill]
         policy.planner = PlannerInTurns(turns, skill, cast(Planner, policy.planner))
 
     def loop(world: World) -> None:
