@@ -59,6 +59,16 @@ def test_no_key_imports_a_module_that_is_not_allowed(runtime, tmp_path, monkeypa
     assert "names a module" in refusal(Code.BAD_CONFIG, reach().changed, environment="stranger:Env-v0")
 
 
+@pytest.mark.parametrize("text", ["stranger:0-v0", "stranger:", "stranger: a b", "stranger:Env-v0!", "2-stranger:Env"])
+def test_an_option_cannot_hide_a_module_behind_a_malformed_id(text):
+    assert f"may import the module '{text.partition(':')[0]}'" in refused(inner=text)
+
+
+@pytest.mark.parametrize("text", ["cuda:0", "cpu:0", "12:30", "https://example.org/a", "the goal: a cube", "a:b:c"])
+def test_an_option_may_hold_a_colon_that_names_no_module(text):
+    assert reach().changed(options={"note": text}).options == {"note": text}
+
+
 def test_a_module_before_the_id_is_the_same_as_a_listed_one():
     assert reach({"modules": [], "environment": "own_gymnasium:OwnReach-v0"}) == reach()
 

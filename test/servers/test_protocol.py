@@ -18,6 +18,7 @@ from skill_marshal_core.ecm.save_ecm import encode
 from skill_marshal_core.ecm.server import SAMPLES
 from skill_marshal_core.ecm.summary import summarise
 from skill_marshal_core.errors import Code
+from skill_marshal_core.files import LARGE_BYTES
 from skill_marshal_core.policies.kinds import planner_for
 from skill_marshal_core.policies.server.pins import fixed_queries
 from skill_marshal_core.robot.episode import Episode
@@ -248,3 +249,12 @@ def test_a_file_cannot_loosen_its_own_pin(serve, tmp_path):
         assert "'answers' must hold" in refusal(Code.BAD_FILE, parse_ecm, rewritten(ecm, answers=answers))
     changes = {"prompt": "other"}, {"answers": []}, {"address": "ws://127.0.0.1:1"}, {}
     assert len({summarise(parse_ecm(rewritten(ecm, **each))).fingerprint for each in changes}) == len(changes)
+
+
+def test_a_file_cannot_be_so_large_that_a_robot_would_host_it_unchecked(serve, tmp_path):
+    ecm = load_ecm(serve().imported(tmp_path / "skill"))
+    sizes = ecm.external.sizes | {ecm.contract.features[0]: LARGE_BYTES // 4}
+    header = ecm.contract.model_dump(mode="json", exclude_none=True)
+    header["server"]["sizes"] = sizes
+    content = encode(header, {"input_mean": np.zeros(sum(sizes.values()))})
+    assert "runs elsewhere" in refusal(Code.BAD_FILE, parse_ecm, content)

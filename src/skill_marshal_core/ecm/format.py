@@ -21,7 +21,7 @@ from skill_marshal_core.ecm.kinds import EXTERNAL_KINDS
 from skill_marshal_core.ecm.tensors import FORMAT_1_VECTORS, GRAPH_TENSOR, Layers, Tensors
 from skill_marshal_core.ecm.wiring import MAX_IMAGE_VALUES, MAX_VALUES, Wiring
 from skill_marshal_core.errors import Code, MarshalError
-from skill_marshal_core.files import read_file, too_large
+from skill_marshal_core.files import LARGE_BYTES, read_file, too_large
 from skill_marshal_core.schema import digest, validate
 
 HEADER_KEY = "skill_marshal"
@@ -99,6 +99,8 @@ def parse_ecm(content: bytes, source: str = "the uploaded file", folder: Path | 
     tensors, wiring = Tensors(entries, source), (contract.model_extra or {}).get(GRAPH_TENSOR)
     layers: Layers = ()
     if (external := _read_external(contract, source)) is not None:
+        if len(content) > LARGE_BYTES:  # A robot would take it for weights, and host it where nothing verifies it.
+            raise too_large(f"{source}, whose network runs elsewhere,", LARGE_BYTES)
         graph, sizes = None, (external.input_size, external.action_size)
     elif contract.format > FORMAT and wiring is not None:
         wiring = validate(Wiring, wiring, f"{source}: {GRAPH_TENSOR}", Code.BAD_FILE)

@@ -6,8 +6,11 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-_ENTRY_POINT = re.compile(r"\s*([^\W\d][\w.]*):[^\W\d][\w./-]*\s*")
-"""`module:Env-v0` or `module:Class`, which Gymnasium and its wrappers import. `cuda:0` is none."""
+_ENTRY_POINT = re.compile(r"\s*(?![\d.]+:|(?:cuda|cpu):\d|(?:https?|file)://)([\w.-]+):[^:]*")
+"""`module:Env-v0` or `module:Class`. Gymnasium imports the module before it reads the rest, so that may be anything.
+
+A time, a device such as `cuda:0`, and a web address are none.
+"""
 
 
 def with_module_listed(data: dict[str, Any]) -> dict[str, Any]:
