@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from skill_marshal_core.ecm.format import Ecm
+
 
 class Query(NamedTuple):
     """What one episode asks a planner.
@@ -25,6 +27,15 @@ class Query(NamedTuple):
     states: list[np.ndarray]
     seed: int
     step: int
+
+    def inputs(self, ecm: Ecm) -> dict[str, np.ndarray]:
+        """Each input (history, ...) of an external network: an image's bytes, or state features in float32."""
+        assert ecm.external
+        names = ecm.contract.state_features
+        ends = np.cumsum([ecm.external.sizes[name] for name in names], dtype=int)
+        states = np.split(self.history.astype(np.float32), ends, axis=1)
+        seen = dict(zip(names, states, strict=False)) | self.images
+        return {key: np.hstack([seen[name] for name in taken]) for key, taken in ecm.external.inputs.items()}
 
 
 class Plan(NamedTuple):

@@ -6,7 +6,6 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Mapping, Sequence
-from itertools import accumulate
 from pathlib import Path
 from typing import cast
 
@@ -58,9 +57,6 @@ class LeRobotPlanner(Planner):
 
     def __init__(self, ecm: Ecm) -> None:
         self._ecm, self._terms = ecm, cast(LeRobotTerms, ecm.external)
-        names = ecm.contract.state_features
-        ends = accumulate(self._terms.sizes[name] for name in names)
-        self._columns = {name: slice(end - self._terms.sizes[name], end) for name, end in zip(names, ends, strict=True)}
         self._shape, self._slot = shape_here(), cast(_Slot | None, None)
         self.batch = max(self._shape.rows * self._shape.lanes, 2)  # More than 1, so that workers share one model.
 
@@ -78,13 +74,7 @@ class LeRobotPlanner(Planner):
 
     def row(self, query: Query) -> Row:
         """A query, under the names of the checkpoint's inputs."""
-        observations = {
-            name: query.images[features[0]]
-            if features[0] in query.images
-            else np.hstack([query.history[:, self._columns[feature]] for feature in features]).astype(np.float32)
-            for name, features in self._terms.inputs.items()
-        }
-        return Row(observations, noise_seed(query.seed, query.step))
+        return Row(query.inputs(self._ecm), noise_seed(query.seed, query.step))
 
     def model(self) -> Model:
         """The loaded model.

@@ -37,9 +37,6 @@ class ServerPlanner(Planner):
         assert isinstance(ecm.external, Server)
         self._ecm, self._server, self._limits = ecm, ecm.external, read_limits()
         self.batch, self.pinned = self._limits.connections, self._server.pinned
-        self._slices, start = {}, 0
-        for name in ecm.contract.state_features:
-            self._slices[name] = slice(start, start := start + self._server.sizes[name])
         self._threads = ThreadPoolExecutor(self.batch, "policy server")
         self._idle: deque[Connection] = deque()
         weakref.finalize(self, _close_all, self._idle)
@@ -103,11 +100,7 @@ class ServerPlanner(Planner):
 
     def _observation(self, query: Query, offered: object) -> dict[str, object]:
         server, observation = self._server, dict[str, object]()
-        for key, names in server.inputs.items():
-            if names[0] in query.images:
-                frames = query.images[names[0]]
-            else:
-                frames = np.hstack([query.history[:, self._slices[name]] for name in names]).astype(np.float32)
+        for key, frames in query.inputs(self._ecm).items():
             observation[key] = frames if server.history > 1 else frames[0]
         if server.prompt is not None:
             observation["prompt"] = server.prompt
