@@ -41,7 +41,11 @@ def test_an_imported_pixel_policy_runs_the_episodes_that_it_runs_in_a_plain_loop
     (tmp_path / "task.yaml").write_text(yaml.safe_dump(task.model_dump(mode="json")))
     files = (tmp_path / "finder.onnx", "--task", tmp_path / "task.yaml", "-o", tmp_path / "finder.safetensors")
     code, answer = run("import", *files, "--features", "observation")
-    assert code == 0, answer
+    assert code == 0 and "--rescale-actions" not in str(answer), answer
+    squashed = nn.Sequential(network, nn.Tanh())
+    torch.onnx.export(squashed, pictures[:1], tmp_path / "unit.onnx", input_names=["observation"], dynamo=False)
+    unit = run("import", tmp_path / "unit.onnx", *files[1:4], tmp_path / "unit", "--features", "observation")
+    assert "see --rescale-actions" in str(unit[1])
     program = Program(atomic(task), {"atomic": load_ecm(files[-1])})
     with Engines(1) as engines:
         episodes = engines.choose("auto", program, len(seeds)).engine.run(program, seeds)

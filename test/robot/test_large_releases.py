@@ -127,14 +127,15 @@ def test_a_slow_policy_is_refused_unless_it_is_a_rollback_or_already_runs(robot,
     first = robot.release
     takes(0.06)
     message = refusal(Code.UNAVAILABLE, robot.take, constant(0.1))
-    assert "'one' is too slow" in message and "60 ms" in message and "50 ms" in message
+    assert "'one' is too slow" in message and "60 ms" in message and "25 ms" in message
     assert robot.cache.restore().release == first
-    robot.take(constant(0.1), origin="rollback")
-    robot.take(constant(0.1))
+    assert "too slow" in refusal(Code.UNAVAILABLE, robot.take, constant(0.1), origin="rollback")
+    robot.take(constant(0.15), origin="rollback")
+    robot.take(constant(0.15))
     robot.take(constant(0.2), timed=False)
     takes(9, 0.04)
-    robot.take(constant(0.3))
-    assert "is 25 ms" in refusal(Code.UNAVAILABLE, robot.take, constant(0.4), deadline=0.025)
+    robot.take(constant(0.3), deadline=9)
+    assert "is 30 ms" in refusal(Code.UNAVAILABLE, robot.take, constant(0.4), deadline=0.03)
 
 
 def test_a_camera_policy_is_timed_as_it_plans_and_a_delay_gives_it_longer(monkeypatch):

@@ -76,7 +76,7 @@ class Deployer:
     """Loads releases from a store. What an earlier one has in use is shared, and not loaded again."""
 
     def __init__(self, objects: ObjectStore) -> None:
-        self._objects = objects
+        self._objects, self._slow = objects, set[str]()
         self._ecms: weakref.WeakValueDictionary[str, Ecm] = weakref.WeakValueDictionary()
         self._programs: weakref.WeakValueDictionary[tuple[str, ...], Program] = weakref.WeakValueDictionary()
         self._software: weakref.WeakKeyDictionary[Ecm, dict[str, str]] = weakref.WeakKeyDictionary()
@@ -84,7 +84,8 @@ class Deployer:
     def deploy(self, release: Release, before: Release, terms: Terms) -> Deployment:
         """Loads a release, and runs each new policy.
 
-        What `before` ran is not judged again, and nor is a rollback, which must take the place of a harmful release.
+        What `before` ran is not judged again, and nor is a rollback, which must take the place of a harmful release,
+        apart from a policy in it that this robot has found too slow.
 
         Raises:
             NotReadyError: A new policy cannot be verified, or is too slow.
@@ -94,8 +95,9 @@ class Deployer:
         known = self._ran_in(before)
         for program in programs.values():
             new = [skill for skill, ecm in program.ecms.items() if (ecm.id, program.task.rate) not in known]
+            judged = [skill for skill in new if release.origin != "rollback" or program.ecms[skill].id in self._slow]
             try:
-                self._try(program, [] if release.origin == "rollback" else new, terms)
+                self._try(program, judged, terms)
             except MarshalError as error:
                 raise NotReadyError(error, programs) from None
         ecms = {skill: ecm for program in programs.values() for skill, ecm in program.ecms.items()}
@@ -122,6 +124,7 @@ class Deployer:
                         raise MarshalError(error.code, f"'{skill}' cannot run here: {error}") from None
         for skill in judged if terms.timed else ():
             if cause := why_too_slow(program, skill, terms.deadline, terms.checkpoint):
+                self._slow.add(program.ecms[skill].id)
                 raise MarshalError(Code.UNAVAILABLE, cause)
 
     def _warm_up(self, program: Program, skill: str) -> None:

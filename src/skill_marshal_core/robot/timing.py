@@ -31,12 +31,12 @@ def why_too_slow(program: Program, skill: str, deadline: float | None, checkpoin
     """Says how a skill misses the deadline in more than `MOST_LATE` of `RUNS` steps. Empty if it does not.
 
     Args:
-        deadline: The seconds that the robot allows for an answer, at most and by default a control period. Each step
-            of the skill's delay adds a period.
+        deadline: The seconds that the robot allows for an answer, by default half a control period, and at most one.
+            Each step of the skill's delay adds a period.
         checkpoint: Is called before each step, and raises to break off.
     """
     period, delay = 1 / program.task.rate, program.ecms[skill].contract.delay or 0
-    allowed, late = min(deadline or period, period) + delay * period, []
+    allowed, late = min(deadline or period / 2, period) + delay * period, []
     for seed in range(RUNS):
         checkpoint()
         if (seconds := time_step(program, skill, seed)) > allowed:

@@ -61,6 +61,7 @@ def import_modules(names: tuple[str, ...], source: str) -> None:
             _import(entry)
         except Exception as error:
             cause = f"{type(error).__name__}: {error}"
+            cause += f"; for the file in this folder, give {entry}.py" if Path(f"{entry}.py").is_file() else ""
             raise MarshalError(Code.BAD_CONFIG, f"{source}: cannot import {entry}: {cause}") from error
 
 

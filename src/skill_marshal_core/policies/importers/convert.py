@@ -22,7 +22,7 @@ from skill_marshal_core.policies.importers.state_dict import read_state_dict
 from skill_marshal_core.policies.importers.statistics import add_statistics, normalise
 from skill_marshal_core.policies.importers.torchscript import refuse_torchscript
 from skill_marshal_core.policies.importers.weights import open_zip
-from skill_marshal_core.policies.importers.wide_actions import widen
+from skill_marshal_core.policies.importers.wide_actions import NARROW, widen
 from skill_marshal_core.policies.importers.zoo import follow_run
 from skill_marshal_core.policies.policy import Policy
 from skill_marshal_core.policies.surroundings import Surroundings
@@ -58,13 +58,16 @@ def convert(request: Request, terms: Mapping[str, Any]) -> Imported:
     ecm = build(request)
     undelayed = build(replace(request, options=replace(request.options, delay=None))) if request.options.delay else ecm
     samples = min(SAMPLES, IMAGE_RUNS * ecm.stepping.chunk) if request.images and ecm.stepping else SAMPLES
-    difference = _largest_difference(undelayed, source, samples, np.inf if request.action_range else 1.0)
+    difference, reach = _compare(undelayed, source, samples, np.inf if request.action_range else 1.0)
     if np.isnan(difference):
         raise request.refusal("it gives NaN on sample inputs", Code.BAD_WEIGHTS)
     if difference > TOLERANCE:
         cause = f"on sample inputs the ECM's actions differ from its own by {difference:.2g}, more than {TOLERANCE}"
         raise request.refusal(cause, Code.BAD_WEIGHTS)
-    return Imported(ecm, source.kind, difference, source.notes, samples)
+    notes = source.notes
+    if request.action_range and not request.options.rescale_actions and reach <= 1 < np.abs(request.action_range).max():
+        notes = [*notes, NARROW] if NARROW not in notes else notes
+    return Imported(ecm, source.kind, difference, notes, samples)
 
 
 def _read(request: Request) -> Source:
@@ -99,8 +102,11 @@ def _complete(source: Source, request: Request, notes: Sequence[str] = ()) -> So
     return source if GRAPH_TENSOR in source.tensors else add_history(source, request)
 
 
-def _largest_difference(ecm: Ecm, source: Source, samples: int, limit: float) -> float:
-    """Steps the ECM as a robot would. Where both give NaN they agree, unless they give nothing else."""
+def _compare(ecm: Ecm, source: Source, samples: int, limit: float) -> tuple[float, float]:
+    """Steps the ECM as a robot would, and gives the largest difference and the largest action.
+
+    Where both give NaN they agree, unless they give nothing else.
+    """
     statistics, cameras = source.statistics, ecm.contract.images or {}
     inputs = sample_inputs(statistics, max(ecm.input_size, 1), samples)[:, : ecm.input_size].astype(float)
     around = Surroundings(np.zeros(1, int), np.zeros(1, int))
@@ -110,7 +116,7 @@ def _largest_difference(ecm: Ecm, source: Source, samples: int, limit: float) ->
         run.act(row[None], np.ones(1, bool), action)
         around.steps += 1
     if np.isnan(actions).any(axis=2).all():
-        return np.nan
+        return np.nan, np.nan
     expected = source.reference(normalise(inputs, statistics)).clip(-limit, limit)
     gaps = abs(expected - actions[:, 0]) / np.maximum(abs(expected), 1)
-    return float(np.where(np.isnan(expected) & np.isnan(actions[:, 0]), 0, gaps).max())
+    return float(np.where(np.isnan(expected) & np.isnan(actions[:, 0]), 0, gaps).max()), float(np.nanmax(abs(actions)))

@@ -32,7 +32,7 @@ def read_onnx(request: Request) -> Source:
     session = open_session(content, str(request.path))
     (wiring, inputs), output = find_ports(session, request), options.output_activation or "linear"
     notes = describe_images(content, wiring, {port.name: port.type for port in session.get_inputs()})
-    notes.append(f"actions come from {wiring.action.name}")
+    notes.append(f"actions come from the output '{wiring.action.name}'")
     notes += [f"{state.name} starts as zeros, and is then {state.output}" for state in wiring.states]
     notes += describe_history(wiring, request)
     if wiring.chunk > 1:

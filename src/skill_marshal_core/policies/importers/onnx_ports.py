@@ -162,8 +162,9 @@ def _guess_pairs(inputs: list[str], outputs: list[str], ports: dict[str, Any], r
     inputs, outputs = [n for n in inputs if n not in pairs], [n for n in outputs if n not in pairs.values()]
     if inputs and [_shape(ports[name]) for name in inputs] != [_shape(ports[name]) for name in outputs]:
         raise request.refusal(
-            f"its input '{inputs[0]}' is neither the observation nor a known state; pass --state {inputs[0]}=OUTPUT, "
-            f"with one of {', '.join(outputs) or 'its outputs'}, or --input {inputs[0]}=FEATURE"
+            f"its input '{inputs[0]}' is neither the observation nor a known state; if it is a feature, add that to "
+            f"--features or pass --input {inputs[0]}=FEATURE; if it is a state, pass --state {inputs[0]}=OUTPUT, "
+            f"with one of {', '.join(outputs) or 'its outputs'}"
         )
     return pairs | dict(zip(inputs, outputs, strict=False))
 

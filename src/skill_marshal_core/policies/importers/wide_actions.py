@@ -9,6 +9,7 @@ import numpy as np
 from skill_marshal_core.errors import Code
 from skill_marshal_core.policies.importers.source import Request, Source
 
+NARROW = "it gives no value above 1, which this task takes as it is; see --rescale-actions"
 _NO_LIMIT = float(np.finfo(np.float32).max)
 
 
@@ -38,7 +39,7 @@ def widen(source: Source, request: Request, low: np.ndarray, high: np.ndarray, g
     vectors = [half * scale, *(middle + half * each for each in (offset, least, most))]
     notes = [f"its actions are stretched from [-1, 1] onto {low.tolist()} to {high.tolist()}"] if stretches else []
     if not stretches and (reach <= 1).all() and np.abs([low, high]).max() > 1:
-        notes = ["it gives no value above 1, which this task takes as it is; see --rescale-actions"]
+        notes = [NARROW]
     return replace(
         source,
         notes=source.notes + notes,
