@@ -42,6 +42,7 @@ setup(
         "gymnasium": ["gymnasium>=1.0"],
         "import": [*ONNX, "stable-baselines3>=2.3", TORCH],
         "onnx": ONNX,
+        "record": ["mcap-ros2-support>=0.5.5"],
         "server": ["msgpack>=1.0", "websockets>=15"],
         "train": ["pytorch-optimizer>=3.6", TORCH],
     },

@@ -60,11 +60,12 @@ def start_nodes(context: LaunchContext) -> list[Node]:
     if profile and (robot == "sim" or role == "governor"):
         raise ValueError("bridge drives a real robot, so it goes with neither robot:=sim nor role:=governor")
 
-    def node(executable: str, **texts: str) -> Node:
+    def node(executable: str, *flags: str, **texts: str) -> Node:
         # The node checks this too, but the others would then run on without it.
         for file in files:
             parameter_files.check(file, full_name(executable))
         own: dict[str, object] = {name: ParameterValue(text, value_type=str) for name, text in texts.items() if text}
+        own |= dict.fromkeys(flags, True)
         if given["use_sim_time"]:
             own["use_sim_time"] = given["use_sim_time"].lower() == "true"
         return Node(
@@ -83,7 +84,8 @@ def start_nodes(context: LaunchContext) -> list[Node]:
         nodes.append(node("governor", library=library, robot=robot, engine=given["engine"], selector=given["selector"]))
         nodes.append(node("version_server", library=library))
     if role != "governor":
-        nodes.append(node("scheduler", library=library))
+        stands_in = robot == "sim" and in_file("scheduler", "stand_ins") is None
+        nodes.append(node("scheduler", *["stand_ins"] * stands_in, library=library))
         if robot == "sim":
             default = "peg_in_hole" if in_file("sim_robot", "loop") is None else ""
             nodes.append(node("sim_robot", loop=default if given["loop"] == "auto" else given["loop"] or "none"))

@@ -119,13 +119,18 @@ class Client:
         """Waits until the robot's next episode will run `generation` or a later one."""
         self.wait_for(lambda: self.scheduler.generation >= generation, f"scheduler at generation {generation}")
 
-    def execute(self, composition: str, seed: int = -1, timeout: float = 600.0) -> Any:
-        """Runs one episode, and returns the action's result. An aborted episode raises."""
+    def execute(self, composition: str, seed: int = -1, timeout: float = 600.0, **options: object) -> Any:
+        """Runs one episode, and returns the action's result. An aborted episode raises.
+
+        With the option `skill` it runs only that one of the composition's; `docs/compositions.md` has the others.
+        """
         if self._execute is None:
             self._execute = ActionClient(self.node, action.ExecuteComposition, "scheduler/execute")
         if not self._execute.wait_for_server(self.timeout):
             raise MarshalError(Code.UNAVAILABLE, "nobody offers scheduler/execute")
-        goal = action.ExecuteComposition.Goal(composition=storable(composition), seed=seed)
+        goal = action.ExecuteComposition.Goal(
+            composition=storable(composition), seed=seed, options=pieces.as_options(**options)
+        )
         handle = self.result_of(self.request(functools.partial(self._execute.send_goal_async, goal)))
         try:
             return checked(self.result_of(self.request(handle.get_result_async), timeout).result)

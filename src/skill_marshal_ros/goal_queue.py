@@ -8,6 +8,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from rclpy.node import Node
@@ -18,6 +19,9 @@ from skill_marshal_core.errors import Code, MarshalError, unknown
 from skill_marshal_core.library.records import EpisodeRecord, Release
 from skill_marshal_core.robot.deployment import Deployment
 from skill_marshal_core.robot.episode import Ending, Episode
+from skill_marshal_core.robot.single_skill import SkillRequest, single_skill
+from skill_marshal_core.schema import validate
+from skill_marshal_ros.episode_log import EpisodeLog
 from skill_marshal_ros.episode_reporter import EpisodeReporter
 from skill_marshal_ros.release_loader import ReleaseLoader
 from skill_marshal_ros.robot_link import RobotLink
@@ -34,7 +38,6 @@ class _Goal:
     done: Future
     waiting_since: float = field(default_factory=time.monotonic)
     deployment: Deployment | None = None
-    phase: str = ""
 
 
 class GoalQueue:
@@ -55,7 +58,9 @@ class GoalQueue:
         reporter: EpisodeReporter,
         patience: float,
         ticked: Callable[[], None],
+        log: EpisodeLog | None = None,
     ) -> None:
+        self._log = log or EpisodeLog(Path(), 0)
         self.active, self.fault = False, ""
         self._node, self._robot, self._loader, self._reporter = node, robot, loader, reporter
         self._patience, self._ticked = patience, ticked
@@ -114,7 +119,9 @@ class GoalQueue:
     def _start(self, goal: _Goal) -> None:
         """Starts the goal's episode, leaves it to wait, or raises."""
         request, deployment = goal.handle.request, self._loader.deployment
-        refuse_options(request)
+        refuse_options(request, SkillRequest.model_fields)
+        options = {option.key: option.value for option in request.options}
+        part = validate(SkillRequest, options, "the goal's options", Code.BAD_PARAMETER) if options else None
         if not self.active:
             raise MarshalError(Code.WRONG_STATE, "the scheduler is not active")
         if deployment is None or self._loader.is_revoked(deployment):
@@ -126,12 +133,17 @@ class GoalQueue:
         elif obstacle := self._robot.obstacle():
             self._wait(goal, obstacle)
         else:
+            program = deployment.programs[request.composition]
+            program = single_skill(program, part) if part else program
+            self._robot.calls.check(program.composition)
             self._running, goal.deployment = self._queue.popleft(), deployment
+            self._log.begin(deployment.release, program)
             self._robot.start(
-                deployment.programs[request.composition],
+                program,
                 request.seed,
                 lambda episode: self._on_step(goal, deployment, episode),
                 lambda episode, ending: self._on_end(goal, deployment, episode, ending),
+                part,
             )
 
     def _wait(self, goal: _Goal, obstacle: str) -> None:
@@ -143,21 +155,22 @@ class GoalQueue:
         goal.done.set_result(fail(Execute.Result(outcome="aborted"), error))
 
     def _on_step(self, goal: _Goal, deployment: Deployment, episode: Episode) -> None:
-        if episode.phase.name != goal.phase:
-            goal.phase = episode.phase.name
-            feedback = Execute.Feedback(phase=goal.phase, skill=episode.phase.skill, step=episode.steps - 1)
+        self._log.add(episode)
+        if episode.answered and episode.answered.entered:
+            feedback = Execute.Feedback(phase=episode.phase.name, skill=episode.phase.skill, step=episode.steps - 1)
             feedback.generation = deployment.release.generation
             goal.handle.publish_feedback(feedback)
 
     def _on_end(self, goal: _Goal, deployment: Deployment, episode: Episode, ending: Ending) -> None:
         self._running, goal.deployment, release = None, None, deployment.release
+        phase = "" if ending.outcome == "success" else episode.phase.name
         result = Execute.Result(
             success=ending.outcome == "success",
             generation=release.generation,
             outcome=ending.outcome,
             steps=episode.steps,
             message=ending.cause,
-            details_json=json.dumps({"rate": self._robot.rate}),
+            details_json=json.dumps({"rate": self._robot.rate, "phase": phase}),
         )
         if ending.outcome == "aborted":
             LOG.warning("an episode was aborted: %s", ending.cause)
@@ -169,15 +182,17 @@ class GoalQueue:
                 self._refuse(waiting, MarshalError(Code.ABORTED, f"the episode before it was aborted: {ending.cause}"))
         for waiting in self._queue:
             waiting.waiting_since = time.monotonic()
-        self._reporter.report(
-            EpisodeRecord(
-                generation=release.generation,
-                release_id=release.decision_id,
-                composition=goal.handle.request.composition,
-                outcome=ending.outcome,
-                steps=episode.steps,
-                cause=ending.cause,
-                rate=self._robot.rate,
-            )
+        record = EpisodeRecord(
+            generation=release.generation,
+            release_id=release.decision_id,
+            composition=goal.handle.request.composition,
+            outcome=ending.outcome,
+            steps=episode.steps,
+            cause=ending.cause,
+            rate=self._robot.rate,
+            phase=phase,
         )
+        self._log.end(episode, record)
+        if not goal.handle.request.options:  # One skill's outcome is not its composition's.
+            self._reporter.report(record)
         goal.done.set_result(result)

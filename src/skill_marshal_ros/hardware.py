@@ -172,6 +172,11 @@ class ArmLink:
         if self._gripper:
             self._gripper.rest()
 
+    @property
+    def is_silent(self) -> bool:
+        """Whether it has no repeat of a hold left to send."""
+        return not self._repeats
+
     def repeat(self) -> None:
         """Publishes the latest hold again, if any of its repeats are left."""
         if self._repeats:

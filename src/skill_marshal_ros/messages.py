@@ -22,6 +22,7 @@ from skill_marshal_core.library.library import Library
 from skill_marshal_core.library.records import ActiveEcm, Decision, EpisodeRecord, Release
 from skill_marshal_core.schema import parse_yaml, read_yaml, validate
 from skill_marshal_core.tasks.spec import Task, load_task
+from skill_marshal_core.text import storable
 from skill_marshal_ros.runtime import refuse_options
 
 COMMAND_SERVICES: dict[type[changes.Command], tuple[Any, str]] = {
@@ -38,6 +39,8 @@ COMMAND_SERVICES: dict[type[changes.Command], tuple[Any, str]] = {
 """The governor's service for each command. Its request has the command's fields."""
 COMMAND_OPTIONS: dict[type[changes.Command], tuple[str, ...]] = {changes.Rollback: ("skill", "force", "dry_run")}
 """The fields that travel in `options`, since a released service can gain none."""
+_DETAILS = {"rate", "phase"}
+"""The fields of an episode that travel in `details_json`."""
 
 
 def _stamp(time: float) -> Time:
@@ -93,12 +96,14 @@ def release_message(release: Release) -> msg.Release:
 
 
 def episode_message(episode: EpisodeRecord) -> msg.Episode:
-    fields, details = episode.model_dump(exclude={"time", "rate"}), episode.model_dump_json(include={"rate"})
+    fields, details = episode.model_dump(exclude={"time", *_DETAILS}), episode.model_dump_json(include=_DETAILS)
     return msg.Episode(stamp=_stamp(episode.time), details_json=details, **fields)
 
 
 def read_episode(message: msg.Episode) -> EpisodeRecord:
-    fields = {name: getattr(message, name) for name in EpisodeRecord.model_fields if name not in ("time", "rate")}
+    fields = {name: getattr(message, name) for name in EpisodeRecord.model_fields if name not in ("time", *_DETAILS)}
+    if isinstance(phase := detail(message, "phase"), str):
+        fields["phase"] = storable(phase[:200])
     if isinstance(rate := detail(message, "rate"), int | float) and 0 < rate < math.inf:
         fields["rate"] = rate
     time = message.stamp.sec + message.stamp.nanosec / 1e9

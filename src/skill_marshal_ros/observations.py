@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import array
 import functools
-import re
 import time
 from collections import deque
 from collections.abc import Callable, Collection, Mapping
@@ -18,6 +17,7 @@ from skill_marshal import msg
 
 from skill_marshal_core.bridge.pixels import FrameError, unpadded
 from skill_marshal_core.errors import Code, MarshalError
+from skill_marshal_core.tasks.features import ros_name
 from skill_marshal_ros import qos
 
 _KEPT = 8
@@ -26,9 +26,8 @@ _IMAGE_REPEAT_SECONDS = 0.2
 
 
 def image_topic(node: Node, feature: str) -> str:
-    """`observation/<feature>`. A character that ROS forbids there becomes an underscore and its number in hex."""
-    name = re.sub(r"[^A-Za-z0-9_]|^[0-9]", lambda found: f"_{ord(found[0]):x}", feature)
-    return f"{node.resolve_topic_name('observation')}/{name}"
+    """`observation/<feature>`."""
+    return f"{node.resolve_topic_name('observation')}/{ros_name(feature)}"
 
 
 def nanoseconds(stamp: Any) -> int:

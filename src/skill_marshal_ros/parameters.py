@@ -34,6 +34,12 @@ class SchedulerParameters(Document):
     start_timeout: float = Field(120.0, ge=0.1, le=3600, description="Seconds to wait for a release and for the reset.")
     boot_wait: float = Field(3.0, ge=0, le=3600, description="Seconds to wait for the server before using the cache.")
     refuse_slow: bool = Field(True, description="Keep the old release if a new policy is too slow for its task's rate.")
+    calls: tuple[str, ...] = Field(
+        (), description="What a phase may call, each as NAME=package/action/Type or .../srv/..."
+    )
+    stand_ins: bool = Field(False, description="Run a phase's stand-in where its call is not in `calls`.")
+    recordings: str = Field("", description="The folder of recorded episodes; by default `episodes` in the cache.")
+    recording_megabytes: float = Field(200.0, ge=0, le=1e7, description="The disk that those may take; 0 for none.")
 
 
 class SimRobotParameters(Document):

@@ -12,6 +12,7 @@ from typing import Any
 from rclpy.node import Node
 from skill_marshal import msg, srv
 
+from skill_marshal_core.composition.spec import Composition
 from skill_marshal_core.errors import Code, MarshalError, as_marshal_error
 from skill_marshal_core.files import LARGE_BYTES
 from skill_marshal_core.library.records import Release
@@ -69,11 +70,15 @@ class ReleaseLoader:
         boot_wait: float,
         timed: bool = True,
         deadline: Callable[[], float | None] = lambda: None,
+        admit: Callable[[Composition], None] = lambda _: None,
     ) -> None:
-        """With `timed` a policy that is too slow is refused. `deadline` gives the robot's, if that is known."""
+        """With `timed` a policy that is too slow is refused. `deadline` gives the robot's, if that is known.
+
+        `admit` is that of `Terms`.
+        """
         self.deployment: Deployment | None = None
         self.warning = ""
-        self._cache, self._timed, self._deadline = cache, timed, deadline
+        self._cache, self._timed, self._deadline, self._admit = cache, timed, deadline, admit
         self._load: _Load | None = None
         self._fault, self._may_restore = "", True
         self._lock, self._heard = threading.Lock(), threading.Event()
@@ -167,7 +172,7 @@ class ReleaseLoader:
         if deployment is None or deployment.release != load.release:
             source = Source(functools.partial(self._read, load), functools.partial(self._note_progress, load))
             deployment = self._cache.install(
-                load.release, source, Terms(load.checkpoint, self._timed, self._deadline())
+                load.release, source, Terms(load.checkpoint, self._timed, self._deadline(), self._admit)
             )
         with self._lock:
             load.checkpoint()

@@ -25,7 +25,7 @@ from skill_marshal_ros.drivers import FORBIDDEN
 from skill_marshal_ros.hardware import ArmLink, Sources
 from skill_marshal_ros.observations import ObservationSender
 from skill_marshal_ros.parameters import BridgeParameters, check_given, declare
-from skill_marshal_ros.robot_link import ACHIEVED, is_fault, task_of
+from skill_marshal_ros.robot_link import ACHIEVED, is_fault, is_hand_over, resumes, task_of
 from skill_marshal_ros.runtime import every, run_node, serve
 
 _GOALS = {None: msg.Observation.UNKNOWN} | {achieved: goal for goal, achieved in ACHIEVED.items()}
@@ -64,7 +64,7 @@ class RobotBridge(Node):
         self._images: dict[str, np.ndarray] = {}
         self._episodes, self._shown = 0, (bridge.state, 0)
         self.create_subscription(msg.Command, "command", self._on_command, qos.CONTROL)
-        serve(self, srv.ResetRobot, "reset", self._reset)
+        serve(self, srv.ResetRobot, "reset", self._reset, ("resume",))
         for act in (bridge.arm, bridge.disarm, bridge.clear):
             self._offer(act)
         self._diagnostics = Diagnostics(self, self._health)
@@ -98,6 +98,8 @@ class RobotBridge(Node):
         sizes = array.array("I", map(len, features.values()))
         values = array.array("d", np.concatenate(list(features.values())))
         fields = {"names": list(features), "sizes": sizes, "values": values, "goal": _GOALS[achieved]}
+        if self._bridge.handed_over and all(arm.is_silent for arm in self._arms):
+            fields["details_json"] = json.dumps({"handed_over": True})
         self._observations.send(self._images, episode=episode, step=step, **fields)
         self._unanswered, self._images = True, {}
 
@@ -116,7 +118,7 @@ class RobotBridge(Node):
         self.create_service(Trigger, f"~/{act.__name__}", callback)
 
     def _reset(self, request: Any, response: Any) -> None:
-        self._bridge.start(request.episode, task_of(request))
+        self._bridge.start(request.episode, task_of(request), resumes(request))
         self._control.reset()
         self._episodes += 1
         period, deadline = self._bridge.period, self._bridge.deadline
@@ -126,6 +128,8 @@ class RobotBridge(Node):
         if command.hold:
             self._bridge.end(command.episode, command.cause or "the scheduler asked for a hold", is_fault(command))
             self._announce()
+        elif is_hand_over(command):
+            self._bridge.hand_over(command.episode, command.step)
         else:
             self._bridge.command(command.episode, command.step, command.action)
 

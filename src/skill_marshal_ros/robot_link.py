@@ -16,12 +16,15 @@ from rclpy.node import Node
 from skill_marshal import msg, srv
 
 from skill_marshal_core.composition.machine import Program
+from skill_marshal_core.composition.phase import Call
 from skill_marshal_core.errors import MarshalError, as_marshal_error
 from skill_marshal_core.robot.episode import Ending, Episode
 from skill_marshal_core.robot.rate_meter import RateMeter
+from skill_marshal_core.robot.single_skill import SkillRequest
 from skill_marshal_core.tasks.spec import Task, load_task
 from skill_marshal_ros import qos
 from skill_marshal_ros.background import Lane
+from skill_marshal_ros.calls import Attempt, Calls
 from skill_marshal_ros.messages import detail, read_features
 from skill_marshal_ros.observations import ImageMatcher, Sight, nanoseconds
 from skill_marshal_ros.parameters import SchedulerParameters
@@ -43,15 +46,28 @@ def is_fault(hold: Any) -> bool:
     return detail(hold, "fault") is True
 
 
+def is_hand_over(command: Any) -> bool:
+    """Whether a command has no action, since a call is to have the robot's command topics."""
+    return not command.action and detail(command, "hand_over") is True
+
+
+def resumes(reset: Any) -> bool:
+    """Whether a `ResetRobot` request asks the robot to go on as it stands."""
+    return any((each.key, each.value) == ("resume", "true") for each in reset.options)
+
+
 def _task_to_send(program: Program) -> Task:
-    """The program's task with only the cameras that its skills read, so that the robot makes no other images."""
-    task, read = program.task, program.images_read
+    """The program's task with only the cameras that its skills read, so that the robot makes no other images.
+
+    One skill gets the task of its whole composition, so that the next can go on in the same scene.
+    """
+    task, read = program.task, (program.loaded or program).images_read
     cameras = {name: camera for name, camera in task.cameras.items() if f"{name}_image" in read}
     images = {name: camera for name, camera in task.image_features.items() if name in read or not task.features}
     return task.model_copy(update={"cameras": cameras, "image_features": images})
 
 
-def _answer(episode: Episode, sight: Sight) -> np.ndarray | Ending:
+def _answer(episode: Episode, sight: Sight) -> np.ndarray | Call | Ending:
     observation = sight.observation
     ended = detail(observation, "ended") is True
     return episode.answer(read_features(observation), ACHIEVED.get(observation.goal), sight.images, ended)
@@ -78,6 +94,8 @@ class _Run:
         reset: The future of the robot's reply, once the skills have been verified and it has been asked.
         sight: The latest observation that the policy was given.
         last: The latest command.
+        part: The request, if it is for one skill.
+        attempt: The latest call.
     """
 
     number: int
@@ -88,6 +106,8 @@ class _Run:
     timeout: float
     on_step: Callable[[Episode], None]
     on_end: Callable[[Episode, Ending], None]
+    part: SkillRequest | None = None
+    attempt: Attempt | None = None
     busy: bool = False
     reset: Any = None
     sight: Sight | None = None
@@ -114,6 +134,7 @@ class RobotLink:
 
     def __init__(self, node: Node, parameters: SchedulerParameters) -> None:
         self._node, self._parameters = node, parameters
+        self.calls = Calls(node, parameters.calls, parameters.stand_ins)
         self.rate: float | None = None
         self.wrong_rate = ""
         self.deadline: float | None = None
@@ -130,21 +151,32 @@ class RobotLink:
 
     def obstacle(self) -> str | None:
         """Why no episode can start, or None if one can."""
-        return self._rivals() if self._reset.service_is_ready() else "no robot offers the reset service"
+        if not self._reset.service_is_ready():
+            return "no robot offers the reset service"
+        return self._rivals() or self.calls.obstacle()
 
     def start(
-        self, program: Program, seed: int, on_step: Callable[[Episode], None], on_end: Callable[[Episode, Ending], None]
+        self,
+        program: Program,
+        seed: int,
+        on_step: Callable[[Episode], None],
+        on_end: Callable[[Episode, Ending], None],
+        part: SkillRequest | None = None,
     ) -> None:
         """Begins an episode of `program`, and returns at once. A `seed` below 0 leaves the choice to the robot.
 
-        `on_step` is called after each action is sent, and `on_end` once, however the episode ends.
+        `on_step` is called after each action is sent, and `on_end` once, however the episode ends. With `part`, the
+        program is that of `single_skill`.
         """
         # Taken from the clock, so that a restarted scheduler never answers its predecessor's episode.
         self._number = max(self._number + 1, time.time_ns() // 1_000_000)
-        episode, meter = Episode(program, seed if seed >= 0 else self._number), RateMeter(program.task.rate)
+        episode, meter = self._episode(program, seed if seed >= 0 else self._number, part), RateMeter(program.task.rate)
         timeout, self.slowest_answer = self._parameters.observation_timeout, 0.0
-        run = self._run = _Run(self._number, program, episode, meter, time.monotonic(), timeout, on_step, on_end)
+        run = self._run = _Run(self._number, program, episode, meter, time.monotonic(), timeout, on_step, on_end, part)
         self._work(run, program.verify, lambda _: self._ask_to_reset(run, seed))
+
+    def _episode(self, program: Program, seed: int, part: SkillRequest | None) -> Episode:
+        return Episode(program, seed, self.calls.names, part is not None)
 
     def abort(self, cause: str, fault: bool = True) -> None:
         """Ends the running episode, if any. With `fault`, a real robot holds until a person clears it."""
@@ -160,6 +192,8 @@ class RobotLink:
         timeout = run.timeout if run.last else given.observation_timeout
         if rivals := self._rivals():
             self.abort(rivals)
+        elif run.attempt and run.attempt.is_overdue:
+            self.abort(f"the call of '{run.attempt.call.name}' did not end within {run.attempt.call.timeout:g} s")
         elif run.reset is None:
             if waited > given.start_timeout:
                 self.abort(f"the skills were not verified within {given.start_timeout:g} s")
@@ -225,6 +259,8 @@ class RobotLink:
         request = srv.ResetRobot.Request(
             episode=run.number, task=task.name, task_json=task.model_dump_json(), seed=seed
         )
+        if run.part and not run.part.restart and seed < 0:
+            request.options = [msg.KeyValue(key="resume", value="true")]
         run.reset = self._reset.call_async(request)
         run.reset.add_done_callback(lambda _: self._on_reset(run))
 
@@ -267,19 +303,33 @@ class RobotLink:
         if sight is None:
             return
         if run.last is None and isinstance(seed := detail(sight.observation, "seed"), int) and 0 <= seed < 2**63:
-            run.episode = Episode(run.program, seed)
+            run.episode = self._episode(run.program, seed, run.part)
         run.meter.step(self._seconds())
         run.sight, run.episode.background.patience = sight, self._patience(run)
         self._work(run, functools.partial(_answer, run.episode, sight), functools.partial(self._send, run))
 
-    def _send(self, run: _Run, answer: np.ndarray | Ending) -> None:
+    def _send(self, run: _Run, answer: np.ndarray | Call | Ending) -> None:
         if isinstance(answer, Ending):
             self._end(answer, fault=answer.outcome == "aborted")
             return
         self._time_answer(run)
-        run.last = self._command(run, action=array.array("d", answer))
+        if isinstance(answer, Call):
+            run.last = self._command(run, details_json=json.dumps({"hand_over": True}))
+            self._carry_on(run, answer)
+        else:
+            run.last = self._command(run, action=array.array("d", answer))
         run.on_step(run.episode)
         self._answer_next()
+
+    def _carry_on(self, run: _Run, call: Call) -> None:
+        """Sends a phase's call once the robot has let go of its command topics, and tells the episode of its end."""
+        assert run.sight and run.episode.answered
+        if run.attempt is None or run.episode.answered.entered:
+            run.attempt = self.calls.prepare(call)
+        if detail(run.sight.observation, "handed_over") is True:
+            run.attempt.send()
+        if run.attempt.error is not None:
+            run.episode.end_call(run.attempt.error)
 
     def _time_answer(self, run: _Run) -> None:
         """Goes by the observation's stamp, so that the time for which it lay unread counts."""
@@ -298,6 +348,8 @@ class RobotLink:
             return
         cause, details = ending.cause or "the episode has ended", json.dumps({"fault": fault})
         self._last_hold = self._command(run, hold=True, cause=cause, details_json=details)
+        if run.attempt:
+            run.attempt.cancel()
         if run.busy:
             self._time_answer(run)
         if run.reset is not None and not run.reset.done():

@@ -116,9 +116,11 @@ def reply_to(request: Any, response: Any, handle: Callable[[Any, Any], None], op
     return response
 
 
-def serve(node: Node, kind: Any, name: str, handle: Callable[[Any, Any], None]) -> None:
-    """A service whose failures become replies. `handle` fills in the response."""
-    node.create_service(kind, name, functools.partial(reply_to, handle=handle), qos_profile=qos.REQUESTS)
+def serve(node: Node, kind: Any, name: str, handle: Callable[[Any, Any], None], options: Collection[str] = ()) -> None:
+    """A service whose failures become replies. `handle` fills in the response, and a request may carry `options`."""
+    node.create_service(
+        kind, name, functools.partial(reply_to, handle=handle, options=options), qos_profile=qos.REQUESTS
+    )
 
 
 def serve_action(node: Node, kind: Any, name: str, execute: Callable[[Any], Any], **options: Any) -> ActionServer:

@@ -22,6 +22,7 @@ from skill_marshal_core.schema import digest_of
 from skill_marshal_ros import qos
 from skill_marshal_ros.diagnostics import Diagnostics, Health
 from skill_marshal_ros.distributions import own_distribution
+from skill_marshal_ros.episode_log import EpisodeLog
 from skill_marshal_ros.episode_reporter import EpisodeReporter
 from skill_marshal_ros.goal_queue import GoalQueue
 from skill_marshal_ros.parameters import LibraryParameters, SchedulerParameters, check_given, declare
@@ -40,7 +41,7 @@ class Scheduler(LifecycleNode):
     Actions:
         ~/execute
     Calls:
-        reset, version_server/get_file, governor/record_episode
+        reset, version_server/get_file, governor/record_episode, and what the parameter `calls` lists
     Parameters:
         The fields of `SchedulerParameters`. `library` only names the default cache, and is never opened.
     """
@@ -57,10 +58,19 @@ class Scheduler(LifecycleNode):
         self._statuses = self.create_publisher(msg.SchedulerStatus, "~/status", qos.LATCHED)
         self._robot = RobotLink(self, given)
         self._loader = ReleaseLoader(
-            self, ReleaseCache(folder), given.boot_wait, given.refuse_slow, lambda: self._robot.deadline
+            self,
+            ReleaseCache(folder),
+            given.boot_wait,
+            given.refuse_slow,
+            lambda: self._robot.deadline,
+            self._robot.calls.check,
         )
         reporter = EpisodeReporter(self, Outbox(folder))
-        self._goals = GoalQueue(self, self._robot, self._loader, reporter, given.start_timeout, self._publish_status)
+        recordings = Path(given.recordings).expanduser() if given.recordings else folder / "episodes"
+        self._log = EpisodeLog(recordings, given.recording_megabytes)
+        self._goals = GoalQueue(
+            self, self._robot, self._loader, reporter, given.start_timeout, self._publish_status, self._log
+        )
         Diagnostics(self, self._health)
         self._change_state, self._service_change_state.callback = self._service_change_state.callback, self._transit
         if given.autostart:
@@ -90,6 +100,7 @@ class Scheduler(LifecycleNode):
     def destroy_node(self) -> None:
         self._robot.abort("the scheduler is shutting down")
         self._loader.close()
+        self._log.close()
         super().destroy_node()
 
     def _publish_status(self) -> None:

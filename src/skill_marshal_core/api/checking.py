@@ -20,6 +20,7 @@ from skill_marshal_core.governance.quarantine import in_quarantine
 from skill_marshal_core.governance.saved_settings import library_settings
 from skill_marshal_core.governance.verdicts import verdict_on
 from skill_marshal_core.library.library import Library, library_folder
+from skill_marshal_core.library.objects import ObjectStore
 from skill_marshal_core.library.records import Decision
 from skill_marshal_core.library.replica import pulled
 from skill_marshal_core.schema import is_yaml_path
@@ -87,8 +88,9 @@ def check_offer(
     cache: bool = True,
     report: Report | None = None,
     on_interim: Callable[[Interim], None] = lambda _: None,
+    on_decision: Callable[[Decision, ObjectStore], None] = lambda *_: None,
 ) -> Decision:
-    """Does `check` on an offer, under the library's settings with `changes`."""
+    """Does `check` on an offer, under the library's settings with `changes`. `on_decision` gets the files too."""
     Settings().pick_selector(str(changes.get("selector", "")))
     with Library(library_folder(library)) as opened:
         settings = changed(library_settings(opened) or Settings(), changes, "check")
@@ -102,7 +104,8 @@ def check_offer(
         prober.on_interim = on_interim
         judgement = judge(case, prober)
     decision = verdict_on(case.proposal, judgement).model_copy(update={"generation": case.proposal.generation})
-    return decision if judgement.verdict == "reject" else noting(decision, *worries)
+    on_decision(decision := decision if judgement.verdict == "reject" else noting(decision, *worries), objects)
+    return decision
 
 
 def _warn_of_differences(library: Library, examined: Examined) -> None:

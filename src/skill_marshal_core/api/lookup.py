@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from pathlib import Path
 
 from skill_marshal_core.composition.machine import Program
@@ -28,6 +29,11 @@ def find_release(folder: Path | None) -> Release:
         if error.code == Code.EMPTY_LIBRARY:
             return Release()
         raise
+
+
+def is_composition(name: str, folder: Path | None) -> bool:
+    """Whether `find_composition` would take `name` for one."""
+    return is_yaml_path(name) or name in shipped_names("compositions") or name in find_release(folder).compositions
 
 
 def find_composition(name: str, folder: Path | None) -> Composition:
@@ -73,12 +79,11 @@ def find_program(name: str, alone: Path | None, folder: Path | None, scenario: s
             raise MarshalError(Code.BAD_PARAMETER, unknown("scenario", scenario, scenarios))
         return find_program(name, alone, folder).under(scenarios[scenario])
     if alone is not None:
-        task, content = find_task(name, folder), read_file(alone, MAX_ECM_BYTES)
-        summary = read_summary(content, str(alone))
-        at_home = task.name == summary.contract.task and not is_yaml_path(name)
-        task.check_fits(summary, str(alone), None if at_home else _find_home(summary.contract.task, folder))
-        files_beside(summary.contract, files_folder(alone), str(alone))
-        return Program(atomic(task), {"atomic": parse_ecm(content, str(alone), files_folder(alone))})
+        task = find_task(name, folder)
+        ecm = _read_ecm(
+            alone, task, lambda home: None if home == task.name and not is_yaml_path(name) else _find_home(home, folder)
+        )
+        return Program(atomic(task), {"atomic": ecm})
     composition = find_composition(name, folder)
     with Library(library_folder(folder)) as library:
         release = library.active()
@@ -90,6 +95,25 @@ def find_program(name: str, alone: Path | None, folder: Path | None, scenario: s
             for skill, ecm in program.ecms.items():
                 composition.task.check_fits(ecm, f"the ECM of '{skill}'", home_task(library.objects, release, skill))
         return program
+
+
+def find_candidate(path: Path, skill: str, composition: Composition) -> tuple[str, Ecm]:
+    """The skill of `composition` that a file would replace, and its ECM. An only skill need not be named."""
+    skills = composition.skills
+    if not skill and skills[1:]:
+        raise MarshalError(Code.BAD_PARAMETER, f"--skill must say which skill {path} is for: {', '.join(skills)}")
+    if skill and skill not in skills:
+        raise MarshalError(Code.UNKNOWN_SKILL, unknown(f"skill of '{composition.name}'", skill, skills))
+    return skill or skills[0], _read_ecm(path, composition.task, lambda _: None)
+
+
+def _read_ecm(path: Path, task: Task, home_named: Callable[[str], Task | None]) -> Ecm:
+    """An ECM that fits `task`, once a child process has read it."""
+    content = read_file(path, MAX_ECM_BYTES)
+    summary = read_summary(content, str(path))
+    task.check_fits(summary, str(path), home_named(summary.contract.task))
+    files_beside(summary.contract, files_folder(path), str(path))
+    return parse_ecm(content, str(path), files_folder(path))
 
 
 def _find_home(name: str, folder: Path | None) -> Task | None:

@@ -74,6 +74,14 @@ class ArmControl:
             self.coverage.add(asked, np.array(before.way_to(self._hand)))
             self._check_obeyed(asked)
 
+    def drift(self) -> None:
+        """Takes the hand's pose as it is, with no limit, while something else moves it."""
+        self._hand, self._asked = self._to_base @ self._sensors.pose(self.arm.pose), None
+
+    def keep_grip(self, earlier: ArmControl) -> None:
+        """Starts with the gripper where an `earlier` episode left it, and not half open."""
+        self._closure, self._grip = earlier._closure, earlier._grip
+
     def move(self, actions: np.ndarray, controller: Controller) -> Motion:
         """Turns six actions in [-1, 1], three of position and three of rotation, into a command within the limits."""
         limits, hand = self._limits, self._hand

@@ -8,7 +8,7 @@ from __future__ import annotations
 import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -50,12 +50,15 @@ class _Run:
     observed_at: float = 0.0
     step: int = 0
     answered: bool = False
+    handed_over: bool = False
 
 
 class Bridge:
     """Passes observations to the scheduler and its commands to the arms, and holds the arms still on any fault.
 
     Call `tick` once a control period, and `watch` every `watch_period` seconds of a steady clock.
+
+    While a phase's call has the robot, it sends the arms nothing and holds them to no limit, but goes on observing.
 
     A hold never touches a gripper: cancelling its goal would let go of what it squeezes.
 
@@ -82,6 +85,10 @@ class Bridge:
     def state(self) -> str:
         """`shadow` (not armed, so it only observes), `ready`, `running` or `fault`."""
         return "fault" if self.fault else "running" if self._run else "ready" if self.armed else "shadow"
+
+    @property
+    def handed_over(self) -> bool:
+        return self._run is not None and self._run.handed_over
 
     def survey(self) -> tuple[dict[str, np.ndarray], list[str]]:
         """The features now, and those of their values that lie outside the simulated ranges."""
@@ -132,8 +139,11 @@ class Bridge:
             self._check_ready()
             self.fault = ""
 
-    def start(self, episode: int, task: Task) -> None:
-        """Starts an episode, and sends its first observation. Raises `MarshalError` if it may not start."""
+    def start(self, episode: int, task: Task, resume: bool = False) -> None:
+        """Starts an episode, and sends its first observation. Raises `MarshalError` if it may not start.
+
+        With `resume`, each gripper keeps what it holds.
+        """
         self._stop("another episode was asked for while one ran")
         self._refuse_after_fault()
         if not self.armed:
@@ -141,6 +151,8 @@ class Bridge:
         self._profile.check_fits(task)
         self._images(task)
         self._run, self.limited = _Run(episode, task, self._check_ready()), 0
+        for control, earlier in zip(self._run.arms, self._latest.arms if resume and self._latest else (), strict=False):
+            control.keep_grip(earlier)
         self._latest = self._run
         with self._guard():
             self._observe(self._run)
@@ -157,15 +169,14 @@ class Bridge:
 
         Only the first answer to the newest observation counts, and only if it is in time.
         """
-        self.watch()
-        if (run := self._run) is None or (episode, step) != (run.number, run.step) or run.answered:
+        if (run := self._awaiting(episode, step)) is None:
             return
         with self._guard():
             if len(actions) != run.task.action_size or not np.isfinite(actions).all():
                 raise Fault(f"a command needs {run.task.action_size} actions, none of them NaN or infinite")
-            if not run.step:
-                # The first answer may have taken long.
-                run.observed_at = self._clock()
+            if not run.step or run.handed_over:
+                # The first answer may have taken long, and a call may have left the hand anywhere.
+                run.observed_at, run.handed_over = self._clock(), False
                 for control in run.arms:
                     control.follow()
             run.answered, rest = True, np.clip(actions, -1.0, 1.0)
@@ -176,6 +187,21 @@ class Bridge:
                 motion = control.move(own[:6], run.task.controller)
                 self._outlet.move(number, motion)
                 self.limited += motion.limited
+
+    def hand_over(self, episode: int, step: int) -> None:
+        """Takes the scheduler's answer that a call is to have the robot. The next action ends that."""
+        if (run := self._awaiting(episode, step)) is None:
+            return
+        for number, control in enumerate(() if run.handed_over else run.arms):
+            self._outlet.hold(number, control.hold())
+        run.observed_at = run.observed_at if run.step else self._clock()
+        run.answered = run.handed_over = True
+
+    def _awaiting(self, episode: int, step: int) -> _Run | None:
+        """The running episode, if it waits for the answer to this step."""
+        self.watch()
+        run = self._run
+        return run if run and (episode, step) == (run.number, run.step) and not run.answered else None
 
     def end(self, episode: int, cause: str, fault: bool) -> None:
         """Stops `episode` at the scheduler's request. With `fault`, the hold lasts until `clear`."""
@@ -216,8 +242,9 @@ class Bridge:
         run.observed_at, run.answered = self._clock(), False
         features = self._sensors.read(run.observed_at, follow=True)
         for control in run.arms:
-            control.follow()
-        self._outlet.check_connected()
+            control.drift() if run.handed_over else control.follow()
+        if not run.handed_over:  # A call may switch controllers, and back.
+            self._outlet.check_connected()
         if images:
             self._outlet.attach(images)
         self._outlet.observe(run.number, run.step, features, self._sensors.formulas.achieved(features))
@@ -239,6 +266,9 @@ class Bridge:
             self._sensors.refresh()
         finally:
             for number, control in enumerate(run.arms):
+                if run.handed_over:
+                    with suppress(Fault):
+                        control.drift()
                 self._outlet.hold(number, control.hold())
         if report:
             self._outlet.report(run.number, run.step, cause)

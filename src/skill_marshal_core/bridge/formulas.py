@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import ast
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from skill_marshal_core.errors import unknown
-from skill_marshal_core.tasks import geometry
 from skill_marshal_core.tasks.features import Layout
 from skill_marshal_core.tasks.formulas import compile_formula
-from skill_marshal_core.tasks.predicates import MAX_LENGTH, Compiler, Term, compile_predicate
+from skill_marshal_core.tasks.predicates import compile_predicate
 
 
 class Formulas:

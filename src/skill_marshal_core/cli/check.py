@@ -26,6 +26,8 @@ from skill_marshal_core.cli.options import (
 )
 from skill_marshal_core.cli.output import check_writable, exit_with_verdict, progress_bars
 from skill_marshal_core.evaluation.settings import Settings
+from skill_marshal_core.library.objects import ObjectStore
+from skill_marshal_core.library.records import Decision
 
 _DEFAULT = Settings()
 
@@ -70,12 +72,15 @@ def check(
     offer = build_offer(file, skill, also, composition)
     if explain is not None:
         check_writable(explain)
-    with progress_bars() as report:
-        decision = check_offer(offer, library, flags, not no_cache, report, report.note)
-    if explain is not None:
-        from skill_marshal_core.report.explain import write_page
 
-        write_page(decision, explain)
+    def save_page(decision: Decision, objects: ObjectStore) -> None:
+        if explain is not None:
+            from skill_marshal_core.report.explain import write_page
+
+            write_page(decision, explain, objects=objects)
+
+    with progress_bars() as report:
+        decision = check_offer(offer, library, flags, not no_cache, report, report.note, save_page)
     exit_with_verdict(decision, as_json)
 
 

@@ -31,6 +31,7 @@ COMMANDS = {
     "adopt": Entry("release:adopt", "Add a new skill or composition, or the shipped release."),
     "probe": Entry("probe:probe", "Run seeded episodes of a composition, or of one ECM alone."),
     "check": Entry("check:check", "Judge a candidate as the governor would, and change nothing."),
+    "stress": Entry("stress:stress", "Sweep noise, delay, dynamics and light, and plot where success breaks down."),
     "propose": Entry("propose:propose", "Offer a candidate, to be swapped in if it is accepted."),
     "extend": Entry("propose:extend", "Run more pairs of an inconclusive proposal, as the same attempt."),
     "withdraw": Entry("release:withdraw", "End a proposal that is queued, running or waiting."),
@@ -38,7 +39,9 @@ COMMANDS = {
     "history": Entry("status:history", "List the decisions, then what ran when and who proposed it."),
     "watch": Entry("watch:watch", "Follow the releases, the queue and the decisions until Ctrl-C."),
     "explain": Entry("explain:explain", "Write a verdict's evidence as one self-contained HTML page."),
-    "replay": Entry("explain:replay", "Film one seed of a verdict, old and new side by side, as a GIF."),
+    "replay": Entry(
+        "explain:replay", "Film one seed as a GIF: of a probe, or of a verdict with old and new side by side."
+    ),
     "approve": Entry("release:approve", "Activate a proposal that awaits approval."),
     "decline": Entry("release:decline", "Close an open proposal."),
     "rollback": Entry("release:rollback", "Return to an earlier release, or one skill to its previous version."),
@@ -59,5 +62,6 @@ COMMANDS = {
 
 GROUPS = {
     "study": Group(("run", "analyze"), "Run and analyze the paper's study."),
+    "episode": Group(("plot", "compare"), "Look into an episode that the robot has recorded."),
     "library": Group(("pull", "verify", "export", "gc"), "Copy, check and tidy a library."),
 }

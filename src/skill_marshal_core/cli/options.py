@@ -20,7 +20,9 @@ WorkersOption = Annotated[int, typer.Option("--workers", min=0, max=1024, help="
 ClusterOption = Annotated[str, typer.Option("--cluster", metavar="ADDRESS", help="Spread seeds over this Ray cluster.")]
 NoCacheOption = Annotated[bool, typer.Option("--no-cache", help="Neither read nor write cached probes.")]
 AtomicOption = Annotated[Path | None, typer.Option("--atomic", metavar="FILE", help="Let this ECM drive alone.")]
-ScenarioOption = Annotated[str, typer.Option("--scenario", metavar="NAME", help="Run this scenario of the composition.")]
+ScenarioOption = Annotated[
+    str, typer.Option("--scenario", metavar="NAME", help="Run this scenario of the composition.")
+]
 ActorOption = Annotated[str, typer.Option("--actor", "--by", help="Who asks; by default your login.")]
 ReasonOption = Annotated[str, typer.Option("--reason", "--why", help="Why, for the record.")]
 ProposalArgument = Annotated[

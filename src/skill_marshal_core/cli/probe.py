@@ -38,13 +38,18 @@ def probe(
     """Run seeded episodes of a composition, or of one ECM alone."""
     with progress_bars() as report:
         how: dict[str, Any] = {"first_seed": first_seed, "engine": engine, "workers": workers, "cluster": cluster}
-        found = probing.probe(composition, episodes, library, atomic=atomic, cache=not no_cache, report=report, scenario=scenario, **how)
+        found = probing.probe(
+            composition, episodes, library, atomic=atomic, cache=not no_cache, report=report, scenario=scenario, **how
+        )
     cost = "from the cache" if found.cached else f"{found.steps:,} steps in {found.seconds:.1f} s"
     measured = found.peak_force or found.peak_speed
     lines = [
         f"{found.composition}: {found.successes} of {episodes} succeeded ({found.successes / episodes:.0%})",
         f"reached: {', '.join(f'{name} {count}' for name, count in found.reached.items())}",
-        *(f"{each.count} failed in {each.phase}, first on seed {each.seeds[0]}: {each.cause}" for each in found.failures),
+        *(
+            f"{each.count} failed in {each.phase}, first on seed {each.seeds[0]}: {each.cause}"
+            for each in found.failures
+        ),
         f"peaks: {found.peak_force:.0f} N, {found.peak_speed:.2f} m/s" if measured else "peaks: none measured",
         f"{found.engine} engine, {cost}",
     ]

@@ -74,7 +74,8 @@ def _start(record: Decision | EpisodeRecord) -> str:
 
 def _episode_line(episode: EpisodeRecord) -> str:
     rate = f" at {episode.rate:.1f} Hz" if episode.rate else ""
-    ending = f"{episode.outcome} after {episode.steps} steps{rate}  {episode.cause}".rstrip()
+    where = f" in {episode.phase}" if episode.phase else ""
+    ending = f"{episode.outcome}{where} after {episode.steps} steps{rate}  {episode.cause}".rstrip()
     return f"{_start(episode)}  {episode.composition}  {ending}"
 
 

@@ -7,17 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from skill_marshal_core.arrays import Array, may_hold, namespace, place, to_host
+from skill_marshal_core.arrays import Array
 from skill_marshal_core.composition.failures import conditions_of, describe_cause
+from skill_marshal_core.composition.holding import check_holds, hold_action
 from skill_marshal_core.composition.phase_machine import PhaseMachine as PhaseMachine
 from skill_marshal_core.composition.planned import PlannedStep
-from skill_marshal_core.composition.holding import check_holds, hold_action
 from skill_marshal_core.composition.spec import Composition
 from skill_marshal_core.ecm.format import Ecm
 from skill_marshal_core.errors import Code, MarshalError, unknown
-from skill_marshal_core.policies.background import Background
-from skill_marshal_core.policies.surroundings import Images, Surroundings
-from skill_marshal_core.tasks.driver import Turn
 from skill_marshal_core.tasks.predicates import Predicate, compile_predicate, features_read
 
 
@@ -47,7 +44,7 @@ class Program:
         from skill_marshal_core.policies.policy import Policy
 
         self.composition = composition
-        self.task = composition.task
+        self.task, self.loaded = composition.task, loaded
         for skill in composition.skills:
             if skill not in ecms:
                 cause = unknown("skill", skill, ecms)
@@ -57,17 +54,24 @@ class Program:
                 check_holds(composition, skill)
         self.ecms = {skill: ecms[skill] for skill in composition.skills}
         layout = self.task.layout
-        self.policies = {
-            skill: loaded.policies[skill] if loaded else Policy(ecm, layout.columns(ecm.contract.state_features)) for skill, ecm in self.ecms.items()
+        self.policies: dict[str, Policy] = {
+            skill: loaded.policies[skill] if loaded else Policy(ecm, layout.columns(ecm.contract.state_features))
+            for skill, ecm in self.ecms.items()
         }
         self.planners = [policy.planner for policy in self.policies.values() if policy.planner]
         self.shared = any(planner.shared for planner in self.planners)
         self.pinned = all(planner.pinned for planner in self.planners)
         phases, delayed = composition.phases, {skill for skill, ecm in self.ecms.items() if ecm.contract.delay}
-        self.holds = [hold_action(self.task, phase) if phase.skill in delayed else None for phase in phases]
-        self.planned = {number: PlannedStep(self.task, phase) for number, phase in enumerate(phases) if not phase.skill}
+        self.holds: list[np.ndarray | None] = [
+            hold_action(self.task, phase) if phase.skill in delayed else None for phase in phases
+        ]
+        self.planned: dict[int, PlannedStep] = {
+            number: PlannedStep(self.task, phase) for number, phase in enumerate(phases) if not phase.skill
+        }
         self.predicates = [phase.until and compile_predicate(phase.until, layout) for phase in phases]
-        self.branches = [[each.when and compile_predicate(each.when, layout) for each in phase.next] for phase in phases]
+        self.branches = [
+            [each.when and compile_predicate(each.when, layout) for each in phase.next] for phase in phases
+        ]
         self.conditions = [
             Condition(position, invariant, compile_predicate(text, layout), describe_cause(composition, 0, number)[1])
             for number, (position, invariant, text) in enumerate(conditions_of(composition), 1)

@@ -45,11 +45,15 @@ class PhaseMachine:
         if any(hold is not None for hold in program.holds):
             self._surroundings.previous = np.full((count, program.task.action_size), np.nan)
         self._runs: list[Any] = [
-            program.policies[phase.skill].start(self._surroundings, hold) if phase.skill else program.planned[n].start(count, like)
+            program.policies[phase.skill].start(self._surroundings, hold)
+            if phase.skill
+            else program.planned[n].start(count, like)
             for n, (phase, hold) in enumerate(zip(self._phases, program.holds, strict=True))
         ]
         self._budgets = [phase.budget for phase in self._phases]
-        self._retries = {n: self._spent + each.on_failure.times for n, each in enumerate(self._phases) if each.on_failure}
+        self._retries = {
+            n: self._spent + each.on_failure.times for n, each in enumerate(self._phases) if each.on_failure
+        }
         self._last = program.composition.repeat * len(self._phases) - 1
         self.calls: frozenset[int] = frozenset()
         self.call_succeeded: bool | None = None
@@ -123,7 +127,7 @@ class PhaseMachine:
         return ended, failed, following
 
     def _retry(self, failed: Array, phases: Array, following: Array) -> tuple[Array, Array]:
-        """Spends a retry where one of `phases` has `failed` and has some left. Gives `following` anew, and those rows."""
+        """Spends a retry where one of `phases` has `failed` and has any. Gives `following` anew, and those rows."""
         xp, retried = namespace(failed), failed & False
         for number, left in self._retries.items():
             rows, retry = failed & (phases % len(self._phases) == number) & (left > 0), self._phases[number].on_failure

@@ -48,7 +48,9 @@ class PlannedStep:
 
     def _prepare(self, task: Task, move: Move, hand: str) -> None:
         if move.base_yaw is None and len(task.robots) > 1 and task.controller.frame == "base":
-            raise ValueError("with several robots a move needs 'base_yaw', the degrees by which that arm's base is turned")
+            raise ValueError(
+                "with several robots a move needs 'base_yaw', the degrees by which that arm's base is turned"
+            )
         half = math.radians(move.base_yaw or 0) / 2 if task.controller.frame == "base" else 0.0
         self._to_base, self._scales = (0.0, 0.0, -math.sin(half), math.cos(half)), task.controller.action_scale
 

@@ -76,7 +76,9 @@ def check_routes(phases: Sequence[Phase]) -> None:
             if goto not in (*names, END):
                 raise ValueError(f"phase '{phase.name}' goes to an {unknown('phase', goto, [*names, END])}")
         if phase.on_failure and phase.on_failure.goto not in names:
-            raise ValueError(f"phase '{phase.name}': 'on_failure' must name a phase; without it a failure ends the episode")
+            raise ValueError(
+                f"phase '{phase.name}': 'on_failure' must name a phase; without it a failure ends the episode"
+            )
     found = reachable(routes_of(phases), Place(names[0]))
     if lost := [name for name in names if Place(name) not in found]:
         raise ValueError(f"phase '{lost[0]}' is unreachable: no phase before it goes on to it, and no 'goto' names it")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import pydantic
 from pydantic import Field
@@ -17,8 +17,7 @@ from skill_marshal_core.composition.routes import check_routes
 from skill_marshal_core.composition.scenarios import MAX_SCENARIOS, task_under
 from skill_marshal_core.errors import Code, MarshalError, unknown
 from skill_marshal_core.files import shipped
-from skill_marshal_core.schema import Document, ExtendedDocument, Name, is_yaml_path, read_yaml, shipped_names, validate
-from skill_marshal_core.tasks.controller import NO_FLAG
+from skill_marshal_core.schema import ExtendedDocument, Name, is_yaml_path, read_yaml, shipped_names, validate
 from skill_marshal_core.tasks.predicates import compile_predicate
 from skill_marshal_core.tasks.spec import FindSizes, Task, load_task
 
@@ -75,7 +74,9 @@ class Composition(ExtendedDocument):
 
     def under(self, scenario: Mapping[str, Any]) -> Composition:
         """The same phases on the task that `scenario` makes, with no scenarios of their own."""
-        return self.model_copy(update={"task": task_under(self.task, scenario) if scenario else self.task, "scenarios": {}})
+        return self.model_copy(
+            update={"task": task_under(self.task, scenario) if scenario else self.task, "scenarios": {}}
+        )
 
     @property
     def jumps(self) -> bool:

@@ -43,7 +43,9 @@ class AttemptRuns:
             stream, pool = case.proposal.stream_of(subject), case.pools.get(subject)
             seeds = stream_seeds(stream, 0, self.stored)
             known = {
-                arm.lineup.key: Prefix(only_outcomes(np.array(list(arm.outcomes)) == "1", seeds[: len(arm.outcomes)], arm.steps))
+                arm.lineup.key: Prefix(
+                    only_outcomes(np.array(list(arm.outcomes)) == "1", seeds[: len(arm.outcomes)], arm.steps)
+                )
                 for arm in self._stored
             }
             engine = self.engine(programs[0]).name
@@ -68,7 +70,7 @@ class AttemptRuns:
             arms.drop_snapshots(total)
 
     def known(self, title: str, *programs: Program) -> list[Episodes]:
-        """The episodes of each program in the matchups of `title`. Those that came from a pool go further than the others."""
+        """The episodes of each program in the matchups of `title`. Those from a pool go further."""
         return [self._arms[title].prefixes[program_key(program)].episodes for program in programs]
 
     def paired(self, title: str, reference: Program, candidate: Program) -> Pairs:
@@ -76,7 +78,7 @@ class AttemptRuns:
         return pairs.first(min(map(len, pairs)))
 
     def with_stored(self, comparison: Comparison) -> Comparison:
-        """`comparison` with the peaks, phases and failures of the stored episodes, of which it has seen only the outcomes."""
+        """`comparison` with the peaks, phases and failures of the stored episodes, which it has not seen."""
         arms = {side: self._with_stored(getattr(comparison, side)) for side in ("reference", "candidate")}
         return comparison.model_copy(update=arms)
 

@@ -82,7 +82,15 @@ class LoadedMatchups(Sequence[Matchup[Program]]):
     def _loaded(self) -> list[Matchup[Program]]:
         objects = self._objects.remembering()
         return [
-            Matchup(m.probe, m.subject, m.against, m.generation, m.reference.load(objects), m.candidate.load(objects), m.scenario)
+            Matchup(
+                m.probe,
+                m.subject,
+                m.against,
+                m.generation,
+                m.reference.load(objects),
+                m.candidate.load(objects),
+                m.scenario,
+            )
             for m in self._planned
         ]
 
@@ -156,7 +164,7 @@ def plan_matchups(
     """Each changed skill alone, and each deployed composition that the change touches. It opens no ECM.
 
     A skill that no deployed composition uses stands as a composition of its own. A subject that `anchors` leaves out
-    is compared with the incumbent only. A composition's matchups are repeated in each scenario that it has or would have.
+    is compared with the incumbent only. A composition's matchups recur in each scenario, old or new.
     """
     proposed = release.followed_by(proposal.ecms, proposal.compositions)
 
@@ -184,11 +192,16 @@ def plan_matchups(
 def _scenarios(old: Composition, new: Composition) -> dict[str, Task]:
     """The task of each scenario of either. One that is the nominal task, or the same as an earlier one, is left out."""
     named = [(name, new.under(keys).task) for name, keys in new.scenarios.items()]
-    named += [(f"{name}, as it was" if name in new.scenarios else name, old.under(keys).task) for name, keys in old.scenarios.items()]
+    named += [
+        (f"{name}, as it was" if name in new.scenarios else name, old.under(keys).task)
+        for name, keys in old.scenarios.items()
+    ]
     first = {task.id: (name, task) for name, task in reversed(named) if task != new.task}
     return dict(reversed(first.values()))
 
 
 def _under(nominal: Matchup[Lineup], scenario: str, task: Task) -> Matchup[Lineup]:
-    reference, candidate = (Lineup(with_task(side.composition, task), side.ecms) for side in (nominal.reference, nominal.candidate))
+    reference, candidate = (
+        Lineup(with_task(side.composition, task), side.ecms) for side in (nominal.reference, nominal.candidate)
+    )
     return replace(nominal, reference=reference, candidate=candidate, scenario=scenario)

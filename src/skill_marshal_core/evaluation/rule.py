@@ -20,7 +20,13 @@ def attempt_alpha(alpha: float, attempt: int) -> float:
 
 
 def criteria_for(
-    settings: Settings, attempt: int, count: int, subject: str = "", rate: float = 1, anchor: bool = False, horizon: int = 1
+    settings: Settings,
+    attempt: int,
+    count: int,
+    subject: str = "",
+    rate: float = 1,
+    anchor: bool = False,
+    horizon: int = 1,
 ) -> list[Criterion]:
     """The criteria of one of an attempt's `count` matchups.
 
@@ -78,7 +84,7 @@ def certified_verdict(
 
 
 def only_outcomes(success: np.ndarray, seeds: np.ndarray | None = None, steps: Sequence[int] = ()) -> Episodes:
-    """Episodes of which only the outcomes are known, and perhaps the `steps`. They reach no phase and break no limit."""
+    """Episodes of which only the outcomes are known, and perhaps the `steps`. They reach no phase."""
     zeros = np.zeros(len(success), np.int64)
     seeds = np.arange(len(success)) if seeds is None else seeds
     lengths = np.array(steps, np.int64) if len(steps) else zeros

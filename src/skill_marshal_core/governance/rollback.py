@@ -159,7 +159,7 @@ def _is_same_edit(library: Library, one: str, other: str | None) -> bool:
 
 
 def _has_run(ledger: Ledger, subject: str, mix: Lineup, release: Release) -> bool:
-    return subject not in release.compositions or ledger.has_deployed(subject, mix.composition.id, mix.ecms)
+    return subject not in release.compositions or ledger.has_deployed(subject, release.compositions[subject], mix.ecms)
 
 
 def _holds(ledger: Ledger, release: Release, versions: dict[str, str]) -> bool:

@@ -173,6 +173,7 @@ class EpisodeRecord(Record):
         time: Its end, in seconds since 1970.
         release_id: The `decision_id` of its release, which tells this library's generations from another's.
         rate: The control steps that it really took a second. None in lockstep simulation, or if not measured.
+        phase: The one in which it ended, unless it succeeded. An earlier release's robot does not say.
     """
 
     id: str = Field(default_factory=new_id)
@@ -184,3 +185,4 @@ class EpisodeRecord(Record):
     steps: int = 0
     cause: str = ""
     rate: float | None = None
+    phase: str = ""

@@ -1,18 +1,20 @@
-"""Runs one seed of a verdict again, and films the old and the new version side by side."""
+"""Runs one seed again and films it: that of a probe, or of a verdict with the old and the new version side by side."""
 
 from __future__ import annotations
 
 import io
 import logging
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
+from skill_marshal_core.composition.failures import Failure
 from skill_marshal_core.composition.machine import Program
 from skill_marshal_core.errors import Code, MarshalError
-from skill_marshal_core.evaluation.evidence import Evidence
+from skill_marshal_core.evaluation.evidence import Evidence, failures_of
 from skill_marshal_core.library.objects import ObjectStore
 from skill_marshal_core.library.records import Decision
 from skill_marshal_core.report.output import save
@@ -39,7 +41,13 @@ class Replay(NamedTuple):
 
 
 def replay_seed(
-    objects: ObjectStore, decision: Decision, number: int, seed: int | None, path: Path | None, height: int
+    objects: ObjectStore,
+    decision: Decision,
+    number: int,
+    seed: int | None,
+    path: Path | None,
+    height: int,
+    camera: str = "",
 ) -> Replay:
     """Films one seed of a decision's comparison, and saves it as a GIF. Under each side is what its skills saw.
 
@@ -48,6 +56,7 @@ def replay_seed(
         seed: By default the first that the candidate lost, else the first that it gained, else the first of all.
         path: By default a file in the working folder, named after the decision and the seed.
         height: The film's height in pixels.
+        camera: One of the scene's, in place of the close view.
     """
     comparisons = Evidence.model_validate(decision.evidence).comparisons
     if number > len(comparisons):
@@ -56,34 +65,42 @@ def replay_seed(
         )
     comparison = comparisons[number - 1]
     seed = [*comparison.lost, *comparison.gained, *comparison.seeds][0] if seed is None else seed
+    programs = {title: arm.lineup.load(objects) for title, arm in titled_arms(comparison)}
+    path = path or Path(f"{decision.id}-{seed}.gif")
+    failures = film_programs(programs, seed, comparison.engine, path, height, camera)
+    for (title, arm), failure in zip(titled_arms(comparison), failures, strict=True):
+        if not ends_as_recorded(comparison, arm, seed, failure is None):
+            _LOG.warning("the %s ends otherwise than recorded; the record is from a GPU or from other software", title)
+    return Replay(str(path), seed, *("failure" if failure else "success" for failure in failures))
+
+
+def film_programs(
+    programs: Mapping[str, Program], seed: int, engine: str, path: Path, height: int, camera: str
+) -> list[Failure | None]:
+    """Saves a GIF with the `programs` side by side under their titles, and returns how each failed, if it did."""
     require_simulator()
     from skill_marshal_core.sim.film import record
 
-    sides, outcomes = [], []
-    programs = [arm.lineup.load(objects) for _, arm in titled_arms(comparison)]
-    features = sorted({name for program in programs for name in program.images_read})
-    for (title, arm), program in zip(titled_arms(comparison), programs, strict=True):
-        shots, read, success = record(program, seed, comparison.engine, height, _STRIDE)
-        if not ends_as_recorded(comparison, arm, seed, success):
-            _LOG.warning("the %s ends otherwise than recorded; the record is from a GPU or from other software", title)
-        outcomes.append("success" if success else "failure")
-        names = [phase.name for phase in arm.composition.phases]
+    sides, failures = [], []
+    features = sorted({name for program in programs.values() for name in program.images_read})
+    for title, program in programs.items():
+        shots, read, episode = record(program, seed, engine, height, _STRIDE, camera)
+        failures.append(failure := next(iter(failures_of(program.composition, episode)), None))
+        names = [phase.name for phase in program.composition.phases]
         captions = [f"{title}, step {shot.step}: {names[shot.phase % len(names)]}" for shot in shots]
-        captions[-1] = f"{title}, step {shots[-1].step}: {outcomes[-1]}"
+        captions[-1] = f"{title}, step {shots[-1].step}: {f'failure in {failure.phase}' if failure else 'success'}"
         sides.append(
             [
                 np.vstack([_captioned(shot.pixels, caption), *_last_read(program, read, features, shot)])
                 for shot, caption in zip(shots, captions, strict=True)
             ]
         )
-
-    count = max(map(len, sides))
+    count, stream = max(map(len, sides)), io.BytesIO()
     pictures = [Image.fromarray(np.hstack([side[min(i, len(side) - 1)] for side in sides])) for i in range(count)]
-    durations = [1000 * _STRIDE // comparison.candidate.composition.task.rate] * (count - 1) + [_LAST_PICTURE_MS]
-    stream, path = io.BytesIO(), path or Path(f"{decision.id}-{seed}.gif")
+    durations = [1000 * _STRIDE // program.task.rate] * (count - 1) + [_LAST_PICTURE_MS]
     pictures[0].save(stream, "GIF", save_all=True, append_images=pictures[1:], duration=durations, loop=0)
     save(path, stream.getvalue())
-    return Replay(str(path), seed, *outcomes)
+    return failures
 
 
 def _last_read(program: Program, read: dict[str, list[Shot]], features: list[str], shot: Shot) -> list[np.ndarray]:

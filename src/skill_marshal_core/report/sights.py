@@ -91,7 +91,8 @@ def _strips(comparison: Comparison, seed: int, title: str, arm: Arm, program: Pr
     require_simulator()
     from skill_marshal_core.sim.film import record
 
-    _, read, success = record(program, seed, comparison.engine)
+    filmed = record(program, seed, comparison.engine)
+    read, success = filmed.read, filmed.success
     phases = program.composition.phases
     for feature, shots in read.items():
         chosen = (shots[at] for at in np.unique(np.linspace(0, len(shots) - 1, _PICTURES).round().astype(int)))

@@ -53,11 +53,13 @@ class Terms:
         checkpoint: Is called between the steps of the work, and raises to break it off.
         timed: Whether a new policy that is too slow is refused.
         deadline: The seconds that the robot allows for an answer, if it has said.
+        admit: Raises for a composition that this robot's settings do not let it run. A rollback is not asked about.
     """
 
     checkpoint: Callable[[], None] = lambda: None
     timed: bool = True
     deadline: float | None = None
+    admit: Callable[[Composition], None] = lambda _: None
 
 
 class NotReadyError(MarshalError):
@@ -91,6 +93,9 @@ class Deployer:
             NotReadyError: A new policy cannot be verified, or is too slow.
         """
         compositions = {name: self._objects.composition(each) for name, each in release.compositions.items()}
+        for name, each in compositions.items():
+            if release.origin != "rollback" and each.id != before.compositions.get(name):
+                terms.admit(each)
         programs = {name: self._program(each, release, terms) for name, each in compositions.items()}
         known = self._ran_in(before)
         for program in programs.values():

@@ -2,37 +2,54 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
+from skill_marshal_core.composition.failures import Cause, describe_cause
 from skill_marshal_core.composition.machine import Program
 from skill_marshal_core.composition.outcome import Outcomes
-from skill_marshal_core.composition.spec import Phase
+from skill_marshal_core.composition.phase import Call, Phase
 from skill_marshal_core.library.records import Outcome
 from skill_marshal_core.policies.background import Background
-from skill_marshal_core.tasks.driver import Turn
 
 
 class Ending(NamedTuple):
-    """The outcome of a robot's episode. `cause` says why an episode was aborted, or which condition it broke."""
+    """The outcome of a robot's episode. `cause` says why it is no success."""
 
     outcome: Outcome
     cause: str = ""
+
+
+class Answered(NamedTuple):
+    """An observation, the action that it got if any, and the name of the phase that began with it if one did."""
+
+    features: Mapping[str, np.ndarray]
+    images: Mapping[str, np.ndarray]
+    action: np.ndarray | None = None
+    entered: str = ""
 
 
 class Episode:
     """Answers a robot's observations with actions. It ends where a probe's episode would, with the same outcome.
 
     Attributes:
-        steps: Actions given so far.
-        phase: The phase that gave the last.
+        steps: Actions given so far. A call counts as one.
+        phase: The phase that gave the last, or once it has ended the phase in which it did.
+        answered: The last observation that it answered.
         background: Where slow policies plan. Its `patience` bounds how long `answer` waits for one.
     """
 
-    def __init__(self, program: Program, seed: int = 0) -> None:
-        """A policy that samples draws from `seed`, as it does in a probe's episode of that seed."""
+    def __init__(self, program: Program, seed: int = 0, calls: Collection[str] = (), is_part: bool = False) -> None:
+        """A policy that samples draws from `seed`, as it does in a probe's episode of that seed.
+
+        Args:
+            calls: The names of the calls that the robot makes. A phase with another runs its stand-in.
+            is_part: It is one phase of a job, and succeeds when that ends, whatever the task's goal says.
+        """
+        self.seed, self._is_part, self._call_error = seed, is_part, ""
+        self.answered: Answered | None = None
         self._program, self._layout = program, program.task.layout
         self._needed = sorted(program.features_read)
         self._features = np.zeros((1, self._layout.width))
@@ -42,6 +59,8 @@ class Episode:
         self._machine.use_images(lambda name, _: self._images[name][None])
         self.background = Background()
         self._machine.use_background(self.background)
+        phases = enumerate(program.composition.phases)
+        self._machine.calls = frozenset(n for n, phase in phases if phase.call and phase.call.name in calls)
         self._outcomes = Outcomes(program.task, 1, self._features)
         self.steps = 0
         self.phase: Phase = program.composition.phases[0]
@@ -52,8 +71,8 @@ class Episode:
         achieved: bool | None,
         images: Mapping[str, np.ndarray] | None = None,
         ended: bool = False,
-    ) -> np.ndarray | Ending:
-        """The action for an observation, or the episode's end.
+    ) -> np.ndarray | Call | Ending:
+        """The action for an observation, or the episode's end, or until `end_call` the call that is to have the robot.
 
         Args:
             achieved: Whether the task's goal holds now; None if the robot cannot tell.
@@ -63,27 +82,45 @@ class Episode:
         Raises:
             MarshalError: A policy could not be asked, as when its server is down.
         """
-        if fault := self._read(features) or self._read_images(images or {}):
+        seen = Answered(features, images or {})
+        if fault := self._read(features) or self._read_images(seen.images):
+            self.answered = seen._replace(images={})
             return Ending("aborted", fault)
-        turn, outcomes = self._machine.act(self._features, np.ones(1, bool)), self._outcomes
+        machine, outcomes, phases = self._machine, self._outcomes, self._program.composition.phases
+        turn = machine.act(self._features, np.ones(1, bool))
+        achieved = bool(turn.finished[0] and not turn.gave_up[0]) if self._is_part else achieved
         outcomes.update(self.steps, np.array([bool(achieved)]), turn, np.array([ended]))
-        if not outcomes.active[0] and not outcomes.broken[0]:
-            return self._ending(turn, achieved)
-        phases = self._program.composition.phases
-        self.phase = phases[turn.phase[0] % len(phases)]
-        if outcomes.broken[0]:
-            return Ending("aborted", f"the policy of '{self.phase.skill}' gave NaN")
-        self.steps += 1
+        if outcomes.active[0] or outcomes.broken[0]:
+            self.phase = phases[turn.phase[0] % len(phases)]
+        if not outcomes.active[0]:
+            self.answered = seen
+            return self._ending(achieved)
+        call = self.phase.call if turn.phase[0] % len(phases) in machine.calls else None
+        if entering := bool(machine.entering[0]):
+            machine.call_succeeded = None
+        self.steps += entering or not call
         action: np.ndarray = turn.actions[0]
-        return action
+        self.answered = seen._replace(action=None if call else action, entered=self.phase.name * entering)
+        return call or action
 
-    def _ending(self, turn: Turn, achieved: bool | None) -> Ending:
+    def end_call(self, error: str) -> None:
+        """Says that the phase's call has ended, and if it failed why. The next observation must be from after that."""
+        self._machine.call_succeeded, self._call_error = not error, error
+
+    def _ending(self, achieved: bool | None) -> Ending:
         """Puts a finished episode's outcome in words. Only a robot can fail to know whether the goal holds."""
+        composition, cause = self._program.composition, int(self._outcomes.cause[0])
         if self._outcomes.success[0]:
             return Ending("success")
-        if turn.violation[0]:
-            return Ending("failure", self._program.cause(turn.violation[0]))
-        return Ending("unknown" if achieved is None and not turn.gave_up[0] else "failure")
+        self.phase, words = describe_cause(composition, composition.phases.index(self.phase), cause)
+        if cause == Cause.TIMED_OUT and self.phase.call and self._machine.call_succeeded is not None:
+            how = (
+                f"failed: {self._call_error}" if self._call_error else f"ended, and '{self.phase.until}' does not hold"
+            )
+            words = f"the call of '{self.phase.call.name}' in phase '{self.phase.name}' {how}"
+        if achieved is None and cause in (Cause.HORIZON, Cause.OUT_OF_PHASES, Cause.ENDED):
+            return Ending("unknown", "the robot cannot tell whether the goal was achieved")
+        return Ending("aborted" if cause == Cause.NAN else "failure", words)
 
     def _read(self, features: Mapping[str, np.ndarray]) -> str | None:
         for name in self._needed:

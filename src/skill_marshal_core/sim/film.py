@@ -9,10 +9,12 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 import mujoco
 import numpy as np
 
+from skill_marshal_core.errors import Code, MarshalError, unknown
 from skill_marshal_core.sim.cameras.painter import paint
 from skill_marshal_core.sim.cameras.view import Assets, View
 from skill_marshal_core.sim.choice import decide
 from skill_marshal_core.sim.engine import program_of
+from skill_marshal_core.sim.episodes import Episodes
 from skill_marshal_core.sim.hosted.world import HostedWorld
 from skill_marshal_core.sim.joints import shared_joints
 from skill_marshal_core.sim.native.world import NativeWorld
@@ -22,6 +24,9 @@ from skill_marshal_core.sim.simulators import reference_world
 from skill_marshal_core.sim.stock.environment import build_environment, reset_environment
 from skill_marshal_core.tasks.driver import Driver
 from skill_marshal_core.tasks.spec import Task
+
+_NEAREST = 0.35
+"""The metres from the camera to a hand that does not move."""
 
 
 class Shot(NamedTuple):
@@ -42,7 +47,11 @@ class Recording(NamedTuple):
 
     shots: list[Shot]
     read: dict[str, list[Shot]]
-    success: bool
+    episode: Episodes
+
+    @property
+    def success(self) -> bool:
+        return bool(self.episode.success[0])
 
 
 @runtime_checkable
@@ -55,12 +64,15 @@ class DrawingWorld(Protocol):
 
 def film(driver: Driver, seed: int, engine: str, height: int, stride: int) -> tuple[list[Shot], bool]:
     """Renders every `stride`-th step and the last, and says whether the episode succeeded. `warp` runs on `native`."""
-    shots, _, success = record(driver, seed, engine, height, stride)
-    return shots, success
+    filmed = record(driver, seed, engine, height, stride)
+    return filmed.shots, filmed.success
 
 
-def record(driver: Driver, seed: int, engine: str, height: int = 0, stride: int = 1) -> Recording:
-    """Runs the episode of `seed` as `engine` does. With a `height`, it films every `stride`-th step and the last."""
+def record(driver: Driver, seed: int, engine: str, height: int = 0, stride: int = 1, camera: str = "") -> Recording:
+    """Runs the episode of `seed` as `engine` does. With a `height`, it films every `stride`-th step and the last.
+
+    `camera` is one of the scene's. By default the film shows where the hands work, from close by.
+    """
     if program := program_of(driver):
         program.verify()
     task = driver.task
@@ -70,13 +82,13 @@ def record(driver: Driver, seed: int, engine: str, height: int = 0, stride: int 
     drawing = isinstance(world, DrawingWorld)
     tape = _Tape(world, lambda: None if not height else world.picture(height) if drawing else _qpos(world))
     with contextlib.closing(world) if hasattr(world, "close") else contextlib.nullcontext():
-        success = bool(rollout(tape, driver, np.array([seed]), watch=tape.watch).success[0])
+        episode = rollout(tape, driver, np.array([seed]), watch=tape.watch)
     steps = sorted({*range(0, len(tape.kept), stride), len(tape.kept) - 1}) if height else []
     pictures = [tape.kept[step] for step in steps]
     if pictures and not drawing:
-        pictures = _pictures_of(task, seed, pictures, kind == "batched", height)
+        pictures = _pictures_of(task, seed, pictures, kind == "batched", height, camera)
     shots = [Shot(step, tape.phases[step], picture) for step, picture in zip(steps, pictures, strict=True)]
-    return Recording(shots, tape.read, success)
+    return Recording(shots, tape.read, episode)
 
 
 class _Tape:
@@ -124,8 +136,10 @@ def _qpos(world: Any) -> np.ndarray:
     return np.array((world.datas[0] if isinstance(world, NativeWorld) else world.env.sim.data).qpos)
 
 
-def _pictures_of(task: Task, seed: int, poses: list[np.ndarray], batched: bool, height: int) -> list[np.ndarray]:
-    """Draws robosuite's full model from the front, with its joints at each of `poses`."""
+def _pictures_of(
+    task: Task, seed: int, poses: list[np.ndarray], batched: bool, height: int, camera: str
+) -> list[np.ndarray]:
+    """Draws robosuite's full model, with its joints at each of `poses`."""
     env = build_environment(task)
     reset_environment(env, seed)
     model, data = env.sim.model._model, env.sim.data._data
@@ -133,7 +147,20 @@ def _pictures_of(task: Task, seed: int, poses: list[np.ndarray], batched: bool, 
     model.light_castshadow[:], model.mat_reflectance[:] = 0, 0
     options = mujoco.MjvOption()
     options.geomgroup[0], options.sitegroup[:] = 0, 0
-    view, pictures = View(Assets(model), "frontview", (height, height * 4 // 3), options), []
+    if camera and camera not in (known := env.sim.model.camera_names):
+        raise MarshalError(Code.BAD_PARAMETER, unknown("camera", camera, known))
+    view, pictures = View(Assets(model), camera, (height, height * 4 // 3), options), []
+    sites, hands = [site for robot in env.robots for site in robot.eef_site_id.values()], []
+    for qpos in poses:
+        data.qpos[columns] = qpos
+        mujoco.mj_kinematics(model, data)
+        hands.append(data.site_xpos[sites].copy())
+    if not camera:
+        # The first steps are left out, in which a hand comes from afar.
+        path = np.concatenate(hands[len(hands) // 5 :])
+        view.aim(
+            (path.min(axis=0) + path.max(axis=0)) / 2, _NEAREST + 1.3 * float(np.linalg.norm(np.ptp(path, axis=0)))
+        )
     for qpos in poses:
         data.qpos[columns] = qpos
         mujoco.mj_forward(model, data)

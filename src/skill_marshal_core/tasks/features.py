@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping
 
 import numpy as np
@@ -39,3 +40,8 @@ class Layout:
         """Lays named features side by side in rows, which is the inverse of `split`."""
         parts = [named[name] for name in self.slices]
         return namespace(parts[0]).concatenate(parts, axis=1)
+
+
+def ros_name(feature: str) -> str:
+    """A feature's name as part of a topic's. A character that ROS forbids becomes `_` and its number in hex."""
+    return re.sub(r"[^A-Za-z0-9_]|^[0-9]", lambda found: f"_{ord(found[0]):x}", feature)

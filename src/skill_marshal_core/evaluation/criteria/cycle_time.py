@@ -22,7 +22,9 @@ class CycleTime(Criterion):
 
     def read(self, pairs: Pairs) -> Reading:
         verdict, used = self._test.read(self._values(pairs))
-        return Reading(verdict, len(pairs.candidate) if verdict == "inconclusive" else int(both_succeed(*pairs)[used - 1]) + 1)
+        return Reading(
+            verdict, len(pairs.candidate) if verdict == "inconclusive" else int(both_succeed(*pairs)[used - 1]) + 1
+        )
 
     def more_needed(self, pairs: Pairs) -> int | None:
         more = self._test.more_needed(values := self._values(pairs))

@@ -51,7 +51,15 @@ def judge_certified(case: Case, prober: Prober) -> Judgement:
     matchups = [matchup for matchup in case.matchups if matchup.probe == "composition"]
     runs, count = AttemptRuns(case, matchups, prober, stored), max(len(matchups), len(stored))
     criteria = [
-        criteria_for(settings, proposal.attempt, count, m.title, task.rate, m.against == "anchor" or bool(m.scenario), task.horizon)
+        criteria_for(
+            settings,
+            proposal.attempt,
+            count,
+            m.title,
+            task.rate,
+            m.against == "anchor" or bool(m.scenario),
+            task.horizon,
+        )
         for m, task in ((each, each.candidate.task) for each in matchups)
     ]
     programs = {program_key(program) for m in matchups for program in (m.reference, m.candidate)}
@@ -62,7 +70,9 @@ def judge_certified(case: Case, prober: Prober) -> Judgement:
     comparisons = [_describe(each, runs) for each in sorted(results, key=lambda each: each is not deciding)]
     more = criterion.more_needed(deciding.pairs) if verdict == "inconclusive" else None
     most = settings.max_pairs if verdict == "accept" else 0
-    better = _better_than_anchor([each for each in results if not each.matchup.scenario], runs, paired_test(0.0, alpha, alpha), most)
+    better = _better_than_anchor(
+        [each for each in results if not each.matchup.scenario], runs, paired_test(0.0, alpha, alpha), most
+    )
     reason = f"{criterion.sentence(deciding.pairs, verdict)}; {comparisons[0].summary()}"
     if verdict == "inconclusive":
         reason += f"; {'no budget in sight' if more is None else f'about {more} more pairs'} would settle it"

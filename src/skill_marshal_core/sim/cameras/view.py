@@ -54,6 +54,11 @@ class View:
         else:
             self._camera.type = mujoco.mjtCamera.mjCAMERA_FIXED
 
+    def aim(self, point: np.ndarray, distance: float) -> None:
+        """Has the free camera look at `point`, from the front, a little to the side and above."""
+        camera = self._camera
+        camera.lookat[:], camera.distance, camera.azimuth, camera.elevation = point, distance, 155, -25
+
     def take(self, data: mujoco.MjData) -> None:
         """Takes in the poses of `data`, and the model's sizes, colours and lights as they are now."""
         everything = mujoco.mjtCatBit.mjCAT_ALL
@@ -61,7 +66,7 @@ class View:
         self._is_altered = False
 
     def alter(self, optics: Optics | None, seed: int) -> None:
-        """Gives what it last took in the light and the camera's pose of `optics`, as the episode of `seed` draws them."""
+        """Gives what it last took in the light and the camera's pose of `optics`, as `seed` draws them."""
         if optics is None or self._is_altered:
             return
         from scipy.spatial.transform import Rotation
@@ -74,7 +79,11 @@ class View:
         for eye in self.scene.camera:
             eye.pos, eye.forward, eye.up = eye.pos + shift, turn.apply(eye.forward), turn.apply(eye.up)
         for lamp in self.scene.lights[: self.scene.nlight]:
-            lamp.ambient, lamp.diffuse, lamp.specular = light * lamp.ambient, light * lamp.diffuse, light * lamp.specular
+            lamp.ambient, lamp.diffuse, lamp.specular = (
+                light * lamp.ambient,
+                light * lamp.diffuse,
+                light * lamp.specular,
+            )
             if lamp.headlight:
                 lamp.pos, lamp.dir = lamp.pos + shift, turn.apply(lamp.dir)
 

@@ -23,7 +23,14 @@ _LOG = logging.getLogger("skill_marshal.sim")
 _LOCK = threading.Lock()
 _LOADED: dict[str, Scene] = {}
 _OBSTACLES: dict[str, str] = {}
-_SOURCES = ("sim/scene", "sim/stock/compat.py", "sim/stock/environment.py", "sim/stock/dynamics.py", "sim/seeding.py", "tasks/rules")
+_SOURCES = (
+    "sim/scene",
+    "sim/stock/compat.py",
+    "sim/stock/environment.py",
+    "sim/stock/dynamics.py",
+    "sim/seeding.py",
+    "tasks/rules",
+)
 _MATCHING = ("sim/matched", "sim/stock/posing.py", "sim/hosted")
 _CONTROLLERS = ("OSC_POSE", "OSC_POSITION")
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import copy
 import inspect
-import re
 import sys
 import threading
 import xml.etree.ElementTree as ET
