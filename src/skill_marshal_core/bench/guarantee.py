@@ -7,13 +7,16 @@ from __future__ import annotations
 
 import itertools
 import sys
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from skill_marshal_core.evaluation.rule import certified_verdict
+from skill_marshal_core.evaluation.criteria.base import Pairs
+from skill_marshal_core.evaluation.criteria.cycle_time import CycleTime
+from skill_marshal_core.evaluation.rule import certified_verdict, only_outcomes
 from skill_marshal_core.evaluation.settings import Settings
 from skill_marshal_core.stats.sequential import Verdict, compare
 from skill_marshal_core.study.reader import read_outcomes
@@ -72,6 +75,34 @@ def ratchets(start: float, shared: float, runs: int) -> float:
     return sum(final_rate() < start - TOLERANCE for _ in range(runs)) / runs
 
 
+SLOWDOWN_CASES = ("steady", "scattered", "rare stalls")
+"""How a success's length varies. With rare stalls, the candidate is quicker but for 3% of its episodes."""
+_SLOWDOWN, _HORIZON = 10, 150
+
+
+def slowdown_verdicts(case: str, share: float, runs: int) -> list[Verdict]:
+    """What the cycle-time criterion says, at the whole of alpha, of candidates that use this `share` of its 10%."""
+    settings, rng = Settings(max_slowdown=_SLOWDOWN), np.random.default_rng([5, SLOWDOWN_CASES.index(case)])
+    criterion, mean = (
+        CycleTime(settings, "", 1, settings.alpha, settings.alpha, _HORIZON),
+        60 * (1 + share * _SLOWDOWN / 100),
+    )
+
+    def lengths(centre: float, stalls: float) -> np.ndarray:
+        usual = (centre - stalls * _HORIZON) / (1 - stalls)
+        spread = rng.uniform(-1, 1, settings.max_pairs) * (50 if case == "scattered" else 3)
+        # Rounding at random keeps the mean.
+        return np.where(rng.random(len(spread)) < stalls, _HORIZON, np.floor(usual + spread + rng.random(len(spread))))
+
+    def verdict() -> Verdict:
+        arms = zip(
+            toss(rng, [0.9, 0.9], 0.0), (lengths(60, 0), lengths(mean, 0.03 * (case == "rare stalls"))), strict=True
+        )
+        return criterion.read(Pairs(*(only_outcomes(success, None, steps.tolist()) for success, steps in arms))).verdict
+
+    return [verdict() for _ in range(runs)]
+
+
 class Score(NamedTuple):
     """Shares of all verdicts, but `harmful_accepted` of the harmful updates. Inconclusive is never right."""
 
@@ -105,6 +136,10 @@ def main(arguments: list[str]) -> None:
     for shared in SHARED_LUCK:
         retried, slid = lucky_retries(0.6, shared, 100), ratchets(0.9, shared, 100)
         print(f"shared luck {shared}: {retried:.1%} win by retrying, {slid:.1%} slide past the tolerance", flush=True)
+    for case, share in itertools.product(SLOWDOWN_CASES, (1, 0)):
+        found = Counter(slowdown_verdicts(case, share, 500))
+        shares = f"{found['accept'] / 500:.1%} accepted, {found['reject'] / 500:.1%} rejected"
+        print(f"cycle time, {case}, {share * _SLOWDOWN}% slower: {shares}", flush=True)
     for path in arguments:
         print(score(published_updates(Path(path)), 100))
 

@@ -48,6 +48,11 @@ class HandOver(NamedTuple):
     arrivals: tuple[int, int]
     strays: list[Stray]
 
+    @property
+    def features(self) -> list[str]:
+        """The names of those that strayed, the furthest first."""
+        return list(dict.fromkeys(each.name.partition("[")[0] for each in self.strays))
+
 
 class HandOvers(NamedTuple):
     """Those of one comparison, or the obstacle to finding them."""
