@@ -61,7 +61,9 @@ def test_with_no_pair_of_successes_it_cannot_be_shown(desk):
 def test_a_waiting_accept_lapses_once_the_limit_is_set(desk):
     here = desk(approval="always")
     waiting = here.decide(coin(0.9, salt=30))
-    MonitoredWriter(here.library, Settings(approval="always", max_slowdown=5)).record_settings("tester", here.writer.settings)
+    MonitoredWriter(here.library, Settings(approval="always", max_slowdown=5)).record_settings(
+        "tester", here.writer.settings
+    )
     assert "max_slowdown" in here.ledger.decisions(1, waiting.proposal_id)[0].reason
 
 

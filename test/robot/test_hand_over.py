@@ -17,14 +17,14 @@ def hand_over(rig, hand=None):
 
 
 def test_it_holds_once_and_is_then_silent_and_goes_on_from_where_the_call_left_the_hand():
-    rig, far = Rig().begin(), [0.6, 0.2, 0.4, 1, 0, 0, 0]
+    rig, far = Rig().begin(), [0.6, 0.2, 0.3, 1, 0, 0, 0]
     rig.act([1, 0, 0, 0, 0, 0, 1])
     assert hand_over(rig) == ["hold", "observe"] and rig.bridge.handed_over
     rig.obstacle = "another controller is active"
     assert hand_over(rig, [5, 0, 0, 1, 0, 0, 0]) == hand_over(rig, far) == ["observe"]
     rig.obstacle = ""
     said = rig.act()
-    assert said["move"][1].target.position == pytest.approx(far[:3], abs=0.005) and "grip" not in said
+    assert said["move"][1].target.position == pytest.approx(far[:3]) and "grip" not in said
     assert (rig.bridge.state, rig.bridge.handed_over) == ("running", False)
 
 
@@ -36,7 +36,7 @@ def test_a_hand_that_a_call_leaves_outside_its_box_is_a_fault():
 
 @pytest.mark.parametrize("cause", ["disarmed", "missed its deadline"])
 def test_a_hold_during_a_call_is_at_the_hands_present_pose(cause):
-    rig, moved = Rig().begin(), [0.6, 0.2, 0.4, 1, 0, 0, 0]
+    rig, moved = Rig().begin(), [0.6, 0.2, 0.3, 1, 0, 0, 0]
     hand_over(rig)
     rig.hand, rig.now = moved, rig.now + PERIOD
     rig.sense()
