@@ -216,7 +216,9 @@ def test_a_policy_gets_the_robots_seed_or_else_the_goals_and_the_robot_may_end_t
         loop.step(0, 1, details_json=details)
         loop.answer()
         loop.step(1, 2, details_json='{"ended": true}', goal=msg.Observation.NOT_ACHIEVED)
-        assert loop.answer() == (1, []) and loop.endings == [("failure", "")]
+        assert loop.answer() == (1, []) and loop.endings == [
+            ("failure", "the environment ended the episode, and the goal was not achieved")
+        ]
     assert seeds[::2] == [7, 8, loop.resets[0].episode]
 
 
