@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import re
+import sys
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -156,7 +157,9 @@ def _build_value(type_name: str, value: object) -> object:
     if "/" in type_name:
         package, _, name = type_name.partition("/")
         return build_message(getattr(importlib.import_module(f"{package}.msg"), name), value)
-    return float(value) if type_name in ("double", "float") and type(value) is int else value
+    if type_name in ("double", "float") and type(value) is int and abs(value) <= sys.float_info.max:
+        return float(value)
+    return value
 
 
 def _bad_entry(entry: str, cause: str) -> MarshalError:

@@ -1,10 +1,15 @@
 """Which edits of a composition need a person, and what a verdict says of calls."""
 
+import time
+
 import pytest
 
 from coins import Desk
 from skill_marshal_core.composition.spec import build_composition, load_composition
+from skill_marshal_core.errors import Code
 from skill_marshal_core.governance.conditions import edit_concerns
+from skill_marshal_core.governance.quarantine import edit_fingerprint
+from support import refusal
 
 GUARD = {"preconditions": "d < 1"}
 CALL = {"call": {"name": "swap", "request": {"data": True}}}
@@ -82,6 +87,41 @@ def test_a_call_needs_a_person_when_it_is_added_or_changed_or_may_be_made_more_o
     ]:
         assert edit_concerns(old, new) == ["it adds or changes the call of 'swap' in phase 'b', which is never probed"]
     assert edit_concerns(calling, composition(b=CALL, c={"max_steps": 9})) == edit_concerns(calling, plain) == []
+
+
+def test_a_failure_that_leads_round_a_condition_may_not_be_made_likelier():
+    approved = composition(a={**FAILS, **retry("c")})
+    assert edit_concerns(approved, composition(a={**FAILS, **retry("c"), "max_steps": 1})) == [
+        "it lets an episode go round the conditions of phase 'b'"
+    ]
+
+
+def test_a_call_needs_a_person_when_a_phase_anywhere_before_it_goes_or_no_longer_comes_first():
+    concern = ["it adds or changes the call of 'swap' in phase 'c', which is never probed"]
+    assert edit_concerns(composition(b=None, c=CALL), composition(b=None, c=CALL, order="bc")) == concern
+    ring = {"a": {"next": [{"goto": "c"}]}, "c": {**CALL, "next": [*skip("a")["next"], {"goto": "end"}]}}
+    assert edit_concerns(composition(**ring, order="ac"), composition(**ring, order="ca")) == concern
+    assert edit_concerns(composition(a=CALL, b=None), composition(a=CALL, b=None, order="ab")) == []
+
+
+@pytest.mark.parametrize("phases", [{"c": CALL}, {"a": {**CALL, **skip("end")}}])
+def test_a_call_may_not_keep_control_until_a_horizon_that_would_never_come(phases):
+    assert "cannot keep control until the horizon" in refusal(Code.BAD_CONFIG, composition, **phases, end="horizon")
+
+
+def test_the_largest_edit_with_jumps_is_weighed_in_seconds():
+    branches = [{"when": f"t < {n}", "goto": f"p{n}"} for n in range(59)]
+    large = composition(more=[{"name": f"p{n}", "skill": "a", **GUARD, **CALL, "next": branches} for n in range(59)])
+    started = time.process_time()
+    assert edit_concerns(large, large) == [] and time.process_time() - started < 10
+
+
+def test_quarantine_knows_an_edit_with_renamed_jumps_or_another_scenario():
+    def looping(name, goto=None, **keys):
+        last = {"name": name, "skill": "a", **FAILS, **retry(goto or name)}
+        return edit_fingerprint(composition(c=skip(name), more=[last], **keys))
+
+    assert looping("x") == looping("y") == looping("x", scenarios={"late": {"action_delay": 1}}) != looping("x", "a")
 
 
 def test_a_scenario_that_is_dropped_or_changed_needs_a_person():

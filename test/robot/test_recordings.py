@@ -6,7 +6,7 @@ import pytest
 from camera_skills import WRIST, camera_file, camera_task
 from command_line import run
 from skill_marshal_core.composition.machine import Program
-from skill_marshal_core.composition.spec import atomic
+from skill_marshal_core.composition.spec import atomic, load_composition
 from skill_marshal_core.ecm.format import parse_ecm
 from skill_marshal_core.library.records import new_id
 from skill_marshal_core.robot.episode import Ending, Episode
@@ -120,3 +120,14 @@ def test_a_folder_that_cannot_be_written_is_said_once(tmp_path, caplog):
         recorder.end(id=new_id(), outcome="success")
     recorder.flush(60)
     assert caplog.text.count("episodes are not recorded") == 1
+
+
+def test_a_budget_that_is_not_much_more_than_a_chunk_still_holds(tmp_path):
+    recorder, rng = Recorder(tmp_path, 100_000), np.random.default_rng(0)
+    for number in range(3):
+        recorder.begin(Heading(generation=1, release_id="r", composition=load_composition("pick"), ecms={}))
+        for step in range(30):
+            recorder.add(Step(step, {"f": rng.normal(size=600)}, {}))
+        recorder.end(id=f"x{number}", outcome="failure")
+        recorder.flush(5)
+        assert 0 < sum(path.stat().st_size for path in tmp_path.iterdir()) <= 100_000

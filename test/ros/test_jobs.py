@@ -179,6 +179,7 @@ def test_a_request_is_built_from_plain_data_or_refused():
         (CameraInfo, {"k": [1]}),
         (CameraInfo, {"height": -1}),
         (CameraInfo, {"d": ["x"]}),
+        (CameraInfo, {"d": [10**400]}),
         (SetBool.Request, {"data": "yes"}),
     ]:
         with pytest.raises(ValueError, match=r"PoseArray|Header|CameraInfo|SetBool"):

@@ -158,3 +158,10 @@ def test_where_two_programs_part():
     assert fork_phase(first, shipped(edited(PEG, 0, name="approach"))) == 3
     assert fork_phase(first, shipped(PEG.model_copy(update={"phases": PEG.phases[:3]}))) == 2
     assert fork_phase(first, shipped(PEG.model_copy(update={"task": PEG.task.changed(horizon=9)}))) == 0
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_tie_has_visited_its_phases_when_only_one_arm_jumps(engines, order):
+    plain = edited(PEG, 0, max_steps=3, on_timeout="fail")
+    retrying = edited(plain, 3, preconditions=["d < 1"], on_failure={"goto": PEG.phases[0].name})
+    assert compare(engines, [shipped(plain), shipped(retrying)][::order], 2)[1] == (0, 6)

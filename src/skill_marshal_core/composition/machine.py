@@ -19,12 +19,11 @@ from skill_marshal_core.tasks.predicates import Predicate, compile_predicate, fe
 
 
 class Condition(NamedTuple):
-    """A precondition or an invariant of the phase at `position`. `cause` is what to say when it does not hold."""
+    """A precondition or an invariant of the phase at `position`."""
 
     position: int
     invariant: bool
     holds: Predicate
-    cause: str
 
 
 class Program:
@@ -73,8 +72,8 @@ class Program:
             [each.when and compile_predicate(each.when, layout) for each in phase.next] for phase in phases
         ]
         self.conditions = [
-            Condition(position, invariant, compile_predicate(text, layout), describe_cause(composition, 0, number)[1])
-            for number, (position, invariant, text) in enumerate(conditions_of(composition), 1)
+            Condition(position, invariant, compile_predicate(text, layout))
+            for position, invariant, text in conditions_of(composition)
         ]
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -109,7 +108,7 @@ class Program:
 
     def cause(self, violation: int) -> str:
         """Names the phase and the condition behind a `Turn.violation` that is not zero."""
-        return self.conditions[violation - 1].cause
+        return describe_cause(self.composition, 0, violation)[1]
 
     def start(self, seeds: np.ndarray, like: Array) -> PhaseMachine:
         """A machine at the first phase for each seed, with its state beside `like`."""

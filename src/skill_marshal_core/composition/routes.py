@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from skill_marshal_core.composition.phase import Phase
 from skill_marshal_core.errors import unknown
+from skill_marshal_core.schema import digest_of
 
 END = "end"
 """The `goto` that leads past the last phase, unless a phase has that name."""
@@ -22,11 +23,11 @@ class Place(NamedTuple):
 
 
 class Route(NamedTuple):
-    """One step from place to place, with what decides that it is taken."""
+    """One step from place to place. `terms` stands for what decides that it is taken, and is empty if nothing does."""
 
     source: Place
     target: Place
-    terms: tuple[object, ...] = ()
+    terms: str = ""
 
 
 FINISH = Place("")
@@ -40,16 +41,20 @@ def position_of(phases: Sequence[Phase], goto: str) -> int:
 def routes_of(phases: Sequence[Phase]) -> set[Route]:
     """Every route within one round."""
     places, found = [*(Place(phase.name) for phase in phases), FINISH], set()
+    named = {END: FINISH} | {place.phase: place for place in places}
     for number, phase in enumerate(phases):
-        acting = Place(phase.name, True)
+        acting, terms = Place(phase.name, True), ""
         found.add(Route(places[number], acting))
-        for count, branch in enumerate(phase.next, 1):
-            found.add(Route(acting, places[position_of(phases, branch.goto)], phase.next[:count]))
+        for branch in phase.next:
+            terms = digest_of([terms, branch.when, branch.goto])
+            found.add(Route(acting, named[branch.goto], terms))
         if all(branch.when is not None for branch in phase.next):
-            found.add(Route(acting, places[number + 1], phase.next))
+            found.add(Route(acting, places[number + 1], terms))
         if retry := phase.on_failure:
-            sources = [acting, *[places[number]] * bool(phase.preconditions)]
-            found |= {Route(source, places[position_of(phases, retry.goto)], (retry,)) for source in sources}
+            fails = digest_of([retry.times, phase.until, phase.budget, phase.on_timeout])
+            found.add(Route(acting, named[retry.goto], fails))
+            if phase.preconditions:
+                found.add(Route(places[number], named[retry.goto], digest_of([retry.times, phase.preconditions])))
     return found
 
 

@@ -13,7 +13,7 @@ from skill_marshal_core.composition.phase import MAX_CONDITIONS as MAX_CONDITION
 from skill_marshal_core.composition.phase import Conditions as Conditions
 from skill_marshal_core.composition.phase import Phase as Phase
 from skill_marshal_core.composition.planned import PlannedStep
-from skill_marshal_core.composition.routes import check_routes
+from skill_marshal_core.composition.routes import END, check_routes
 from skill_marshal_core.composition.scenarios import MAX_SCENARIOS, task_under
 from skill_marshal_core.errors import Code, MarshalError, unknown
 from skill_marshal_core.files import shipped
@@ -51,6 +51,11 @@ class Composition(ExtendedDocument):
             if len(phase.hold) not in (0, self.task.action_size):
                 sizes = f"{len(phase.hold)} values, but an action has {self.task.action_size}"
                 raise ValueError(f"phase '{phase.name}': 'hold' has {sizes}")
+            if phase.call and self.end == "horizon" and (phase is self.phases[-1] or END in {*phase.jumps} - {*names}):
+                raise ValueError(
+                    f"phase '{phase.name}' has a call, which cannot keep control until the horizon; "
+                    "with 'end: horizon' another phase must follow it"
+                )
             try:
                 for text in phase.predicates:
                     compile_predicate(text, self.task.layout)

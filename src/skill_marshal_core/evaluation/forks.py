@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -52,6 +53,8 @@ def run_forked(
     """
     fork, (known, snapshots) = parent
     ties = known[(known.phase >= 0) & (known.phase < fork) & ~known.broken]
+    # Only one of the two programs may jump, and so keep `visited`. Neither jumps before the fork.
+    ties = replace(ties, visited=((2 << ties.phase) - 1) * (ties.steps > 0) * program.composition.jumps)
     snapshots = snapshots[np.isin(snapshots.seeds, seeds)]
     resumed = snapshots.at(fork)
     whole = seeds[~np.isin(seeds, np.concatenate([ties.seeds, resumed.seeds]))]

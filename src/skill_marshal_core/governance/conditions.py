@@ -12,8 +12,8 @@ def edit_concerns(old: Composition, new: Composition) -> list[str]:
     found += [f"it lets an episode go round the conditions of phase '{name}'" for name in _bypassed(old, new)]
     found += [
         f"it adds or changes the call of '{phase.call.name}' in phase '{phase.name}', which is never probed"
-        for phase in new.phases
-        if phase.call and _circumstances(new, phase) not in [_circumstances(old, each) for each in old.phases]
+        for phase in _changed_calls(old, new)
+        if phase.call
     ]
     return found + [
         f"it {'changes' if name in new.scenarios else 'drops'} the scenario '{name}'"
@@ -28,50 +28,58 @@ def dropped_conditions(old: Composition, new: Composition) -> list[str]:
     A phase's conditions must stay with its name, and pass to any new phase that does its work. So a phase may be
     renamed, but its work may not move to a phase without them.
     """
-    dropped = []
+    dropped, heirs, kept = [], _heirs(old, new), {phase.name: set(_conditions(phase)) for phase in new.phases}
     for phase in old.phases:
-        heirs = _heirs(phase, old, new)
         for kind, text in _conditions(phase):
-            if not heirs or not all((kind, text) in _conditions(heir) for heir in heirs):
+            if not heirs[phase.name] or not all((kind, text) in kept[heir] for heir in heirs[phase.name]):
                 dropped.append(f"the {kind} '{text}' of phase '{phase.name}'")
     return dropped
 
 
 def _bypassed(old: Composition, new: Composition) -> list[str]:
     """The phases with conditions that an episode has a new way round: to a phase that they guarded, or to the end."""
-    found, successors = [], {phase.name: [heir.name for heir in _heirs(phase, old, new)] for phase in old.phases}
+    found, heirs, old_routes, new_routes = [], _heirs(old, new), routes_of(old.phases), routes_of(new.phases)
     for guard in old.phases:
-        if not (_conditions(guard) and successors[guard.name]):
+        if not (_conditions(guard) and heirs[guard.name]):
             continue
-        before, after = _round(old, [guard.name]), _round(new, successors[guard.name])
-        was_open, is_open = ({route.target for route in routes} for routes in (before, after))
-        guarded = [name for name in successors if Place(name, True) not in was_open]
-        opened = any(Place(heir, True) in is_open for name in guarded for heir in successors[name])
-        if opened or (FINISH in is_open and not after <= before):
+        before, after = _round(old, old_routes, {guard.name}), _round(new, new_routes, heirs[guard.name])
+        was_open, is_open = ({each.target.phase for each in routes if each.target.acts} for routes in (before, after))
+        opened = any(not is_open.isdisjoint(heirs[name]) for name in heirs.keys() - was_open)
+        if opened or (any(each.target == FINISH for each in after) and not after <= before):
             found.append(guard.name)
     return found
 
 
-def _round(composition: Composition, avoided: list[str]) -> set[Route]:
-    """The routes that an episode can take while none of the `avoided` phases has acted."""
-    routes = {each for each in routes_of(composition.phases) if each.target not in [Place(n, True) for n in avoided]}
+def _round(composition: Composition, routes: set[Route], avoided: set[str]) -> set[Route]:
+    """Those of its `routes` that an episode can take while none of the `avoided` phases has acted."""
+    routes = {each for each in routes if not (each.target.acts and each.target.phase in avoided)}
     places = reachable(routes, Place(composition.phases[0].name))
     return {route for route in routes if route.source in places}
 
 
-def _circumstances(composition: Composition, phase: Phase) -> tuple[object, ...]:
-    """All that decides whether, when and how often a robot makes a phase's call, and what it sends."""
-    if phase.call is None:
-        return ()
-    leading = {route for route in routes_of(composition.phases) if route.target == Place(phase.name)}
-    repeating = {route for route in routes_of(composition.phases) if route.terms}
-    return phase, leading, repeating, composition.repeat
+def _changed_calls(old: Composition, new: Composition) -> list[Phase]:
+    """The phases of `new` whose call is new, sends something else, or may be made at another time or more often."""
+    calling, earlier = [phase for phase in new.phases if phase.call], {phase.name: phase for phase in old.phases}
+    if not calling or (old.repeat, old.phases[0].name) != (new.repeat, new.phases[0].name):
+        return calling
+    routes = routes_of(new.phases)
+    changed = routes ^ routes_of(old.phases)
+    if any(route.terms for route in changed):
+        return calling
+    # One search, from a place that leads to the end of each changed route, finds all that lies after any of them.
+    origin = Place("", acts=True)
+    later = reachable(routes | {Route(origin, route.target) for route in changed}, origin)
+    return [phase for phase in calling if phase != earlier.get(phase.name) or Place(phase.name) in later]
 
 
-def _heirs(phase: Phase, old: Composition, new: Composition) -> list[Phase]:
-    before = [(each.name, each.work) for each in old.phases]
-    added = [each for each in new.phases if (each.name, each.work) not in before]
-    return [each for each in new.phases if each.name == phase.name or (each in added and _same_work(each, phase))]
+def _heirs(old: Composition, new: Composition) -> dict[str, set[str]]:
+    """For each phase of `old`, the names in `new` of itself and of the added phases that do its work."""
+    before, names = {phase.name: phase.work for phase in old.phases}, {phase.name for phase in new.phases}
+    added = [phase for phase in new.phases if phase.work != before.get(phase.name)]
+    return {
+        phase.name: ({phase.name} & names) | {each.name for each in added if _same_work(each, phase)}
+        for phase in old.phases
+    }
 
 
 def _same_work(one: Phase, other: Phase) -> bool:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import Any
 
+from skill_marshal_core.composition.routes import position_of
 from skill_marshal_core.composition.spec import Composition
 from skill_marshal_core.ecm.summary import Summary
 from skill_marshal_core.errors import Code, MarshalError, unknown
@@ -26,8 +28,12 @@ def ecm_fingerprint(ledger: Ledger, ecm_id: str) -> str:
 
 
 def edit_fingerprint(composition: Composition) -> str:
-    """What is equal for two edits of a composition that differ only in their task, spacing or phases' names."""
-    content = composition.model_dump(mode="json", exclude={"task": True, "phases": {"__all__": {"name"}}})
+    """What is equal for two edits of a composition that differ only in their task, scenarios, spacing or names."""
+    ignored: dict[str, Any] = {"task": True, "scenarios": True, "phases": {"__all__": {"name"}}}
+    content = composition.model_dump(mode="json", exclude=ignored)
+    for phase in content["phases"]:
+        for jump in filter(None, (phase.get("on_failure"), *phase.get("next", ()))):
+            jump["goto"] = position_of(composition.phases, jump["goto"])
     return digest_of(repr(content).replace(" ", ""))
 
 

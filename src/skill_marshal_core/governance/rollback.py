@@ -154,8 +154,12 @@ def _update_of(ledger: Ledger, current: Release, command: Rollback) -> int:
 
 
 def _is_same_edit(library: Library, one: str, other: str | None) -> bool:
-    ids = (one, other) if other else ()
-    return len({quarantine.stored_edit_fingerprint(library.objects, each) for each in ids}) == 1
+    """Whether `other` is the edit `one`, with its scenarios. To undo it would otherwise drop those added since."""
+    objects = library.objects
+    if not (other and objects.has(one) and objects.has(other)):
+        return one == other
+    old, new = map(objects.composition, (one, other))
+    return quarantine.edit_fingerprint(old) == quarantine.edit_fingerprint(new) and old.scenarios == new.scenarios
 
 
 def _has_run(ledger: Ledger, subject: str, mix: Lineup, release: Release) -> bool:

@@ -79,7 +79,7 @@ class Recorder:
 
     def _write(self, heading: Heading, items: Iterator[Any], partial: Path) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
-        self._prune()
+        self._prune(self._budget * 3 // 4)
         if (room := min(self._budget // 4, shutil.disk_usage(self._folder).free - _SPARE_BYTES)) <= 0:
             raise OSError("its disk is nearly full")
         with partial.open("wb") as stream:
@@ -90,15 +90,16 @@ class Recorder:
             writer.finish(item | {"cut_short": is_cut or item["cut_short"]})
         when = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
         self._keep(partial.replace(self._folder / f"{when}-{item['outcome']}-{item['id']}.mcap"))
+        self._prune(self._budget)  # Its last chunk and its index may have passed its room.
         self._complaint = ""
 
     def _keep(self, path: Path) -> None:
         self._kept["-success-" not in path.name].append((path, size := path.stat().st_size))
         self._used += size
 
-    def _prune(self) -> None:
+    def _prune(self, most: int) -> None:
         """Removes the oldest successes, and only when there are none the oldest of the others."""
-        while self._used > self._budget * 3 // 4:
+        while self._used > most:
             path, size = (self._kept[False] or self._kept[True]).popleft()
             self._used -= size
             path.unlink(missing_ok=True)
