@@ -195,6 +195,7 @@ class Client:
     def close(self) -> None:
         self._context.try_shutdown()
         self._thread.join()
+        self._executor.shutdown()
         if self._execute is not None:
             self._execute.destroy()
         self.node.destroy_node()

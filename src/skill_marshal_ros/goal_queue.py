@@ -127,9 +127,8 @@ class GoalQueue:
         if deployment is None or self._loader.is_revoked(deployment):
             self._wait(goal, self._loader.error or self._loader.progress or "no release has come from version_server")
         elif request.composition not in deployment.programs:
-            raise MarshalError(
-                Code.UNKNOWN_COMPOSITION, unknown("composition", request.composition, deployment.programs)
-            )
+            causes = unknown("composition", request.composition, deployment.programs), self._loader.error
+            raise MarshalError(Code.UNKNOWN_COMPOSITION, "; ".join(filter(None, causes)))
         elif obstacle := self._robot.obstacle():
             self._wait(goal, obstacle)
         else:

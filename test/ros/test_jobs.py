@@ -133,6 +133,7 @@ def test_a_tree_runs_single_skills_and_each_episode_is_recorded(system, client):
     command = [sys.executable, example, "--namespace", system.namespace]
     done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
     assert done.returncode == 0 and done.stdout.count(": success") == 3, done.stdout + done.stderr
+    assert "Traceback" not in done.stderr
     late = client.execute("pick", 0, skill="reach", max_steps=2)
     assert (late.outcome, late.steps) == ("failure", 2) and "timed out" in late.message
     assert "valid choices: pick/reach" in refusal(Code.UNKNOWN_SKILL, client.execute, "pick", skill="stack/reach")

@@ -90,7 +90,7 @@ def plan_sweeps(program: Program, asked: Mapping[str, Sequence[float]]) -> dict[
     offered = {name: knob for name, knob in KNOBS.items() if has.get(knob.key, True)}
     sweeps = {"scenarios": {"nominal": {}, **program.composition.scenarios}} if program.composition.scenarios else {}
     for name in asked.keys() - {*offered, *sweeps}:
-        raise BadArgumentError(unknown(f"sweep for task '{task.name}'", name, [*offered, *sweeps]))
+        raise BadArgumentError(unknown("sweep", name, [*offered, *sweeps]))
     for name, knob in offered.items():
         sweeps[name] = {f"{value:g}": _scenario(task, name, value) for value in asked.get(name) or knob.values}
     return {name: points for name, points in sweeps.items() if name in asked or not asked}

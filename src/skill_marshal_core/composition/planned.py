@@ -58,7 +58,11 @@ class PlannedStep:
             term, found = compile_formula(text, task.layout)
             if found != size:
                 raise ValueError(f"'{text}' has {found} values, not {size}")
-            self.features_read |= features_read(text, task.layout)
+            self.features_read |= (read := features_read(text, task.layout))
+            with np.errstate(all="ignore"):
+                length = 1.0 if read else geometry.norm(term(np.zeros((1, task.layout.width))))[0]
+            if not np.isfinite(length) or (size == 4 and not length):
+                raise ValueError(f"'{text}' is no {'rotation' if size == 4 else 'position'}")
             return term
 
         self._wanted, self._measured = [formula(move.to, 3)], [formula(f"{hand}_pos", 3)]

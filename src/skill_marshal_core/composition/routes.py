@@ -10,7 +10,7 @@ from skill_marshal_core.errors import unknown
 from skill_marshal_core.schema import digest_of
 
 END = "end"
-"""The `goto` that leads past the last phase, unless a phase has that name."""
+"""The `goto` that leads past the last phase."""
 MAX_JUMPING_PHASES = 62
 """An episode keeps the phases that it has been in as the bits of one number."""
 
@@ -76,6 +76,8 @@ def check_routes(phases: Sequence[Phase]) -> None:
     if len(phases) > MAX_JUMPING_PHASES:
         raise ValueError(f"with 'next' or 'on_failure' a composition may have at most {MAX_JUMPING_PHASES} phases")
     names = [phase.name for phase in phases]
+    if END in names:
+        raise ValueError(f"no phase may be named '{END}' where phases jump, since 'goto: {END}' leads past the last")
     for phase in phases:
         for goto in phase.jumps:
             if goto not in (*names, END):

@@ -51,7 +51,7 @@ class Composition(ExtendedDocument):
             if len(phase.hold) not in (0, self.task.action_size):
                 sizes = f"{len(phase.hold)} values, but an action has {self.task.action_size}"
                 raise ValueError(f"phase '{phase.name}': 'hold' has {sizes}")
-            if phase.call and self.end == "horizon" and (phase is self.phases[-1] or END in {*phase.jumps} - {*names}):
+            if phase.call and self.end == "horizon" and (phase is self.phases[-1] or END in phase.jumps):
                 raise ValueError(
                     f"phase '{phase.name}' has a call, which cannot keep control until the horizon; "
                     "with 'end: horizon' another phase must follow it"

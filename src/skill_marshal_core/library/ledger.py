@@ -111,7 +111,8 @@ class Ledger(Database):
             )
         if not rows:
             recent = self.query(f"{judged} ORDER BY number DESC LIMIT {_MOST_CHOICES}")
-            raise MarshalError(Code.NOT_FOUND, unknown("verdict", key, [found for found, _ in recent]))
+            hint = "" if recent else "; 'propose' records one, and 'check' does not"
+            raise MarshalError(Code.NOT_FOUND, unknown("verdict", key, [found for found, _ in recent]) + hint)
         return Decision.model_validate_json(rows[0][1])
 
     def find_proposal(self, prefix: str) -> Proposal:

@@ -48,6 +48,8 @@ class Difference(NamedTuple):
     action: int
 
     def __str__(self) -> str:
+        if not self.largest:
+            return f"{self.phase}, {self.steps} steps: the actions are the same"
         return (
             f"{self.phase}, {self.steps} steps: the actions differ by {self.mean:.3g} on average, and most at step "
             f"{self.step}, by {self.largest:.3g} in action[{self.action}]"
