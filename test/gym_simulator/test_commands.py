@@ -74,7 +74,7 @@ def test_distillation_acts_in_the_environments_units(project):
     pytest.importorskip("torch")
     (project / "task.yaml").write_text(yaml.safe_dump(REACH))
     (project / "expert.py").write_text("def act(seen):\n    return seen['gap']")
-    recipe = ("--rounds", 2, "--updates", 150, "--episodes", 8, "--set", "hidden=[32]")
+    recipe = ("--rounds", 2, "--updates", 400, "--episodes", 8, "--set", "hidden=[32]")
     assert (
         run("train", "task.yaml", "--method", "distil", "--expert", "expert.py", *recipe, "-o", "a.safetensors")[0] == 0
     )
