@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from geometry_msgs.msg import Point, PoseStamped, Quaternion, TwistStamped, Vector3
@@ -13,8 +13,6 @@ from rclpy.node import Node
 from sensor_msgs.msg import CompressedImage, Image, JointState
 
 from skill_marshal_core.bridge.arms import Motion
-from skill_marshal_core.bridge.cameras import CameraFeed
-from skill_marshal_core.bridge.encodings import CompressedFrame, Frame, RawFrame
 from skill_marshal_core.bridge.profile import Arm, Profile
 from skill_marshal_core.bridge.sensors import STATIC, Fault, Link, Sensors
 from skill_marshal_ros import qos
@@ -23,6 +21,10 @@ from skill_marshal_ros.grippers import GripperLink
 from skill_marshal_ros.inbox import Inbox
 from skill_marshal_ros.observations import nanoseconds
 from skill_marshal_ros.runtime import every
+
+if TYPE_CHECKING:
+    from skill_marshal_core.bridge.cameras import CameraFeed
+    from skill_marshal_core.bridge.encodings import Frame
 
 _HOLD_REPEATS = 4
 _IDLE_SECONDS = 0.1
@@ -42,6 +44,8 @@ def _frames_named(message: Any) -> list[str]:
 
 
 def _frame_of(message: Any, encoding: str | None) -> Frame:
+    from skill_marshal_core.bridge.encodings import CompressedFrame, RawFrame
+
     if isinstance(message, CompressedImage):
         return CompressedFrame(message.format, message.data)
     layout = (message.height, message.width, message.step)

@@ -1,6 +1,7 @@
 """A bridge's cameras, with no ROS. OpenCV, which `cv_bridge` and `image_transport` call, is the reference."""
 
 import io
+import sys
 
 import cv2
 import numpy as np
@@ -11,8 +12,8 @@ from PIL import Image
 from bridge_rig import PERIOD, PICK, Rig
 from camera_skills import WRIST, camera_task
 from skill_marshal_core.bridge.cameras import CameraFeed
-from skill_marshal_core.bridge.encodings import ENCODINGS, CompressedFrame, RawFrame
-from skill_marshal_core.bridge.pixels import FrameError
+from skill_marshal_core.bridge.encodings import CompressedFrame, RawFrame
+from skill_marshal_core.bridge.pixels import ENCODINGS, FrameError
 from skill_marshal_core.bridge.profile import CameraSource, load_profile
 from skill_marshal_core.errors import Code
 from skill_marshal_core.files import shipped
@@ -194,6 +195,12 @@ def test_a_camera_that_is_missing_or_of_another_size_starts_nothing():
     assert rig.bridge.state == "ready" and not rig.said
     silent = Rig(cameras={WRIST: {"topic": "wrist/compressed"}})
     assert refusal(Code.WRONG_STATE, silent.bridge.arm) == "no CompressedImage has come on wrist/compressed"
+
+
+def test_only_a_profile_with_a_camera_needs_pillow(monkeypatch):
+    monkeypatch.setitem(sys.modules, "PIL", None)
+    assert Rig().bridge.state == "shadow"
+    assert "pip install pillow" in refusal(Code.UNAVAILABLE, CameraRig)
 
 
 def test_a_feed_gives_its_age_and_rate_and_warns_of_a_stretch():

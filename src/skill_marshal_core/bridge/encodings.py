@@ -10,15 +10,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from skill_marshal_core.bridge.pixels import FrameError, check_size, unpadded
+from skill_marshal_core.bridge.pixels import (
+    ENCODINGS,
+    MOSAICS,
+    PACKED,
+    YUV_420,
+    YUV_422,
+    FrameError,
+    check_size,
+    unpadded,
+)
 from skill_marshal_core.errors import unknown
-
-_PACKED = {"rgb": "RGB", "bgr": "BGR", "rgba": "RGBX", "bgra": "BGRX"}
-"""Pillow's name for each order of a pixel's samples."""
-_YUV_422 = {"yuv422": "uyvy", "uyvy": "uyvy", "yuv422_yuy2": "yuyv", "yuyv": "yuyv"}
-_YUV_420 = {"nv12": "uv", "nv21": "vu"}
-_MOSAICS = ("bayer_rggb", "bayer_bggr", "bayer_gbrg", "bayer_grbg")
-ENCODINGS = (*(f"{kind}{bits}" for kind in (*_PACKED, "mono", *_MOSAICS) for bits in (8, 16)), *_YUV_422, *_YUV_420)
 
 _BT_601 = np.array([[1.164, 0.0, 1.596], [1.164, -0.391, -0.813], [1.164, 2.018, 0.0]])
 """From Y, U and V to R, G and B, where black is (16, 128, 128)."""
@@ -51,20 +53,20 @@ class RawFrame(NamedTuple):
     def decode(self, detail: float = 1.0) -> Picture:
         """The frame's picture, or a `FrameError`. `detail` is as for `CompressedFrame`, and saves nothing here."""
         _check_encoding(self.encoding)
-        if order := _YUV_422.get(self.encoding):
+        if order := YUV_422.get(self.encoding):
             samples = unpadded(self, 2)
             luma, chroma = samples[..., order.index("y")], samples[..., order.index("u")]
             return _from_yuv(luma, chroma[:, ::2], chroma[:, 1::2])
-        if order := _YUV_420.get(self.encoding):
+        if order := YUV_420.get(self.encoding):
             planes = unpadded(self._replace(height=self.height + (self.height + 1) // 2), 1)[..., 0]
             luma, chroma = np.split(planes, [self.height])
             return _from_yuv(luma, chroma[:, order.index("u") :: 2], chroma[:, order.index("v") :: 2])
         kind, depth = self.encoding.rstrip("0123456789"), 2 if self.encoding.endswith("16") else 1
-        order = _PACKED.get(kind, "L")
+        order = PACKED.get(kind, "L")
         samples = unpadded(self, len(order) * depth)[..., 0 if self.big_endian else depth - 1 :: depth]
-        if kind in _MOSAICS:
+        if kind in MOSAICS:
             return _from_mosaic(samples[..., 0], kind)
-        mode, size = "RGB" if kind in _PACKED else "L", (self.width, self.height)
+        mode, size = "RGB" if kind in PACKED else "L", (self.width, self.height)
         return Picture(Image.frombytes(mode, size, np.ascontiguousarray(samples).data, "raw", order))
 
 
@@ -84,7 +86,7 @@ class CompressedFrame(NamedTuple):
         stored = self._stored_encoding()
 
         def load(image: Image.Image) -> Picture:
-            if (kind := stored.rstrip("0123456789")) in _MOSAICS:
+            if (kind := stored.rstrip("0123456789")) in MOSAICS:
                 return _from_mosaic(np.asarray(_eight_bits(image).convert("L")), kind)
             width = image.width
             drafted = image.draft(None, (math.ceil(width * detail), math.ceil(image.height * detail)))

@@ -1,10 +1,17 @@
-"""The pixels in an image message's rows. Unlike `encodings`, it needs no Pillow, which a scheduler may lack."""
+"""How an image message lays out its pixels. Unlike `encodings`, it needs no Pillow, which a robot may lack."""
 
 from __future__ import annotations
 
 from typing import Any
 
 import numpy as np
+
+PACKED = {"rgb": "RGB", "bgr": "BGR", "rgba": "RGBX", "bgra": "BGRX"}
+"""Pillow's name for each order of a pixel's samples."""
+YUV_422 = {"yuv422": "uyvy", "uyvy": "uyvy", "yuv422_yuy2": "yuyv", "yuyv": "yuyv"}
+YUV_420 = {"nv12": "uv", "nv21": "vu"}
+MOSAICS = ("bayer_rggb", "bayer_bggr", "bayer_gbrg", "bayer_grbg")
+ENCODINGS = (*(f"{kind}{bits}" for kind in (*PACKED, "mono", *MOSAICS) for bits in (8, 16)), *YUV_422, *YUV_420)
 
 MAX_PIXELS = 2**25
 """The most pixels in a frame, which is a little over 8K."""

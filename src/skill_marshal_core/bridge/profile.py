@@ -9,8 +9,8 @@ from typing import Annotated, Literal
 import pydantic
 from pydantic import Field, PositiveFloat
 
-from skill_marshal_core.bridge.encodings import ENCODINGS
 from skill_marshal_core.bridge.formulas import Formulas
+from skill_marshal_core.bridge.pixels import ENCODINGS
 from skill_marshal_core.ecm.camera import MAX_CAMERAS, Side
 from skill_marshal_core.errors import Code, MarshalError, unknown
 from skill_marshal_core.files import shipped

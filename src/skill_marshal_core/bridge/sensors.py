@@ -5,19 +5,22 @@ Times are seconds on a steady clock. Whatever cannot be trusted raises `Fault` w
 
 from __future__ import annotations
 
+import importlib.util
 import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from skill_marshal_core.bridge.cameras import CameraFeed
 from skill_marshal_core.bridge.joints import JointTable, Reading
 from skill_marshal_core.bridge.pixels import FrameError
 from skill_marshal_core.bridge.poses import Pose
-from skill_marshal_core.bridge.profile import Joints, Profile
+from skill_marshal_core.bridge.profile import CameraSource, Joints, Profile
 from skill_marshal_core.errors import Code, MarshalError
+
+if TYPE_CHECKING:
+    from skill_marshal_core.bridge.cameras import CameraFeed
 
 STATIC = math.inf
 """The time of a transform that never grows stale."""
@@ -58,6 +61,15 @@ class _Hop(NamedTuple):
         return pose.inverse() if self.backward else pose
 
 
+def _feed(camera: CameraSource, max_age: float) -> CameraFeed:
+    """Only a robot with a camera needs Pillow, so nothing that uses it is imported sooner."""
+    if importlib.util.find_spec("PIL") is None:
+        raise MarshalError(Code.UNAVAILABLE, "the profile has cameras, which need Pillow: pip install pillow")
+    from skill_marshal_core.bridge.cameras import CameraFeed
+
+    return CameraFeed(camera, max_age, camera.max_repeat or max(max_age, _FROZEN_SECONDS))
+
+
 class Sensors:
     """Keeps the newest joint states, poses, transforms and frames, and checks them when they are read as features.
 
@@ -71,10 +83,7 @@ class Sensors:
     def __init__(self, profile: Profile) -> None:
         self.topics: dict[str, Link] = {}
         self.tf: dict[str, Link] = {}
-        self.cameras: dict[str, CameraFeed] = {}
-        for name, camera in profile.cameras.items():
-            age = profile.age_limit(camera)
-            self.cameras[f"{name}_image"] = CameraFeed(camera, age, camera.max_repeat or max(age, _FROZEN_SECONDS))
+        self.cameras = {f"{name}_image": _feed(each, profile.age_limit(each)) for name, each in profile.cameras.items()}
         self.formulas = profile.formulas()
         self._profile = profile
         self.refresh: Callable[[], None] = lambda: None
