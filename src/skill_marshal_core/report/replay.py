@@ -79,12 +79,12 @@ def film_programs(
 ) -> list[Failure | None]:
     """Saves a GIF with the `programs` side by side under their titles, and returns how each failed, if it did."""
     require_simulator()
-    from skill_marshal_core.sim.film import record
+    from skill_marshal_core.sim.film import record_together
 
     sides, failures = [], []
     features = sorted({name for program in programs.values() for name in program.images_read})
-    for title, program in programs.items():
-        shots, read, episode = record(program, seed, engine, height, _STRIDE, camera)
+    recordings = record_together(list(programs.values()), seed, engine, height, _STRIDE, camera)
+    for (title, program), (shots, read, episode) in zip(programs.items(), recordings, strict=True):
         failures.append(failure := next(iter(failures_of(program.composition, episode)), None))
         names = [phase.name for phase in program.composition.phases]
         captions = [f"{title}, step {shot.step}: {names[shot.phase % len(names)]}" for shot in shots]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import mujoco
@@ -73,22 +73,34 @@ def record(driver: Driver, seed: int, engine: str, height: int = 0, stride: int 
 
     `camera` is one of the scene's. By default the film shows where the hands work, from close by.
     """
+    return record_together([driver], seed, engine, height, stride, camera)[0]
+
+
+def record_together(
+    drivers: Sequence[Driver], seed: int, engine: str, height: int, stride: int, camera: str
+) -> list[Recording]:
+    """As `record`, for several drivers of one task. Their films have one point of view, so that they compare."""
+    task = drivers[0].task
+    kind = decide(engine, task).world
+    recordings, drawn = zip(*(_play(driver, seed, kind, height, stride) for driver in drivers), strict=True)
+    if not height or all(drawn):
+        return list(recordings)
+    films = _pictures_of(task, seed, [each.shots for each in recordings], kind == "batched", height, camera)
+    return [each._replace(shots=shots) for each, shots in zip(recordings, films, strict=True)]
+
+
+def _play(driver: Driver, seed: int, kind: str, height: int, stride: int) -> tuple[Recording, bool]:
+    """Runs one episode, and says whether its world drew the shots. If not, they hold its joints in place of pixels."""
     if program := program_of(driver):
         program.verify()
-    task = driver.task
-    kind = decide(engine, task).world
     kinds: dict[str, Callable[[Task], Any]] = {"batched": NativeWorld, "hosted": HostedWorld, "stock": reference_world}
-    world = kinds[kind](task)
+    world = kinds[kind](driver.task)
     drawing = isinstance(world, DrawingWorld)
     tape = _Tape(world, lambda: None if not height else world.picture(height) if drawing else _qpos(world))
     with contextlib.closing(world) if hasattr(world, "close") else contextlib.nullcontext():
         episode = rollout(tape, driver, np.array([seed]), watch=tape.watch)
     steps = sorted({*range(0, len(tape.kept), stride), len(tape.kept) - 1}) if height else []
-    pictures = [tape.kept[step] for step in steps]
-    if pictures and not drawing:
-        pictures = _pictures_of(task, seed, pictures, kind == "batched", height, camera)
-    shots = [Shot(step, tape.phases[step], picture) for step, picture in zip(steps, pictures, strict=True)]
-    return Recording(shots, tape.read, episode)
+    return Recording([Shot(step, tape.phases[step], tape.kept[step]) for step in steps], tape.read, episode), drawing
 
 
 class _Tape:
@@ -137,9 +149,9 @@ def _qpos(world: Any) -> np.ndarray:
 
 
 def _pictures_of(
-    task: Task, seed: int, poses: list[np.ndarray], batched: bool, height: int, camera: str
-) -> list[np.ndarray]:
-    """Draws robosuite's full model, with its joints at each of `poses`."""
+    task: Task, seed: int, films: list[list[Shot]], batched: bool, height: int, camera: str
+) -> list[list[Shot]]:
+    """Draws robosuite's full model, with its joints as each shot of `films` has them."""
     env = build_environment(task)
     reset_environment(env, seed)
     model, data = env.sim.model._model, env.sim.data._data
@@ -149,21 +161,24 @@ def _pictures_of(
     options.geomgroup[0], options.sitegroup[:] = 0, 0
     if camera and camera not in (known := env.sim.model.camera_names):
         raise MarshalError(Code.BAD_PARAMETER, unknown("camera", camera, known))
-    view, pictures = View(Assets(model), camera, (height, height * 4 // 3), options), []
-    sites, hands = [site for robot in env.robots for site in robot.eef_site_id.values()], []
-    for qpos in poses:
-        data.qpos[columns] = qpos
+    view = View(Assets(model), camera, (height, height * 4 // 3), options)
+    sites = [site for robot in env.robots for site in robot.eef_site_id.values()]
+
+    def hands(shot: Shot) -> np.ndarray:
+        data.qpos[columns] = shot.pixels
         mujoco.mj_kinematics(model, data)
-        hands.append(data.site_xpos[sites].copy())
+        return np.array(data.site_xpos[sites])
+
+    def draw(shot: Shot) -> Shot:
+        data.qpos[columns] = shot.pixels
+        mujoco.mj_forward(model, data)
+        view.take(data)
+        return shot._replace(pixels=paint(view))
+
     if not camera:
         # The first steps are left out, in which a hand comes from afar.
-        path = np.concatenate(hands[len(hands) // 5 :])
+        path = np.concatenate([hands(shot) for shots in films for shot in shots[len(shots) // 5 :]])
         view.aim(
             (path.min(axis=0) + path.max(axis=0)) / 2, _NEAREST + 1.3 * float(np.linalg.norm(np.ptp(path, axis=0)))
         )
-    for qpos in poses:
-        data.qpos[columns] = qpos
-        mujoco.mj_forward(model, data)
-        view.take(data)
-        pictures.append(paint(view))
-    return pictures
+    return [[draw(shot) for shot in shots] for shots in films]
