@@ -27,7 +27,7 @@ def test_a_rollback_is_answered_while_a_file_hangs_and_says_whether_the_robot_to
     assert "no robot is heard" in client.call(srv.Rollback, "governor/rollback").message and not answer.done()
 
     system.start("scheduler")
-    eventually(lambda: run("status")[1]["robot"] == {"generation": 4, "load_error": ""})
+    eventually(lambda: run("status")[1]["robot"] == {"generation": 4, "load_error": "", "loading": "", "warning": ""})
     system.stop("version_server")
     assert run("rollback")[1]["robot"]["taken"] is False
     system.start("version_server")
