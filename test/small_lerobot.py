@@ -7,6 +7,7 @@ import json
 import os
 import shlex
 import sys
+import time
 from collections import deque
 from pathlib import Path
 from types import SimpleNamespace
@@ -60,11 +61,23 @@ def get_policy_class(_):
     return Network
 
 
+class Pipeline:
+    """It keeps the batch on itself while it works, as LeRobot's steps do, so two threads must not share it."""
+
+    def __init__(self, step):
+        self._step = step
+
+    def __call__(self, batch):
+        self._current = batch
+        time.sleep(0.002)
+        return self._step(self._current)
+
+
 def make_pre_post_processors(config, pretrained_path):
     inputs, outputs = (safetensors.torch.load_file(Path(pretrained_path, name)) for name in (NORMALISER, UNNORMALISER))
     return (
-        lambda batch: batch | {STATE: (batch[STATE] - inputs[f"{STATE}.mean"]) / inputs[f"{STATE}.std"]},
-        lambda actions: actions * outputs[f"{ACTION}.std"] + outputs[f"{ACTION}.mean"],
+        Pipeline(lambda batch: batch | {STATE: (batch[STATE] - inputs[f"{STATE}.mean"]) / inputs[f"{STATE}.std"]}),
+        Pipeline(lambda actions: actions * outputs[f"{ACTION}.std"] + outputs[f"{ACTION}.mean"]),
     )
 
 

@@ -62,6 +62,8 @@ def test_actions_are_the_policys_own_in_any_company_and_after_its_process_dies(k
     planner = planner_for(ecm)
     model, queries = planner.model(), fixed_queries(ecm)
     before = [plan.actions for plan in planner.plan(queries)]
+    crowd = planner.plan([query for query in queries for _ in range(11)])  # It keeps every lane busy at once.
+    np.testing.assert_array_equal([plan.actions for plan in crowd], np.repeat(before, 11, axis=0))
     os.kill(model.process.pid, signal.SIGKILL)
     assert "signal 9" in refusal(Code.PROBE_FAILED, model.plan, [planner.row(queries[0])])
     np.testing.assert_array_equal([plan.actions for plan in planner.plan(queries)], before)

@@ -80,7 +80,7 @@ def test_our_actions_are_those_of_select_action(case, lerobot, tmp_path, monkeyp
     print(f"\n{case}: within {abs(ours - theirs).max():.1e}; {Policy(ecm, np.arange(5)).planner.software()}")
     assert ours.std(axis=0).mean() > 10 * abs(ours - theirs).max() and abs(ours).max() < 1
     np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance)
-    for rows in ([3], [5, 0, 2]):
+    for rows in ([3], [5, 0, 2], [*range(len(SEEDS))] * 7):
         assert our_actions(ecm, SEEDS[rows], states[rows], images[rows]).tobytes() == ours[rows].tobytes()
 
 

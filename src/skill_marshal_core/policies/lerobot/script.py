@@ -9,6 +9,7 @@ from __future__ import annotations
 import json
 import platform
 import tempfile
+import threading
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,8 @@ from safetensors import safe_open
 
 _PACKAGES = {"diffusion": ["diffusers"], "smolvla": ["transformers"]}
 _HALF_TYPES = {"BF16": torch.bfloat16, "F16": torch.float16}
+_PIPELINES = threading.Lock()
+"""A step of `before` or `after` keeps its batch on itself, so two threads at once would get each other's."""
 
 policy: Any = None
 before: Any = None
@@ -121,7 +124,8 @@ def _prepare(observations: dict[str, np.ndarray], prompt: str) -> dict[str, Any]
     for name, tensor in batch.items():
         if tensor.dtype == torch.uint8:
             batch[name] = (tensor.permute(0, 3, 1, 2).float() / 255).contiguous()
-    return dict(before(batch | {"task": [prompt] * len(next(iter(batch.values())))}))
+    with _PIPELINES:
+        return dict(before(batch | {"task": [prompt] * len(next(iter(batch.values())))}))
 
 
 def _precision() -> Any:
@@ -136,7 +140,8 @@ def plan(observations: dict[str, np.ndarray], seeds: list[int], prompt: str) -> 
             batch = {name: batch[name].unflatten(0, (len(seeds), -1)) for name in observations}
         with RowNoise(seeds):
             actions = policy.predict_action_chunk(batch)[:, :wanted]
-        return np.asarray(after(actions.flatten(0, 1)).unflatten(0, actions.shape[:2]).float())
+        with _PIPELINES:
+            return np.asarray(after(actions.flatten(0, 1)).unflatten(0, actions.shape[:2]).float())
 
 
 def select_actions(
