@@ -60,4 +60,22 @@ class Reach(gymnasium.Env):
         }[self.shape]
 
 
+class DrawnReach(Reach):
+    """MuJoCo draws it, as a red ball."""
+
+    metadata = {"render_modes": ["rgb_array"]}  # noqa: RUF012
+
+    def render(self):
+        import mujoco
+
+        model = mujoco.MjModel.from_xml_string(
+            '<mujoco><worldbody><geom size="1" rgba="1 0 0 1"/></worldbody></mujoco>'
+        )
+        mujoco.mj_forward(model, data := mujoco.MjData(model))
+        with mujoco.Renderer(model, 24, 32) as renderer:
+            renderer.update_scene(data)
+            return renderer.render()
+
+
 gymnasium.register("OwnReach-v0", Reach)
+gymnasium.register("OwnDrawnReach-v0", DrawnReach)

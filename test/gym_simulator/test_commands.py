@@ -6,7 +6,8 @@ import yaml
 from PIL import Image
 
 from command_line import run
-from gym_tasks import OWN, REACH, mover, reach
+from gym_tasks import OWN, REACH, mover, moving, reach
+from skill_marshal_core.sim.film import record
 from skill_marshal_core.tasks.spec import load_task
 
 SKILL = ("--skill", "reach/main")
@@ -68,6 +69,14 @@ def test_an_update_goes_live_and_is_replayed_and_a_revision_is_tried(project):
     )
     code, answer = run("revise", "next.yaml")
     assert code == 2 and "does not repeat a start" in str(answer)
+
+
+def test_an_environment_that_mujoco_draws_is_filmed_with_no_display(monkeypatch):
+    for variable in ("DISPLAY", "WAYLAND_DISPLAY", "MUJOCO_GL"):
+        monkeypatch.delenv(variable, raising=False)
+    task = reach({"environment": "OwnDrawnReach-v0", "runtime": "other"})
+    red, green, blue = record(moving(task), 1, "gymnasium", 24, stride=100).shots[0].pixels[12, 16]
+    assert red > 50 and red > 2 * max(int(green), int(blue))
 
 
 def test_distillation_acts_in_the_environments_units(project):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib.util
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any, Protocol
 
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.runtimes.process import RuntimeProcess, ScriptError
+from skill_marshal_core.sim.cameras.graphics import NoRendererError, backend
 from skill_marshal_core.sim.gym import instances
 from skill_marshal_core.sim.modules import allowed_entries, import_modules, is_path
 from skill_marshal_core.tasks.spec import Task
@@ -53,6 +55,7 @@ def open_host(task: Task, features: list[str] | None) -> Host:
     if options.get("render_mode") == "human":
         raise MarshalError(Code.BAD_CONFIG, f"{source}: options: probes open no window, so leave out 'render_mode'")
     arguments = {"environment": task.environment, "options": options, "reseed": task.reseed, "features": features}
+    _render_with_no_display()
     try:
         return (_InRuntime if task.runtime else _Here)(task, source, arguments)
     except EnvironmentFaultError as fault:
@@ -61,6 +64,13 @@ def open_host(task: Task, features: list[str] | None) -> Host:
         where = f" in the runtime '{task.runtime}'" if task.runtime else ""
         cause = f"cannot use {printable(task.environment)}{where}: {str(fault).rstrip('.')}{hint}"
         raise MarshalError(Code.BAD_CONFIG, f"{source}: {cause}") from fault
+
+
+def _render_with_no_display() -> None:
+    """Names a renderer that works here. Gymnasium's MuJoCo environments would otherwise ask for a window."""
+    if not os.environ.get("MUJOCO_GL"):
+        with contextlib.suppress(NoRendererError):
+            os.environ["MUJOCO_GL"] = backend()
 
 
 class _Here:
