@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import atexit
 import functools
 import importlib
 import os
+import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from skill_marshal_core.errors import Code, MarshalError
@@ -16,6 +17,18 @@ PACKAGES = {"egl": "libegl1 libegl-mesa0", "osmesa": "libosmesa6"}
 """MuJoCo's backends that need no display, the best first, each with its packages on Debian and Ubuntu."""
 _NAMES = {"egl": "EGL", "osmesa": "OSMesa"}
 _PLATFORM = "PYOPENGL_PLATFORM"
+_TRIAL = """
+try:
+    from mujoco.{} import GLContext
+    from OpenGL import GL
+    context = GLContext(1, 1)
+    context.make_current()
+    print(GL.glGetString(GL.GL_RENDERER).decode() + ", OpenGL " + GL.glGetString(GL.GL_VERSION).decode())
+    context.free()
+except Exception as error:
+    print(type(error).__name__ + ":", *str(error).split())
+    raise SystemExit(1)
+"""
 
 
 class NoRendererError(MarshalError):
@@ -46,41 +59,27 @@ def backend() -> str:
 
 
 def open_context() -> Any:
-    """A new OpenGL context, which is current on the calling thread."""
-    return _open(backend())
-
-
-def _open(kind: str) -> Any:
-    context = importlib.import_module(f"mujoco.{kind}").GLContext(1, 1)
+    """A new OpenGL context, which is current on the calling thread and lasts as long as the process."""
+    context = importlib.import_module(f"mujoco.{backend()}").GLContext(1, 1)
     context.make_current()
+    atexit.register(context.free)  # MuJoCo cannot free it once Python has begun to empty its modules.
     return context
 
 
 @functools.cache
 def _choose() -> tuple[str, str]:
-    """The first backend that works, or the one that the user has chosen, with its description."""
+    """The first backend that works, or the one that the user has chosen, with its description.
+
+    Each is tried in another process. Once EGL's library is loaded MuJoCo draws through it, even if it has no driver.
+    """
     chosen = [os.environ.get(variable, "").lower().strip() for variable in (_PLATFORM, "MUJOCO_GL")]
     backends, causes = [name for name in chosen if name in PACKAGES][:1] or list(PACKAGES), []
     for kind in backends:
-        loaded, platform = set(sys.modules), os.environ.get(_PLATFORM)
-        try:
-            # A thread of its own leaves the caller's context, if it has one, as it is.
-            with ThreadPoolExecutor(1) as thread:
-                return kind, thread.submit(_describe, kind).result()
-        except Exception as error:
-            causes.append(f"{_NAMES[kind]}: {type(error).__name__}: {' '.join(str(error).split())}")
-        # PyOpenGL binds to one backend as it is imported.
-        for name in set(sys.modules) - loaded:
-            if name.partition(".")[0] == "OpenGL":
-                del sys.modules[name]
-        if platform is None:
-            os.environ.pop(_PLATFORM, None)
+        command = [sys.executable, "-P", "-c", _TRIAL.format(kind)]
+        trial = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
+        said = trial.stdout.strip().rpartition("\n")[2]
+        if not trial.returncode:
+            return kind, f"{_NAMES[kind]} on {said}"
+        causes.append(f"{_NAMES[kind]}: {said or f'its trial ended with status {trial.returncode}'}")
     remedy = " or ".join(f"'sudo apt install {PACKAGES[kind]}'" for kind in backends)
     raise NoRendererError("; ".join(causes), f"run {remedy}")
-
-
-def _describe(kind: str) -> str:
-    context, gl = _open(kind), importlib.import_module("OpenGL.GL")
-    device, driver = (gl.glGetString(name).decode() for name in (gl.GL_RENDERER, gl.GL_VERSION))
-    context.free()
-    return f"{_NAMES[kind]} on {device}, OpenGL {driver}"
