@@ -1,6 +1,8 @@
 import json
+import signal
 import sys
 import threading
+import weakref
 from contextlib import closing
 
 import pytest
@@ -10,6 +12,7 @@ from command_line import printed, run, until_ctrl_c
 from skill_marshal_core.api import unix_socket
 from skill_marshal_core.api.connection import LocalLink
 from skill_marshal_core.api.governor import Governor
+from skill_marshal_core.cli.propose import _cancelling
 from skill_marshal_core.errors import Code
 from skill_marshal_core.evaluation.settings import Settings
 from skill_marshal_core.fleet.monitored_writer import MonitoredWriter
@@ -145,6 +148,12 @@ def test_a_signal_cancels_what_it_was_judging_itself(folder, how):
     with until_ctrl_c("propose", *NEW, "--set", "tau=0", how=how) as process:
         eventually(lambda: (now := LocalLink(folder).overview().status.governor) and now.proposal_id)
     assert process.returncode == 130 and run("history")[1]["decisions"][-1]["verdict"] == "cancelled"
+
+
+def test_a_signal_that_lands_in_a_finaliser_still_cancels():
+    with pytest.raises(KeyboardInterrupt), _cancelling(None):
+        weakref.finalize(set(), signal.raise_signal, signal.SIGTERM)
+        threading.Event().wait(30)
 
 
 @pytest.mark.parametrize(

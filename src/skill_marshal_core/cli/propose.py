@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import logging
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -110,6 +112,15 @@ def extend(
     exit_with_verdict(decision, as_json)
 
 
+def _repeat_interrupt(otherwise: Callable[[Any], object], dropped: Any) -> None:
+    """Python drops an interrupt that lands in a finaliser, as each import has one. This sends it again."""
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if dropped.exc_type is KeyboardInterrupt and signal.getsignal(number) is signal.default_int_handler:
+            threading.Timer(0.01, signal.pthread_kill, (threading.main_thread().ident, number)).start()
+            return
+    otherwise(dropped)
+
+
 @contextlib.contextmanager
 def _cancelling(link: Link) -> Iterator[None]:
     """Within it SIGTERM and SIGHUP act as Ctrl-C, which cancels a proposal that this process is judging.
@@ -122,6 +133,8 @@ def _cancelling(link: Link) -> Iterator[None]:
         for number in signals:
             if signal.getsignal(number) == signal.SIG_DFL:
                 restore.callback(signal.signal, number, signal.signal(number, signal.default_int_handler))
+        restore.callback(setattr, sys, "unraisablehook", sys.unraisablehook)
+        sys.unraisablehook = functools.partial(_repeat_interrupt, sys.unraisablehook)
         try:
             yield
         except BaseException:
