@@ -43,12 +43,16 @@ def conditions_of(composition: Composition) -> list[tuple[int, bool, str]]:
     ]
 
 
+def unmet(phase: Phase, invariant: bool, text: str) -> str:
+    """What to say when a condition of `phase` does not hold."""
+    return f"the {'invariant' if invariant else 'precondition'} '{_plain(text)}' of phase '{phase.name}' does not hold"
+
+
 def describe_cause(composition: Composition, position: int, cause: int) -> tuple[Phase, str]:
     """The phase to blame and a sentence, for an episode that ended for `cause` with the phase at `position` acting."""
     if cause > 0:
         position, invariant, text = conditions_of(composition)[cause - 1]
-        phase, kind = composition.phases[position], "invariant" if invariant else "precondition"
-        return phase, f"the {kind} '{_plain(text)}' of phase '{phase.name}' does not hold"
+        return composition.phases[position], unmet(composition.phases[position], invariant, text)
     phase = composition.phases[position % len(composition.phases)]
     awaited = f"'{_plain(phase.until)}' held" if phase.until else "the hand arrived"
     return phase, {

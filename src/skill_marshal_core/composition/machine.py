@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skill_marshal_core.arrays import Array
-from skill_marshal_core.composition.failures import conditions_of, describe_cause
+from skill_marshal_core.composition.failures import conditions_of, describe_cause, unmet
 from skill_marshal_core.composition.holding import check_holds, hold_action
 from skill_marshal_core.composition.phase_machine import PhaseMachine as PhaseMachine
 from skill_marshal_core.composition.planned import PlannedStep
@@ -19,11 +19,12 @@ from skill_marshal_core.tasks.predicates import Predicate, compile_predicate, fe
 
 
 class Condition(NamedTuple):
-    """A precondition or an invariant of the phase at `position`."""
+    """A precondition or an invariant of the phase at `position`. `cause` is what to say when it does not hold."""
 
     position: int
     invariant: bool
     holds: Predicate
+    cause: str
 
 
 class Program:
@@ -72,7 +73,7 @@ class Program:
             [each.when and compile_predicate(each.when, layout) for each in phase.next] for phase in phases
         ]
         self.conditions = [
-            Condition(position, invariant, compile_predicate(text, layout))
+            Condition(position, invariant, compile_predicate(text, layout), unmet(phases[position], invariant, text))
             for position, invariant, text in conditions_of(composition)
         ]
 
