@@ -68,18 +68,18 @@ def film(driver: Driver, seed: int, engine: str, height: int, stride: int) -> tu
     return filmed.shots, filmed.success
 
 
-def record(driver: Driver, seed: int, engine: str, height: int = 0, stride: int = 1, camera: str = "") -> Recording:
-    """Runs the episode of `seed` as `engine` does. With a `height`, it films every `stride`-th step and the last.
-
-    `camera` is one of the scene's. By default the film shows where the hands work, from close by.
-    """
-    return record_together([driver], seed, engine, height, stride, camera)[0]
+def record(driver: Driver, seed: int, engine: str, height: int = 0, stride: int = 1) -> Recording:
+    """Runs the episode of `seed` as `engine` does. With a `height`, it films every `stride`-th step and the last."""
+    return record_together([driver], seed, engine, height, stride, "")[0]
 
 
 def record_together(
     drivers: Sequence[Driver], seed: int, engine: str, height: int, stride: int, camera: str
 ) -> list[Recording]:
-    """As `record`, for several drivers of one task. Their films have one point of view, so that they compare."""
+    """As `record`, for several drivers of one task. Their films have one point of view, so that they compare.
+
+    `camera` is one of the scene's. With none, the films show where the hands work, from close by.
+    """
     task = drivers[0].task
     kind = decide(engine, task).world
     recordings, drawn = zip(*(_play(driver, seed, kind, height, stride) for driver in drivers), strict=True)

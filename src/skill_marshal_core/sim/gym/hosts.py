@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib.util
 import os
 import sys
@@ -68,9 +69,17 @@ def open_host(task: Task, features: list[str] | None) -> Host:
 
 def _render_with_no_display() -> None:
     """Names a renderer that works here. Gymnasium's MuJoCo environments would otherwise ask for a window."""
-    if not os.environ.get("MUJOCO_GL"):
-        with contextlib.suppress(NoRendererError):
-            os.environ["MUJOCO_GL"] = backend()
+    if not os.environ.get("MUJOCO_GL") and (found := _backend_if_any()):
+        os.environ["MUJOCO_GL"] = found
+
+
+@functools.cache
+def _backend_if_any() -> str | None:
+    """It remembers that there is none too, since each search starts processes."""
+    try:
+        return backend()
+    except NoRendererError:
+        return None
 
 
 class _Here:
