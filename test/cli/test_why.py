@@ -19,7 +19,8 @@ def _shipped(tmp_path, monkeypatch, _keep_out_of_the_users_library):
 
 
 def test_the_page_on_other_side_says_that_the_peg_and_the_plate_are_turned(tmp_path):
-    assert run("check", OTHER_SIDE, "--skill", REACH, "--explain", "why.html")[0] == 1
+    # This selector's seeds are fixed. On the fresh ones of `certified`, peg_to_hole sometimes comes before hole_quat.
+    assert run("check", OTHER_SIDE, "--skill", REACH, "--selector", "full_reval", "--explain", "why.html")[0] == 1
     page = html.unescape((tmp_path / "why.html").read_text())
     assert "Why episodes failed" in page and "the goal was not achieved" in page
     (headline,) = re.findall(r"<details open><summary>(.*?)</summary>", page)
