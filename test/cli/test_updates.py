@@ -59,7 +59,10 @@ def test_with_no_governor_it_keeps_the_last_governors_terms(folder):
     assert run("history")[1]["releases"][-1]["decided_by"] == "lead"
 
 
-def test_a_dry_run_leaves_the_queue_alone_and_set_touches_no_other_proposal(folder):
+def test_a_dry_run_leaves_the_queue_alone_and_set_touches_no_other_proposal(folder, monkeypatch):
+    # However late the older proposal is taken up, the new one must not pass it.
+    resume = Governor.resume
+    monkeypatch.setattr(Governor, "resume", lambda self: (threading.Event().wait(0.5), resume(self)))
     write_settings(folder, settings := Settings(selector="naive", allowed_selectors=("naive",)))
     with Library(folder, writable=True) as library:
         left = MonitoredWriter(library, settings).propose(Offer([Candidate("two", content=constant(0.2))])).id

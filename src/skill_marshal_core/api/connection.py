@@ -115,9 +115,10 @@ class LocalLink:
         def alone() -> Receipt:
             governor, self._proposal_id = self._start_governor(), new_id()
             own = {name: value for name, value in self._changes.items() if name not in OF_THE_MACHINE}
-            proposal = governor.propose(sent, own, self._proposal_id)
-            if not proposal.dry_run:
-                governor.resume()
+            with governor.choosing:
+                proposal = governor.propose(sent, own, self._proposal_id)
+                if not proposal.dry_run:
+                    governor.resume()
             return Receipt.of(offer, proposal)
 
         def through_governor() -> Receipt:
@@ -142,8 +143,9 @@ class LocalLink:
             governor = self._start_governor()
             if (proposal := governor.library.ledger.find_proposal(command.proposal_id)).state == "inconclusive":
                 self._proposal_id = proposal.id
-            decision = governor.execute(command)
-            governor.resume()
+            with governor.choosing:
+                decision = governor.execute(command)
+                governor.resume()
             return decision
 
         return reach_writer(self._folder, alone, lambda: ask(self._folder, command, Decision))

@@ -52,6 +52,7 @@ class Governor:
 
     Attributes:
         robot: What the robot's scheduler last reported. Whoever hears that sets it.
+        choosing: While it is held no proposal is taken up, so one can be queued and older ones resumed as one step.
     """
 
     def __init__(
@@ -66,6 +67,7 @@ class Governor:
         self.worker = Worker(settings, self.library.probe_cache)
         self.progress = Activity(stage="warming up")
         self.robot: RobotState | None = None
+        self.choosing = threading.Lock()
         self._wake, self._stopping = threading.Event(), threading.Event()
         self._pools = Pools(self.library)
         self._idle = IdleWork(self.writer, self._pools, self._stopping)
@@ -179,7 +181,9 @@ class Governor:
             try:
                 self.writer.settle()
                 self.library.objects.incoming.expire()
-                if proposal := self.next_in_queue():
+                with self.choosing:
+                    proposal = self.next_in_queue()
+                if proposal:
                     self._decide(proposal.id)
                     complaint = ""
                     continue
