@@ -266,6 +266,10 @@ class CameraCell(SlowCell):
         }
         super().__init__(system, self.program, max_age=300, deadline=300, cameras=cameras)
 
+    def numbers(self):
+        shown = {each.key: each.value for each in self.status().values if "_image_" in each.key}
+        return {} if "None" in shown.values() else {key: float(value) for key, value in shown.items()}
+
     def _publish(self):
         super()._publish()
         kinds = {"wrist": Image, "scene/compressed": CompressedImage}
@@ -292,8 +296,9 @@ def test_a_skill_acts_on_real_cameras_frames_and_a_frozen_camera_holds_the_arm(s
     cell, previews = CameraCell(system), queue.Queue()
     cell.client.follow(Image, "observation/frontview_image", qos.NEWEST, previews.put)
     assert bytes(previews.get(timeout=60).data) == cell.views["frontview_image"].tobytes()
-    shown = {each.key: each.value for each in cell.status().values}
-    assert 0 <= float(shown["agentview_image_age"]) < 300 and 0 < float(shown["frontview_image_rate"]) < 30
+    # A rate takes two frames, and the diagnostics come once a second.
+    shown = eventually(lambda: (now := cell.numbers()).get("frontview_image_rate") and now)
+    assert 0 <= shown["agentview_image_age"] < 300 and 0 < shown["frontview_image_rate"] < 30
     assert cell.ask("arm").message == "ready"
     handle = cell.send()
     actions = Episode(cell.program).answer({"hole_pos": np.zeros(3)}, None, cell.views)
