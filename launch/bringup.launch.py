@@ -14,7 +14,9 @@ from launch_ros.parameter_descriptions import ParameterValue
 from skill_marshal_ros import parameter_files
 
 ARGUMENTS = [
-    ("namespace", "", "The namespace of every node.", None),
+    ("namespace", "", "The namespace of every node, but for those that fleet moves.", None),
+    ("fleet", "", "The namespace of the governor's side, if that is another.", None),
+    ("robot_id", "", "The robot's name in its fleet; by default its namespace.", None),
     ("params_file", "", "A YAML file of parameters; see config/params.yaml.", None),
     ("library", "", "The library's folder; by default $SKILL_MARSHAL_LIBRARY.", None),
     ("role", "all", "Which side to start.", ["all", "governor", "robot"]),
@@ -31,7 +33,10 @@ ARGUMENTS = [
     ),
     ("log_level", "info", "The nodes' log level.", ["debug", "info", "warn", "error", "fatal"]),
 ]
-SAFEGUARDS = ("approval", "max_force", "max_speed", "max_duration", "tau", "alpha", "min_success")
+SAFEGUARDS = (
+    "approval", "max_force", "max_speed", "max_duration", "tau", "alpha", "min_success", "rollout", "trial_robots",
+    "trial_tau", "trial_pairs",
+)  # fmt: skip
 """Parameters of the governor that it would be unsafe to believe set. ROS says nothing of an unknown argument."""
 
 
@@ -48,8 +53,12 @@ def start_nodes(context: LaunchContext) -> list[Node]:
             f"{', '.join(ignored)}: IGNORED as a launch argument; put it in params_file"
         )
 
+    def namespace(executable: str) -> str:
+        is_moved = given["fleet"] and executable in ("governor", "version_server")
+        return f"/{given['fleet'].strip('/')}" if is_moved else given["namespace"]
+
     def full_name(executable: str) -> str:
-        return posixpath.join("/", given.get("ros_namespace") or "", given["namespace"], executable)
+        return posixpath.join("/", given.get("ros_namespace") or "", namespace(executable), executable)
 
     def in_file(executable: str, name: str) -> str | None:
         return parameter_files.value_of(files[0], full_name(executable), name) if files else None
@@ -72,7 +81,7 @@ def start_nodes(context: LaunchContext) -> list[Node]:
             package="skill_marshal",
             executable=executable,
             name=executable,
-            namespace=given["namespace"],
+            namespace=namespace(executable),
             parameters=[*files, own] if own else files,
             ros_arguments=["--log-level", given["log_level"]],
             output="screen",
@@ -85,7 +94,8 @@ def start_nodes(context: LaunchContext) -> list[Node]:
         nodes.append(node("version_server", library=library))
     if role != "governor":
         stands_in = robot == "sim" and in_file("scheduler", "stand_ins") is None
-        nodes.append(node("scheduler", *["stand_ins"] * stands_in, library=library))
+        member = {name: given[name] for name in ("robot_id", "fleet")}
+        nodes.append(node("scheduler", *["stand_ins"] * stands_in, library=library, **member))
         if robot == "sim":
             default = "peg_in_hole" if in_file("sim_robot", "loop") is None else ""
             nodes.append(node("sim_robot", loop=default if given["loop"] == "auto" else given["loop"] or "none"))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import array
 import contextlib
 import functools
+import posixpath
 import threading
 import uuid
 from collections.abc import Callable
@@ -26,6 +27,7 @@ from skill_marshal_core.governance.intake import Candidate, Offer
 from skill_marshal_core.library.transfer import Progress, no_progress
 from skill_marshal_core.text import storable
 from skill_marshal_ros import pieces, qos
+from skill_marshal_ros.fleet_names import absolute
 from skill_marshal_ros.runtime import NoAnswerError, call, checked, result_of
 
 Found = TypeVar("Found")
@@ -46,13 +48,19 @@ class Client:
     """
 
     def __init__(
-        self, namespace: str = "", timeout: float = 60.0, domain_id: int | None = None, listen: bool = True
+        self,
+        namespace: str = "",
+        timeout: float = 60.0,
+        domain_id: int | None = None,
+        listen: bool = True,
+        fleet: str = "",
     ) -> None:
         """Starts the client's node and thread.
 
-        Without `listen` the attributes stay empty, which spares a caller of services the whole history.
+        Without `listen` the attributes stay empty, which spares a caller of services the whole history. `fleet` is the
+        namespace of the governor's side, if that is not the robot's.
         """
-        self.timeout = timeout
+        self.timeout, self._fleet = timeout, fleet and absolute(fleet, "fleet")
         self.progress: Progress = no_progress
         self.decisions: dict[str, msg.Decision] = {}
         self.episodes: dict[str, msg.Episode] = {}
@@ -160,8 +168,11 @@ class Client:
 
     def _service(self, kind: Any, name: str) -> Any:
         if name not in self._services:
-            self._services[name] = self.node.create_client(kind, name, qos_profile=qos.REQUESTS)
+            self._services[name] = self.node.create_client(kind, self._full(name), qos_profile=qos.REQUESTS)
         return self._services[name]
+
+    def _full(self, name: str) -> str:
+        return posixpath.join(self._fleet, name) if name.startswith(("governor/", "version_server/")) else name
 
     def follow(self, kind: Any, topic: str, profile: Any, receive: Callable[[Any], object]) -> None:
         """Passes each message on `topic` to `receive`, and then has `wait_for` look again. `profile` is the QoS."""
@@ -171,7 +182,7 @@ class Client:
                 receive(message)
                 self._changed.notify_all()
 
-        self.node.create_subscription(kind, topic, callback, profile)
+        self.node.create_subscription(kind, self._full(topic), callback, profile)
 
     def request(self, send: Callable[[], Any]) -> Any:
         """Calls `send`, which makes a request of an action, on the thread that spins the node. Returns its future.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -14,9 +15,11 @@ from skill_marshal import action, msg, srv
 
 from skill_marshal_core.api.governor import WAITING, Governor
 from skill_marshal_core.api.messages import Receipt
+from skill_marshal_core.api.status import Status
 from skill_marshal_core.errors import Code
 from skill_marshal_core.evaluation.settings import Settings
-from skill_marshal_core.fleet.uptake import RobotState, await_uptake
+from skill_marshal_core.fleet.roster import Robot, list_robots
+from skill_marshal_core.fleet.uptake import await_uptake, reported_state
 from skill_marshal_core.governance import changes
 from skill_marshal_core.library.library import library_folder
 from skill_marshal_core.library.records import Decision
@@ -26,6 +29,8 @@ from skill_marshal_ros import pieces, qos
 from skill_marshal_ros.background import Lane, serve_in
 from skill_marshal_ros.diagnostics import Diagnostics, Health
 from skill_marshal_ros.distributions import DistributionCheck
+from skill_marshal_ros.fleet_gate import FleetGate
+from skill_marshal_ros.fleet_names import default_id
 from skill_marshal_ros.messages import (
     COMMAND_OPTIONS,
     COMMAND_SERVICES,
@@ -42,19 +47,20 @@ WRITABLE = ("episodes", "first_seed", "margin", "max_pairs")
 _ACKNOWLEDGEMENT = Duration(seconds=0.3)
 _STATUS_SECONDS = 0.5
 _UPTAKE_SECONDS = 0.5
-"""How long the reply to a rollback, which is live by then, gives the robot to take it."""
+"""How long the reply to a rollback, which is live by then, gives the robots to take it."""
 
 
 class GovernorNode(Node):
     """Judges proposals, and alone writes the library. Each service has a thread, so that none holds up a rollback.
 
     Publishes:
-        ~/decisions (Decision), ~/status (GovernorStatus), /diagnostics
+        ~/decisions (Decision), ~/status (GovernorStatus), ~/replies/<robot_id> (KeyValue), /diagnostics
     Subscribes:
-        scheduler/status (SchedulerStatus)
+        ~/reports (KeyValue), scheduler/status (SchedulerStatus)
     Services:
         ~/propose_update, ~/review_proposal, ~/withdraw_proposal, ~/extend_proposal, ~/rollback, ~/retire,
-        ~/revise_task, ~/set_paused, ~/set_anchor, ~/lift_quarantine, ~/record_episode
+        ~/revise_task, ~/set_paused, ~/set_anchor, ~/lift_quarantine, ~/extend_trial, ~/supply_outcome, ~/pin_robot,
+        ~/record_episode
     Actions:
         ~/evaluate_update
     Parameters:
@@ -84,10 +90,13 @@ class GovernorNode(Node):
             serve_in(lane, self, kind, f"~/{name}", self._command(command), COMMAND_OPTIONS.get(command, ()))
         self._action = serve_action(self, action.EvaluateUpdate, "~/evaluate_update", self._evaluate)
         self._distributions = DistributionCheck(self)
+        FleetGate(self, self._governor.fleet)
+        self._checks_in = False
         self._robot = self.create_subscription(msg.SchedulerStatus, "scheduler/status", self._hear_robot, qos.LATCHED)
         every(self, 0.2, self._follow_goals)
-        every(self, 1.0, self._forget_absent_robot)
-        self._damaged, self._warnings, self._closing = list[str](), list[str](), threading.Event()
+        every(self, 1.0, self._look_for_robot)
+        self._now: Status | None = None
+        self._closing = threading.Event()
         self._reporter = threading.Thread(target=self._report, name="status", daemon=True)
         self._reporter.start()
         Diagnostics(self, self._health)
@@ -103,15 +112,21 @@ class GovernorNode(Node):
         super().destroy_node()
 
     def _hear_robot(self, status: Any) -> None:
-        self._governor.robot = RobotState.reported(
-            status.generation, status.load_error, lambda key: detail(status, key)
-        )
+        self._governor.robot = reported_state(status.generation, status.load_error, lambda key: detail(status, key))
+        self._checks_in = detail(status, "robot_id") is not None
         self._distributions.hear_robot(status)
+        self._note_earlier_release()
 
-    def _forget_absent_robot(self) -> None:
+    def _look_for_robot(self) -> None:
         if not self.count_publishers(self._robot.topic_name):
             self._governor.robot = None
             self._distributions.hear_robot(None)
+        self._note_earlier_release()
+
+    def _note_earlier_release(self) -> None:
+        """Such a scheduler sends no reports. It can only be in this namespace, and is there while its status is."""
+        if self._governor.robot and not self._checks_in:
+            self._governor.fleet.roster.hear_earlier_release(default_id(self), self._governor.robot)
 
     def _publish(self, decision: Decision) -> None:
         self._decisions.publish(decision_message(decision))
@@ -136,7 +151,8 @@ class GovernorNode(Node):
             return self._governor.queue(pieces.read_uploaded_offer(request, self._governor.library))
 
     def _record_episode(self, request: Any, _: Any) -> None:
-        self._governor.writer.add_episode(read_episode(request.episode))
+        episode = read_episode(request.episode)
+        self._governor.writer.add_episode(episode.model_copy(update={"robot": episode.robot or default_id(self)}))
 
     def _command(self, kind: type[changes.Command]) -> Callable[[Any, Any], None]:
         """A handler for a service whose request has the command's fields."""
@@ -145,15 +161,16 @@ class GovernorNode(Node):
             decision = self._governor.execute(read_command(kind, request, self._governor.library))
             details, response.message = decision.model_dump(mode="json"), decision.reason
             if decision.kind == "rollback" and decision.activated:
-                uptake = await_uptake(decision.generation, self._live_and_robot, _UPTAKE_SECONDS)
+                uptake = await_uptake(decision.generation, self._live_and_robots, _UPTAKE_SECONDS)
                 details["robot"], response.message = uptake.model_dump(), f"{decision.reason}; {uptake.detail}"
-            response.decision_id, response.generation = decision.id, decision.generation
+            if hasattr(response, "decision_id"):
+                response.decision_id, response.generation = decision.id, decision.generation
             response.details_json = json.dumps(details)
 
         return handle
 
-    def _live_and_robot(self) -> tuple[int, RobotState | None]:
-        return self._ledger.live().generation, self._governor.robot
+    def _live_and_robots(self) -> tuple[int, list[Robot]]:
+        return self._ledger.live().generation, list_robots(self._ledger, self._governor.fleet.roster.heard())
 
     async def _evaluate(self, goal: Any) -> Any:
         result = action.EvaluateUpdate.Result()
@@ -203,8 +220,7 @@ class GovernorNode(Node):
                     LOG.error("the status cannot be read: %s", error)
 
     def _publish_status(self) -> None:
-        now = self._governor.status()
-        self._damaged, self._warnings = list(now.damaged), now.warnings
+        now = self._now = self._governor.status()
         status = msg.GovernorStatus(
             stage=self._governor.progress.stage,
             details_json=now.model_dump_json(),
@@ -219,28 +235,43 @@ class GovernorNode(Node):
 
     def _health(self) -> Health:
         self._ledger.refuse_if_replaced()
-        now, robot = self._status, self._governor.robot
+        now, whole = self._status, self._now or self._governor.status()
         concerns = {
             "the library is empty": self._ledger.live().generation == 0,
             "activations are paused": now.paused,
             self._distributions.complaint: self._distributions.complaint,
-            f"on the robot, {robot and robot.load_error}": robot and robot.load_error,
-            f"on the robot, {robot and robot.warning}": robot and robot.warning,
+            **dict.fromkeys(_robot_concerns(whole.robots), True),
+            **{
+                f"the trial of {each.proposal_id} waits for a person": each.state != "on_trial" for each in whole.trials
+            },
             f"the monitor is blind: {now.monitor_detail}": now.monitor == "blind",
-            **dict.fromkeys(self._warnings, True),
+            **dict.fromkeys(whole.warnings, True),
             **{f"a probe failed: {each.reason}": each.verdict == "error" for each in self._ledger.decisions(1)},
         }
         found = "; ".join(text for text, holds in concerns.items() if holds)
         counts = {"queue": len(now.queue), "to_review": len(now.to_review)}
         values = {"generation": now.generation, "stage": now.stage, "monitor": now.monitor, **counts}
+        values |= {
+            f"robot {each.id}": f"{each}; last heard {time.time() - each.last_heard:.0f} s ago" for each in whole.robots
+        }
+        twins = [each.id for each in whole.robots if each.shares_id]
         faults = {
             "the library cannot be written": now.stage == WAITING,
-            f"live files are missing or damaged: {', '.join(self._damaged)}": self._damaged,
+            f"live files are missing or damaged: {', '.join(whole.damaged)}": whole.damaged,
+            f"more than one robot has the id {', '.join(twins)}": twins,
             f"the monitor cannot roll back a harmful update: {now.monitor_detail}": now.monitor == "harmful",
         }
         if fault := "; ".join(text for text, holds in faults.items() if holds):
             return Health("error", fault, values)
         return Health("warn" if found else "ok", found or now.stage, values)
+
+
+def _robot_concerns(robots: list[Robot]) -> list[str]:
+    found = [
+        f"on {each.id}, {text}" for each in robots if each.in_touch for text in (each.load_error, each.warning) if text
+    ]
+    absent = [each.id for each in robots if not each.in_touch]
+    return found + ([f"out of touch: {', '.join(absent)}"] if absent else [])
 
 
 def main() -> None:

@@ -35,9 +35,15 @@ class LocalSystem:
         self._clients: list[Client] = []
 
     def start(self, node: str, **parameters: object) -> None:
-        """Starts a node, such as `governor`, with these ROS parameters. It does not wait for the node to be ready."""
-        if node == "scheduler":
-            parameters = {"cache": str(self.folder / "robot"), **parameters}
+        """Starts a node, such as `governor`, with these ROS parameters. It does not wait for the node to be ready.
+
+        One such as `left/scheduler` is that of the robot `left`, which has a namespace beneath the system's.
+        """
+        robot, _, module = node.rpartition("/")
+        if module == "scheduler":
+            member = {"robot_id": robot, "fleet": self.namespace} if robot else {}
+            parameters = {"cache": str(self.folder / robot / "robot"), **member, **parameters}
+        (self.folder / robot).mkdir(exist_ok=True)
         settings = [part for name, value in parameters.items() for part in ("-p", f"{name}:={json.dumps(value)}")]
         environment = {
             **os.environ,
@@ -46,7 +52,7 @@ class LocalSystem:
             "SKILL_MARSHAL_LIBRARY": str(self.library),
             **self.environment,
         }
-        command = [self.python, "-m", f"skill_marshal_ros.{node}", "--ros-args", "-r", f"__ns:={self.namespace}"]
+        command = [self.python, "-m", f"skill_marshal_ros.{module}", "--ros-args", "-r", f"__ns:={self._within(robot)}"]
         with (self.folder / f"{node}.log").open("ab") as log:
             self.processes[node] = subprocess.Popen([*command, *settings], stdout=log, stderr=log, env=environment)
 
@@ -64,10 +70,13 @@ class LocalSystem:
         """Everything that a node has printed so far."""
         return (self.folder / f"{node}.log").read_text(errors="replace")
 
-    def client(self, timeout: float = 180.0) -> Client:
-        """Makes a client for these nodes. It is closed with the system."""
-        self._clients.append(Client(self.namespace, timeout, self.domain_id))
+    def client(self, timeout: float = 180.0, robot: str = "") -> Client:
+        """Makes a client for these nodes, or for one of several robots. It is closed with the system."""
+        self._clients.append(Client(self._within(robot), timeout, self.domain_id, fleet=self.namespace))
         return self._clients[-1]
+
+    def _within(self, robot: str) -> str:
+        return f"{self.namespace}/{robot}".rstrip("/")
 
     def __enter__(self) -> LocalSystem:
         return self

@@ -15,10 +15,12 @@ from skill_marshal import msg, srv
 
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.evaluation.evidence import Evidence
+from skill_marshal_core.fleet.standings import Standing
 from skill_marshal_core.governance import changes
 from skill_marshal_core.governance.intake import Candidate, Offer, read_edit
 from skill_marshal_core.governance.revision import deployed_task
 from skill_marshal_core.library.library import Library
+from skill_marshal_core.library.plan import Plan
 from skill_marshal_core.library.records import ActiveEcm, Decision, EpisodeRecord, Release
 from skill_marshal_core.schema import parse_yaml, read_yaml, validate
 from skill_marshal_core.tasks.spec import Task, load_task
@@ -29,6 +31,9 @@ COMMAND_SERVICES: dict[type[changes.Command], tuple[Any, str]] = {
     changes.Review: (srv.ReviewProposal, "review_proposal"),
     changes.Withdraw: (srv.WithdrawProposal, "withdraw_proposal"),
     changes.Extend: (srv.ExtendProposal, "extend_proposal"),
+    changes.ExtendTrial: (srv.ExtendProposal, "extend_trial"),
+    changes.SupplyOutcome: (srv.SupplyOutcome, "supply_outcome"),
+    changes.Pin: (srv.PinRobot, "pin_robot"),
     changes.Rollback: (srv.Rollback, "rollback"),
     changes.Retire: (srv.Retire, "retire"),
     changes.Revise: (srv.ReviseTask, "revise_task"),
@@ -37,9 +42,13 @@ COMMAND_SERVICES: dict[type[changes.Command], tuple[Any, str]] = {
     changes.Pardon: (srv.LiftQuarantine, "lift_quarantine"),
 }
 """The governor's service for each command. Its request has the command's fields."""
-COMMAND_OPTIONS: dict[type[changes.Command], tuple[str, ...]] = {changes.Rollback: ("skill", "force", "dry_run")}
+COMMAND_OPTIONS: dict[type[changes.Command], tuple[str, ...]] = {
+    changes.Rollback: ("skill", "force", "dry_run"),
+    changes.Review: ("force",),
+    changes.ExtendTrial: ("robots",),
+}
 """The fields that travel in `options`, since a released service can gain none."""
-_DETAILS = {"rate", "phase"}
+_DETAILS = {"rate", "phase", "robot", "trial", "safety_hold"}
 """The fields of an episode that travel in `details_json`."""
 
 
@@ -78,6 +87,10 @@ def decision_message(decision: Decision) -> msg.Decision:
         message.incumbent_rate, message.candidate_rate = deciding.reference.rate, deciding.candidate.rate
         message.difference = deciding.difference
         message.difference_low, message.difference_high = deciding.interval
+    elif (tests := decision.evidence.get("tests")) and (test := Standing.model_validate(tests[0])).known:
+        message.pairs, message.difference = test.known, test.difference
+        message.incumbent_rate, message.candidate_rate = test.incumbent / test.known, test.candidate / test.known
+        message.difference_low, message.difference_high = test.interval or (-1.0, 1.0)
     return message
 
 
@@ -85,25 +98,28 @@ def ecm_message(skill: str, ecm: ActiveEcm) -> msg.Ecm:
     return msg.Ecm(skill=skill, label=ecm.label, id=ecm.id, task=ecm.task)
 
 
-def release_message(release: Release) -> msg.Release:
+def release_message(release: Release, plan: Plan | None = None) -> msg.Release:
+    more = {"plan": plan.model_dump(mode="json")} if plan and plan != Plan() else {}
     return msg.Release(
         generation=release.generation,
         ecms=[ecm_message(skill, ecm) for skill, ecm in release.ecms.items()],
         compositions=list(release.compositions),
         decision_id=release.decision_id,
-        details_json=release.model_dump_json(),
+        details_json=json.dumps(release.model_dump(mode="json") | more, separators=(",", ":")),
     )
 
 
 def episode_message(episode: EpisodeRecord) -> msg.Episode:
-    fields, details = episode.model_dump(exclude={"time", *_DETAILS}), episode.model_dump_json(include=_DETAILS)
+    fields, details = episode.model_dump(exclude={"time", "ran", *_DETAILS}), episode.model_dump_json(include=_DETAILS)
     return msg.Episode(stamp=_stamp(episode.time), details_json=details, **fields)
 
 
 def read_episode(message: msg.Episode) -> EpisodeRecord:
-    fields = {name: getattr(message, name) for name in EpisodeRecord.model_fields if name not in ("time", *_DETAILS)}
-    if isinstance(phase := detail(message, "phase"), str):
-        fields["phase"] = storable(phase[:200])
+    fields = {name: getattr(message, name) for name in EpisodeRecord.model_fields if hasattr(message, name)}
+    for name in ("phase", "robot", "trial"):
+        if isinstance(text := detail(message, name), str):
+            fields[name] = storable(text[:200])
+    fields["safety_hold"] = detail(message, "safety_hold") is True
     if isinstance(rate := detail(message, "rate"), int | float) and 0 < rate < math.inf:
         fields["rate"] = rate
     time = message.stamp.sec + message.stamp.nanosec / 1e9
@@ -117,7 +133,8 @@ def command_request(command: changes.Command) -> Any:
     options = command.model_dump(include=set(COMMAND_OPTIONS.get(type(command), ())), exclude_defaults=True)
     if isinstance(command, changes.Revise):
         fields["task_yaml"] = yaml.safe_dump(command.task.model_dump(mode="json"), sort_keys=False)
-    return request(**fields, options=[msg.KeyValue(key=key, value=str(value)) for key, value in options.items()])
+    texts = {key: ",".join(value) if isinstance(value, tuple) else str(value) for key, value in options.items()}
+    return request(**fields, options=[msg.KeyValue(key=key, value=text) for key, text in texts.items()])
 
 
 def read_command(kind: type[changes.Command], request: Any, library: Library) -> changes.Command:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Collection
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field
 from pydantic.fields import FieldInfo
@@ -13,7 +13,7 @@ from rclpy.node import Node
 
 from skill_marshal_core.errors import Code, MarshalError, unknown
 from skill_marshal_core.evaluation.settings import Settings
-from skill_marshal_core.schema import Document, Model, validate
+from skill_marshal_core.schema import Document, Model, Name, validate
 from skill_marshal_core.text import printable
 from skill_marshal_ros import parameter_files
 
@@ -27,6 +27,8 @@ class LibraryParameters(Document):
 class SchedulerParameters(Document):
     """The parameters of the `scheduler` node."""
 
+    robot_id: Name | Literal[""] = Field("", description="The robot's name in its fleet; by default its namespace.")
+    fleet: str = Field("", description="The namespace of the governor's side; by default the scheduler's own.")
     cache: str = Field("", description="The robot's own folder; by default one for each namespace and library.")
     autostart: bool = Field(True, description="Configure and activate with no lifecycle manager.")
     observation_timeout: float = Field(5.0, ge=0.01, le=3600, description="Seconds of silence that abort an episode.")

@@ -17,6 +17,9 @@ IMAGES = QoSProfile(depth=4, reliability=ReliabilityPolicy.RELIABLE)
 REQUESTS = QoSProfile(depth=1000, reliability=ReliabilityPolicy.RELIABLE)
 """Services and goals. ROS's default depth of 10 would drop most of a burst, with no word."""
 
+REPLIES = QoSProfile(depth=10, reliability=ReliabilityPolicy.RELIABLE, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+"""The governor's replies to one robot. The first is sent before the two have discovered each other."""
+
 NEWEST = QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT)
 """Observations and poses, as they are read. It fits any publisher, and never works through a backlog."""
 

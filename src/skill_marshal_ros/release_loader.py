@@ -15,19 +15,23 @@ from skill_marshal import msg, srv
 from skill_marshal_core.composition.spec import Composition
 from skill_marshal_core.errors import Code, MarshalError, as_marshal_error
 from skill_marshal_core.files import LARGE_BYTES
+from skill_marshal_core.library.plan import OfferedTrial, Plan
 from skill_marshal_core.library.records import Release
 from skill_marshal_core.library.transfer import Piece, Source
 from skill_marshal_core.robot.cache import ReleaseCache
 from skill_marshal_core.robot.deployment import Deployment, NotReadyError, Terms
 from skill_marshal_ros import qos
+from skill_marshal_ros.fleet_names import ARRIVALS, Membership, files_for
 from skill_marshal_ros.messages import detail
 from skill_marshal_ros.pieces import read_piece
-from skill_marshal_ros.runtime import LOG, NoAnswerError, call
+from skill_marshal_ros.runtime import LOG, NoAnswerError, call, every
 
+_SHARED_FILES = "version_server/get_file"
 _FETCH_SECONDS = 10.0
 _RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 2.0, 60.0
 _DEAR_SECONDS = 1.0
 _PROGRESS_STEPS = 50
+_SEARCH_SECONDS, _REMINDER_SECONDS = 5.0, 60.0
 
 
 @dataclass(eq=False)
@@ -53,7 +57,7 @@ class _Load:
 
 
 class ReleaseLoader:
-    """Fetches and loads each release that the version server publishes, on a thread of its own.
+    """Fetches and loads each release that the version server names for this robot, on a thread of its own.
 
     A newer release breaks off the work on an older one, and does not wait for it. A failed load leaves the old release
     in place, says so, and is tried again.
@@ -61,6 +65,8 @@ class ReleaseLoader:
     Attributes:
         deployment: What the next episode will run. It is replaced whole, never changed.
         warning: How its software differs from that which it was probed with.
+        trials: Those that this robot is to take part in.
+        no_server: Says so while no version server is found.
     """
 
     def __init__(
@@ -71,24 +77,37 @@ class ReleaseLoader:
         timed: bool = True,
         deadline: Callable[[], float | None] = lambda: None,
         admit: Callable[[Composition], None] = lambda _: None,
+        member: Membership | None = None,
     ) -> None:
         """With `timed` a policy that is too slow is refused. `deadline` gives the robot's, if that is known.
 
         `admit` is that of `Terms`.
         """
         self.deployment: Deployment | None = None
-        self.warning = ""
-        self._cache, self._timed, self._deadline, self._admit = cache, timed, deadline, admit
+        self.warning = self.no_server = ""
+        self.trials: list[OfferedTrial] = []
+        self._node, self._member = node, member or Membership()
+        self._live, self._plan = Release(), Plan()
+        self._pinned_until: dict[int, int] = {}
+        self._remind_at = time.monotonic() + _SEARCH_SECONDS
+        self.cache, self._timed, self._deadline, self._admit = cache, timed, deadline, admit
         self._load: _Load | None = None
         self._fault, self._may_restore = "", True
         self._lock, self._heard = threading.Lock(), threading.Event()
-        self._files = node.create_client(srv.GetFile, "version_server/get_file")
-        node.create_subscription(msg.Release, "version_server/release", self._on_release, qos.LATCHED)
+        robot, fleet = self._member
+        self._files = node.create_client(srv.GetFile, self._member.name(files_for(robot) if fleet else _SHARED_FILES))
+        if fleet:
+            node.create_publisher(msg.KeyValue, self._member.name(ARRIVALS), qos.LATCHED).publish(
+                msg.KeyValue(key=robot)
+            )
+        releases = self._member.name("version_server/release")
+        self._topic = node.create_subscription(msg.Release, releases, self._on_release, qos.LATCHED).topic_name
+        every(node, 1.0, self._look_for_server)
         threading.Thread(target=self._boot, args=(boot_wait,), name="boot", daemon=True).start()
 
     @property
     def wanted(self) -> Release | None:
-        """The newest release that the server has published."""
+        """The newest release that the server has named: the live one, or the one that this robot is pinned to."""
         return self._load.release if self._load else None
 
     @property
@@ -103,7 +122,47 @@ class ReleaseLoader:
 
     def is_revoked(self, deployment: Deployment) -> bool:
         """Whether a rollback has asked for the episodes of `deployment` to stop."""
-        return self.wanted is not None and deployment.release.generation < self.wanted.abort_before
+        return self._named_at(deployment) < self._live.abort_before
+
+    def why_rolled_back(self, deployment: Deployment, composition: str, rolled_back: int = 0) -> str:
+        """Why `deployment` must start no episode of `composition`; empty if it may.
+
+        After a rollback it waits for the load. If that fails, only what is in quarantine stays barred.
+
+        Args:
+            rolled_back: The generation of a rollback that the governor has told of.
+        """
+        release, named_at = deployment.release, self._named_at(deployment)
+        if rolled_back > max(self._live.generation, named_at):
+            return f"generation {rolled_back} is a rollback, and has not come from version_server"
+        if release == self.wanted:
+            return ""
+        program = deployment.programs.get(composition)
+        files = {program.composition.id, *(ecm.id for ecm in program.ecms.values())} if program else set()
+        is_due = named_at < self._plan.rolled_back and not self.error
+        if is_due or self.is_revoked(deployment) or not files.isdisjoint(self._plan.quarantine):
+            return self.error or self.progress or f"generation {release.generation} was rolled back"
+        return ""
+
+    def _named_at(self, deployment: Deployment) -> int:
+        """The latest live generation at which the server named this one's release for the robot."""
+        return self._pinned_until.get(deployment.release.generation, deployment.release.generation)
+
+    def load_beside(self, candidate: Release, live: Release, checkpoint: Callable[[], None]) -> Deployment:
+        """Loads a trial's release on the terms of any other, and leaves `deployment` as it is."""
+        terms = Terms(checkpoint, self._timed, self._deadline(), self._admit)
+        return self.cache.load_beside(candidate, live, Source(functools.partial(self._read, checkpoint)), terms)
+
+    def _look_for_server(self) -> None:
+        if self._node.count_publishers(self._topic):
+            self.no_server, self._remind_at = "", time.monotonic() + _SEARCH_SECONDS
+        elif time.monotonic() > self._remind_at:
+            self._remind_at = time.monotonic() + _REMINDER_SECONDS
+            self.no_server = (
+                f"no version server is found: nobody publishes {self._topic}; start the governor's side, or set the "
+                "parameter fleet to its namespace"
+            )
+            LOG.error("%s", self.no_server)
 
     def close(self) -> None:
         self._may_restore = False
@@ -113,15 +172,17 @@ class ReleaseLoader:
 
     def _on_release(self, message: Any) -> None:
         try:
-            release = Release.model_validate_json(message.details_json)
+            live = Release.model_validate_json(message.details_json)
+            plan = Plan.model_validate(detail(message, "plan") or {})
         except ValueError:
             self._note_fault(f"generation {message.generation} came with no readable record")
             return
-        self._fault = ""
+        self._fault, self._live, self._plan, self.trials = "", live, plan, plan.trials_for(self._member.robot)
+        if (release := plan.pins.get(self._member.robot, live)) is not live:
+            self._pinned_until[release.generation] = live.generation
         if release != self.wanted:
-            probed_with = {
-                ecm.skill: found for ecm in message.ecms if isinstance(found := detail(ecm, "software"), dict)
-            }
+            ecms = [ecm for ecm in message.ecms if ecm.id in release.object_ids()]
+            probed_with = {ecm.skill: found for ecm in ecms if isinstance(found := detail(ecm, "software"), dict)}
             with self._lock:
                 if self._load:
                     self._load.over.set()
@@ -139,7 +200,7 @@ class ReleaseLoader:
         with self._lock:
             may_restore, self._may_restore = self._may_restore, False
         try:
-            restored = self._cache.restore() if may_restore else None
+            restored = self.cache.restore() if may_restore else None
         except Exception as error:
             if self.deployment is None:
                 self._note_fault(f"the cached release cannot be used: {as_marshal_error(error)}")
@@ -170,8 +231,10 @@ class ReleaseLoader:
     def _take(self, load: _Load) -> None:
         deployment = self.deployment
         if deployment is None or deployment.release != load.release:
-            source = Source(functools.partial(self._read, load), functools.partial(self._note_progress, load))
-            deployment = self._cache.install(
+            source = Source(
+                functools.partial(self._read, load.checkpoint), functools.partial(self._note_progress, load)
+            )
+            deployment = self.cache.install(
                 load.release, source, Terms(load.checkpoint, self._timed, self._deadline(), self._admit)
             )
         with self._lock:
@@ -184,12 +247,12 @@ class ReleaseLoader:
         if self.warning:
             LOG.warning("%s", self.warning)
 
-    def _read(self, load: _Load, object_id: str, offset: int, length: int) -> Piece:
-        load.checkpoint()
+    def _read(self, checkpoint: Callable[[], None], object_id: str, offset: int, length: int) -> Piece:
+        checkpoint()
         ask = functools.partial(call, self._files, timeout=_FETCH_SECONDS)
         piece = read_piece(ask, object_id, offset, length)
         piece = piece or Piece.whole(bytes(ask(srv.GetFile.Request(id=object_id)).data))
-        load.checkpoint()
+        checkpoint()
         return piece
 
     def _note_progress(self, load: _Load, object_id: str, done: int, size: int) -> None:

@@ -6,8 +6,6 @@ import functools
 import posixpath
 from typing import Any
 
-from rclpy.exceptions import InvalidNamespaceException
-from rclpy.validate_namespace import validate_namespace
 from skill_marshal import srv
 from std_srvs.srv import Trigger
 
@@ -22,6 +20,7 @@ from skill_marshal_core.library.transfer import Piece, Progress, no_progress
 from skill_marshal_core.text import storable
 from skill_marshal_ros import pieces
 from skill_marshal_ros.client import Client
+from skill_marshal_ros.fleet_names import absolute
 from skill_marshal_ros.messages import COMMAND_SERVICES, command_request, offer_fields
 
 _CHANGE_SECONDS, _READ_SECONDS = 30.0, 10.0
@@ -31,15 +30,7 @@ _READING_SECONDS, _PROBING_SECONDS = 150.0, 7200.0
 
 
 def _connect(namespace: str) -> Client:
-    namespace = f"/{namespace.strip('/')}"
-    try:
-        validate_namespace(namespace)
-    except InvalidNamespaceException:
-        raise MarshalError(
-            Code.BAD_PARAMETER,
-            f"--ros takes a ROS namespace, such as /cell_1, or / for none; got '{namespace[1:]}'",
-        ) from None
-    return Client(namespace, _READ_SECONDS, listen=False)
+    return Client(absolute(namespace, "--ros"), _READ_SECONDS, listen=False)
 
 
 def switch_bridge(namespace: str, service: str) -> str:

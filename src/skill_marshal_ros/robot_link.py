@@ -9,7 +9,7 @@ import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from rclpy.node import Node
@@ -31,6 +31,9 @@ from skill_marshal_ros.parameters import SchedulerParameters
 from skill_marshal_ros.runtime import LOG
 
 ACHIEVED = {msg.Observation.ACHIEVED: True, msg.Observation.NOT_ACHIEVED: False}
+
+Blame = Literal["policy", "outside", "unstarted"]
+"""Why an episode was aborted: the policy may have caused it, it cannot have, or the robot never began the episode."""
 
 _THREADS = 4
 """An episode needs one. The others serve while the policies of aborted episodes are still blocked."""
@@ -125,6 +128,7 @@ class RobotLink:
 
     Attributes:
         rate: The control steps a second of the episode that ended last, or None.
+        blame: Why that one was aborted, or None if it was not.
         wrong_rate: How the latest rate that was measured differs from the task's. Empty if it fits.
         deadline: The seconds that the robot allows for an answer, if its latest reply to `reset` said so.
         missed_deadlines: How many observations were passed over, or answered later than that, or than half a period
@@ -136,6 +140,7 @@ class RobotLink:
         self._node, self._parameters = node, parameters
         self.calls = Calls(node, parameters.calls, parameters.stand_ins)
         self.rate: float | None = None
+        self.blame: Blame | None = None
         self.wrong_rate = ""
         self.deadline: float | None = None
         self.missed_deadlines, self.slowest_answer = 0, 0.0
@@ -178,9 +183,9 @@ class RobotLink:
     def _episode(self, program: Program, seed: int, part: SkillRequest | None) -> Episode:
         return Episode(program, seed, self.calls.names, part is not None)
 
-    def abort(self, cause: str, fault: bool = True) -> None:
+    def abort(self, cause: str, fault: bool = True, blame: Blame = "policy") -> None:
         """Ends the running episode, if any. With `fault`, a real robot holds until a person clears it."""
-        self._end(Ending("aborted", cause), fault=fault)
+        self._end(Ending("aborted", cause), fault=fault, blame=blame)
 
     def watch(self) -> None:
         """Aborts the episode if the robot or the policy is silent, or the robot is not the only one."""
@@ -191,7 +196,7 @@ class RobotLink:
         given, waited = self._parameters, time.monotonic() - run.since
         timeout = run.timeout if run.last else given.observation_timeout
         if rivals := self._rivals():
-            self.abort(rivals)
+            self.abort(rivals, blame="outside")
         elif run.attempt and run.attempt.is_overdue:
             self.abort(f"the call of '{run.attempt.call.name}' did not end within {run.attempt.call.timeout:g} s")
         elif run.reset is None:
@@ -202,7 +207,7 @@ class RobotLink:
                 self.abort(f"the policy gave no action for {limit:g} s")
         elif run.last is None and not run.reset.done():
             if waited > given.start_timeout:
-                self.abort(f"the robot did not reset within {given.start_timeout:g} s")
+                self.abort(f"the robot did not reset within {given.start_timeout:g} s", blame="unstarted")
         elif waited > timeout:
             self.abort(self._matcher.missing() or f"no observation came for {timeout:g} s")
 
@@ -270,7 +275,10 @@ class RobotLink:
         reply, run.since = run.reset.result(), time.monotonic()
         run.real_time = detail(reply, "lockstep") is not True
         if reply.code:
-            self.abort(f"the robot could not reset: {_in_plain_words(reply.message)}")
+            self.abort(
+                f"the robot could not reset: {_in_plain_words(reply.message)}",
+                blame="unstarted" if run.last is None else "policy",
+            )
         else:
             self.deadline = _stated_seconds(reply, "deadline")
             run.timeout = min(run.timeout, _stated_seconds(reply, "observation_timeout") or run.timeout)
@@ -342,7 +350,7 @@ class RobotLink:
         self.missed_deadlines += seconds > (self.deadline or 0.5 / run.program.task.rate)
         self.missed_deadlines += observation.step - run.last.step - 1 if run.last.step else 0
 
-    def _end(self, ending: Ending, *, fault: bool) -> None:
+    def _end(self, ending: Ending, *, fault: bool, blame: Blame = "policy") -> None:
         run, self._run = self._run, None
         if run is None:
             return
@@ -357,6 +365,7 @@ class RobotLink:
         self._matcher.expect(())
         self._check_rate(run)
         self.rate = run.meter.rate if run.real_time else None
+        self.blame = blame if ending.outcome == "aborted" else None
         run.on_end(run.episode, ending)
 
     def _command(self, run: _Run, **fields: Any) -> Any:

@@ -14,6 +14,7 @@ from skill_marshal import msg
 
 from skill_marshal_core.ecm.contract import NEWEST_FORMAT
 from skill_marshal_core.files import data_folder
+from skill_marshal_core.fleet.check_in import RobotState
 from skill_marshal_core.library.library import library_folder
 from skill_marshal_core.policies.lerobot.model import prefer_quick_answers
 from skill_marshal_core.robot.cache import ReleaseCache, warm_up_onnx, warm_up_plain
@@ -24,24 +25,30 @@ from skill_marshal_ros.diagnostics import Diagnostics, Health
 from skill_marshal_ros.distributions import own_distribution
 from skill_marshal_ros.episode_log import EpisodeLog
 from skill_marshal_ros.episode_reporter import EpisodeReporter
+from skill_marshal_ros.fleet_link import FleetLink
+from skill_marshal_ros.fleet_names import Membership
 from skill_marshal_ros.goal_queue import GoalQueue
 from skill_marshal_ros.parameters import LibraryParameters, SchedulerParameters, check_given, declare
 from skill_marshal_ros.release_loader import ReleaseLoader
 from skill_marshal_ros.robot_link import RobotLink
 from skill_marshal_ros.runtime import LOG, run_node
+from skill_marshal_ros.trial_runner import TrialRunner
 
 
 class Scheduler(LifecycleNode):
     """Runs the release's compositions on the robot. Only a goal starts motion.
 
+    Names that start with `governor` or `version_server` lie in the namespace `fleet`.
+
     Publishes:
-        command (Command), ~/status (SchedulerStatus), ~/episodes (Episode), /diagnostics
+        command (Command), ~/status (SchedulerStatus), ~/episodes (Episode), governor/reports, /diagnostics
     Subscribes:
-        observation (Observation), version_server/release (Release)
+        observation (Observation), version_server/release (Release), governor/replies/<robot_id>
     Actions:
         ~/execute
     Calls:
-        reset, version_server/get_file, governor/record_episode, and what the parameter `calls` lists
+        reset, governor/record_episode, and what the parameter `calls` lists; version_server/get_file, or from another
+        namespace version_server/files/<robot_id>, which it asks for on version_server/robots
     Parameters:
         The fields of `SchedulerParameters`. `library` only names the default cache, and is never opened.
     """
@@ -53,6 +60,7 @@ class Scheduler(LifecycleNode):
         library = library_folder(declare(self, LibraryParameters).library).absolute()
         default = data_folder() / "robot" / digest_of([self.get_namespace(), str(library)])[:12]
         folder = Path(given.cache).expanduser() if given.cache else default
+        self._member = Membership.of(self, given.robot_id, given.fleet)
         self._status = msg.SchedulerStatus()
         self._shown: tuple[object, ...] = ()
         self._statuses = self.create_publisher(msg.SchedulerStatus, "~/status", qos.LATCHED)
@@ -64,12 +72,23 @@ class Scheduler(LifecycleNode):
             given.refuse_slow,
             lambda: self._robot.deadline,
             self._robot.calls.check,
+            self._member,
         )
-        reporter = EpisodeReporter(self, Outbox(folder))
+        outbox = Outbox(folder)
+        self._link = FleetLink(self, self._member, outbox)
+        self._trials = TrialRunner(self._loader, self._link)
+        reporter = EpisodeReporter(self, outbox, self._member, self._link)
         recordings = Path(given.recordings).expanduser() if given.recordings else folder / "episodes"
         self._log = EpisodeLog(recordings, given.recording_megabytes)
         self._goals = GoalQueue(
-            self, self._robot, self._loader, reporter, given.start_timeout, self._publish_status, self._log
+            self,
+            self._robot,
+            self._loader,
+            reporter,
+            given.start_timeout,
+            self._publish_status,
+            self._log,
+            self._trials,
         )
         Diagnostics(self, self._health)
         self._change_state, self._service_change_state.callback = self._service_change_state.callback, self._transit
@@ -92,13 +111,14 @@ class Scheduler(LifecycleNode):
 
     def on_deactivate(self, state: Any) -> TransitionCallbackReturn:
         self._goals.active = False
-        self._robot.abort("the scheduler was deactivated")
+        self._robot.abort("the scheduler was deactivated", blame="outside")
         return TransitionCallbackReturn.SUCCESS
 
     on_shutdown = on_deactivate
 
     def destroy_node(self) -> None:
-        self._robot.abort("the scheduler is shutting down")
+        self._robot.abort("the scheduler is shutting down", blame="outside")
+        self._trials.close()
         self._loader.close()
         self._log.close()
         super().destroy_node()
@@ -106,14 +126,16 @@ class Scheduler(LifecycleNode):
     def _publish_status(self) -> None:
         deployment, state = self._loader.deployment, self._goals.state
         generation, names = (deployment.release.generation, list(deployment.programs)) if deployment else (0, [])
-        error, notes = self._loader.error, {"loading": self._loader.progress, "warning": self._loader.warning}
-        if (generation, state, names, error, notes) != self._shown:
-            self._shown = generation, state, names, error, notes
+        error = self._loader.error or ("" if deployment else self._loader.no_server)
+        notes = {"loading": self._loader.progress, "warning": self._loader.warning}
+        trials = {"trials": self._trials.ready, "trial_error": self._trials.error}
+        if (generation, state, names, error, notes, trials) != self._shown:
+            self._shown = generation, state, names, error, notes, trials
             self._status = msg.SchedulerStatus(generation=generation, state=state, compositions=names, load_error=error)
-            self._status.details_json = json.dumps(
-                {"ros_distro": own_distribution(), "ecm_format": NEWEST_FORMAT, **notes}
-            )
+            own = {"ros_distro": own_distribution(), "ecm_format": NEWEST_FORMAT, "robot_id": self._member.robot}
+            self._status.details_json = json.dumps(own | notes | trials)
             self._statuses.publish(self._status)
+            self._link.tell(state=RobotState(generation=generation, load_error=error, **notes), **trials)
 
     def _health(self) -> Health:
         status, fault = self._status, self._goals.fault
@@ -123,11 +145,15 @@ class Scheduler(LifecycleNode):
             "missed_deadlines": self._robot.missed_deadlines,
             "slowest_answer": round(self._robot.slowest_answer, 4),
         }
+        values |= {"robot_id": self._member.robot, "in_touch": self._link.in_touch, "trials": len(self._trials.ready)}
+        if self._link.shares_id:
+            return Health("error", f"another robot has the id '{self._member.robot}'; set robot_id", values)
         if error := status.load_error or (fault and f"the last episode was aborted: {fault}"):
             return Health("error", error, values)
         if obstacle := self._robot.obstacle() if status.generation else self._loader.progress or "no release is loaded":
             return Health("warn", obstacle, values)
-        if warning := "; ".join(filter(None, [self._robot.wrong_rate, self._loader.warning])):
+        doubts = [self._robot.wrong_rate, self._loader.warning, self._loader.no_server, self._trials.error]
+        if warning := "; ".join(filter(None, doubts)):
             return Health("warn", warning, values)
         return Health("ok", "; ".join(filter(None, [status.state, self._loader.progress])), values)
 

@@ -16,10 +16,13 @@ from skill_marshal_core.errors import Code, MarshalError, unknown
 from skill_marshal_core.fleet.uptake import probed_with
 from skill_marshal_core.library.file_server import FileServer
 from skill_marshal_core.library.library import Library, library_folder
+from skill_marshal_core.library.plan import Plan, plan_in_force
 from skill_marshal_core.library.records import Record, Release
+from skill_marshal_core.schema import check_name
 from skill_marshal_ros import qos
 from skill_marshal_ros.background import Lane, serve_in
 from skill_marshal_ros.diagnostics import Diagnostics, Health
+from skill_marshal_ros.fleet_names import ARRIVALS, files_for
 from skill_marshal_ros.messages import decision_message, ecm_message, release_message
 from skill_marshal_ros.parameters import LibraryParameters, check_given, declare
 from skill_marshal_ros.pieces import READ_OPTIONS, give_piece
@@ -30,14 +33,16 @@ _MAX_DECISIONS, _MAX_EPISODES = 1000, 100_000
 
 
 class VersionServer(Node):
-    """Serves the library to the robot. It only reads, and may start before the library exists.
+    """Serves the library to the robots. It only reads, and may start before the library exists.
 
     It follows the library's path, so after a restore from a backup it serves what was restored.
 
     Publishes:
         ~/release (Release), /diagnostics
+    Subscribes:
+        ~/robots (KeyValue), on which a robot asks for ~/files/<robot_id>
     Services:
-        ~/get_file, ~/get_report, ~/list_ecms, ~/list_decisions
+        ~/get_file, ~/files/<robot_id>, ~/get_report, ~/list_ecms, ~/list_decisions
     Parameters:
         `library`
     """
@@ -47,17 +52,27 @@ class VersionServer(Node):
         check_given(self, LibraryParameters)
         self._folder = library_folder(declare(self, LibraryParameters).library)
         self._opened: Library | None = None
-        self._release, self._complaint = Release(), ""
+        self._release, self._plan, self._complaint = Release(), Plan(), ""
         self._software: dict[str, dict[str, str]] = {}
         self._releases = self.create_publisher(msg.Release, "~/release", qos.LATCHED)
         reports = Lane(self)
         self._files = FileServer(self._folder / "objects")
-        serve_in(Lane(self, threads=4), self, srv.GetFile, "~/get_file", self._get_file, READ_OPTIONS)
+        self._downloads, self._file_services = Lane(self, threads=4), set[str]()
+        self._offer_files("~/get_file")
+        self.create_subscription(msg.KeyValue, ARRIVALS, self._on_arrival, qos.HISTORY)
         serve_in(reports, self, srv.GetFile, "~/get_report", self._get_report, READ_OPTIONS)
         serve_in(reports, self, srv.ListEcms, "~/list_ecms", self._list_ecms)
         serve_in(reports, self, srv.ListDecisions, "~/list_decisions", self._list_decisions)
         every(self, 0.05, self._follow_ledger)
         Diagnostics(self, self._health)
+
+    def _on_arrival(self, robot: Any) -> None:
+        self._offer_files(files_for(check_name(robot.key)))
+
+    def _offer_files(self, name: str) -> None:
+        if name not in self._file_services:
+            serve_in(self._downloads, self, srv.GetFile, name, self._get_file, READ_OPTIONS)
+            self._file_services.add(name)
 
     def _live(self) -> Release:
         """The live release of whatever library is at the path now."""
@@ -77,6 +92,11 @@ class VersionServer(Node):
     def _follow_ledger(self) -> None:
         try:
             release = self._live()
+            assert self._opened
+            plan = plan_in_force(self._opened.ledger)
+            # The two are stored together, and must not be served from either side of that.
+            if (release, plan) != (self._release, self._plan) and self._live() != release:
+                return
         except MarshalError as error:
             if error.message != self._complaint:
                 self._complaint = error.message
@@ -89,9 +109,10 @@ class VersionServer(Node):
         if release != self._release:
             if release.generation <= self._release.generation:
                 LOG.warning("the library was replaced, and is at generation %d", release.generation)
-            self._release = release
-            self._releases.publish(self._with_software(release_message(release)))
             LOG.info("serving generation %d", release.generation)
+        if (release, plan) != (self._release, self._plan):
+            self._release, self._plan = release, plan
+            self._releases.publish(self._with_software(release_message(release, plan)))
 
     def _with_software(self, message: Any) -> Any:
         """Adds to each ECM that may run outside a scheduler the versions that it was probed with."""

@@ -2,6 +2,7 @@
 
 import functools
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -9,11 +10,14 @@ import pytest
 from coins import coin
 from skill_marshal_core.composition.spec import load_composition
 from skill_marshal_core.errors import Code
-from skill_marshal_core.fleet.uptake import RobotState, await_uptake
+from skill_marshal_core.fleet.roster import Heard, list_robots
+from skill_marshal_core.fleet.uptake import await_uptake
 from skill_marshal_core.governance.changes import Adopt, FirstVersion, Review, Rollback
 from skill_marshal_core.governance.intake import Offer
 from skill_marshal_core.library import objects
+from skill_marshal_core.library.library import Library
 from skill_marshal_core.library.objects import ObjectStore
+from small import adopt_pair, decide
 from support import REACH, refusal
 
 LIFT, OTHER = "peg_in_hole/lift", "stack/reach"
@@ -116,16 +120,28 @@ def test_it_does_not_wait_for_any_read_or_write_of_a_skill_file(desk, monkeypatc
     assert tried and all(each.kind == "rollback" for each in tried)
 
 
+def heard(generation, ago=0, **fields):
+    return lambda: Heard(generation=generation, last_heard=time.time() - ago, **fields)
+
+
 @pytest.mark.parametrize(
-    ("live", "robot", "taken", "words"),
+    ("asked", "robots", "taken", "words"),
     [
-        (3, RobotState(generation=3), True, "has taken it"),
-        (3, RobotState(generation=2, load_error="the disk is full"), False, "generation 2: the disk is full"),
-        (3, RobotState(generation=9), False, "NOT taken"),
-        (3, None, None, "not known"),
-        (2, RobotState(generation=2), False, "NOT live"),
+        (2, [heard(2)], True, "has taken it"),
+        (2, [heard(1, load_error="the disk is full")], False, "generation 1: the disk is full"),
+        (2, [heard(9)], False, "NOT taken"),
+        (2, [], None, "not known"),
+        (2, [heard(2, ago=60)], None, "not known"),
+        (3, [heard(2)], False, "NOT live"),
+        (2, [heard(2), heard(2)], True, "2 of 2 robots"),
+        (2, [heard(2), heard(1)], False, "1 of 2 robots have taken it; r1 has NOT, since it has not loaded"),
+        (2, [heard(2), heard(1, ago=60)], None, "r1 has NOT, since it is out of touch"),
     ],
 )
-def test_it_says_whether_the_robot_has_taken_it(live, robot, taken, words):
-    uptake = await_uptake(3, lambda: (live, robot), 0)
+def test_it_says_whether_the_robots_have_taken_it(tmp_path, asked, robots, taken, words):
+    adopt_pair(tmp_path)
+    decide(tmp_path, 0.1)
+    with Library(tmp_path) as library:
+        listed = list_robots(library.ledger, {f"r{number}": each() for number, each in enumerate(robots)})
+    uptake = await_uptake(asked, lambda: (2, listed), 0)
     assert uptake.taken is taken and words in uptake.detail

@@ -14,7 +14,7 @@ from skill_marshal_core.composition.machine import Program
 from skill_marshal_core.composition.spec import atomic
 from skill_marshal_core.ecm.format import parse_ecm
 from skill_marshal_core.errors import Code, MarshalError
-from skill_marshal_core.fleet.uptake import RobotState, probed_with
+from skill_marshal_core.fleet.uptake import probed_with, reported_state
 from skill_marshal_core.library.library import Library
 from skill_marshal_core.library.objects import ObjectStore
 from skill_marshal_core.library.transfer import Source
@@ -185,5 +185,5 @@ def test_a_robot_says_which_versions_are_not_those_of_the_evidence(robot, tmp_pa
 
 def test_an_earlier_robots_refusal_is_explained():
     error = "generation 2 cannot be loaded: ValidationError: task.cameras\n  Extra inputs are not permitted"
-    assert "too old for this release" in str(RobotState.reported(1, error, {}.get))
-    assert RobotState.reported(1, error, {"ecm_format": 4}.get).load_error == error
+    assert "too old for this release" in str(reported_state(1, error, {}.get))
+    assert reported_state(1, error, {"ecm_format": 4}.get).load_error == error

@@ -15,6 +15,7 @@ from skill_marshal_core.api.status import AskStatus, Status, read_status
 from skill_marshal_core.api.unix_socket import ask
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.evaluation.settings import OF_THE_MACHINE, Settings, changed
+from skill_marshal_core.fleet.trial_reports import TrialReport, latest_trials, unblinded
 from skill_marshal_core.library.library import Library
 from skill_marshal_core.library.objects import ObjectStore
 from skill_marshal_core.library.records import Decision, EpisodeRecord, Record, new_id
@@ -50,14 +51,15 @@ class Overview(Record):
 
 
 class History(Record):
-    """The latest releases and decisions."""
+    """The latest releases, decisions and trials."""
 
     releases: list[Run]
     decisions: list[Decision]
+    trials: tuple[TrialReport, ...] = ()
 
 
 class Episodes(Record):
-    """The robot's latest episodes."""
+    """The robots' latest episodes."""
 
     episodes: list[EpisodeRecord]
 
@@ -177,11 +179,12 @@ class LocalLink:
 
     def history(self, limit: int) -> History:
         with Library(self._folder) as library:
-            return History(releases=self._runs(library, limit), decisions=library.ledger.decisions(limit))
+            decisions, trials = library.ledger.decisions(limit), latest_trials(library.ledger, limit)
+            return History(releases=self._runs(library, limit), decisions=decisions, trials=trials)
 
     def episodes(self, limit: int) -> Episodes:
         with Library(self._folder) as library:
-            return Episodes(episodes=library.ledger.episodes(limit))
+            return Episodes(episodes=[unblinded(library.ledger, each) for each in library.ledger.episodes(limit)])
 
     def verdict(self, proposal_id: str) -> Decision:
         with Library(self._folder) as library:

@@ -23,10 +23,11 @@ from skill_marshal_core.evaluation.precompute import Pools, most_used
 from skill_marshal_core.evaluation.selectors import SELECTORS
 from skill_marshal_core.evaluation.settings import Settings
 from skill_marshal_core.evaluation.worker import MAX_CRASHES, Worker, WorkerDiedError
+from skill_marshal_core.fleet.check_in import RobotState
+from skill_marshal_core.fleet.desk import FleetDesk
 from skill_marshal_core.fleet.monitored_writer import MonitoredWriter
-from skill_marshal_core.fleet.uptake import RobotState
 from skill_marshal_core.governance.adoption import shipped_release
-from skill_marshal_core.governance.changes import Command, Revise
+from skill_marshal_core.governance.changes import Command, ExtendTrial, Pin, Revise
 from skill_marshal_core.governance.intake import Offer
 from skill_marshal_core.governance.revision import measured
 from skill_marshal_core.governance.saved_settings import read_settings, write_settings
@@ -51,7 +52,8 @@ class Governor:
     """Holds the library's lock, answers requests, and judges proposals one at a time in the order that they came.
 
     Attributes:
-        robot: What the robot's scheduler last reported. Whoever hears that sets it.
+        fleet: Answers the robots' reports.
+        robot: What the scheduler in its own namespace last reported. Whoever hears that sets it.
         choosing: While it is held no proposal is taken up, so one can be queued and older ones resumed as one step.
     """
 
@@ -73,6 +75,7 @@ class Governor:
         self._idle = IdleWork(self.writer, self._pools, self._stopping)
         try:
             self._left_alone = set() if resume_queue else {each.id for each in self.library.ledger.proposals(*IN_QUEUE)}
+            self.fleet = FleetDesk(self.writer)
             self._recover(publish)
             self._commands = CommandServer(folder, self)
         except BaseException:
@@ -80,6 +83,8 @@ class Governor:
             raise
         self._thread = threading.Thread(target=self._work, args=(publish is not None,), name="governor", daemon=True)
         self._thread.start()
+        self._fleet_thread = threading.Thread(target=self._follow_fleet, name="fleet", daemon=True)
+        self._fleet_thread.start()
 
     @property
     def authority(self) -> MonitoredWriter:
@@ -113,13 +118,16 @@ class Governor:
     def execute(self, command: Command) -> Decision:
         if isinstance(command, Revise) and not command.rates:
             command = measured(self.library, self.writer.settings, command, self._stopping.is_set)
+        if isinstance(command, Pin | ExtendTrial):
+            self.fleet.save_roster()
         decision = self.writer.execute(command)
         self._wake.set()
         return decision
 
     def status(self) -> Status:
         own = {"robot": self.robot, "precomputed": self._pools.counts()}
-        return read_status(self.library, self.writer.settings, self.progress).model_copy(update=own)
+        status = read_status(self.library, self.writer.settings, self.progress, self.fleet.roster.heard())
+        return status.model_copy(update=own)
 
     def use_settings(self, settings: Settings) -> None:
         """Makes `settings` the library's. What changes is recorded, and what that outdates lapses."""
@@ -152,6 +160,7 @@ class Governor:
         self._stopping.set()
         self._wake.set()
         self._thread.join()
+        self._fleet_thread.join()
         self._idle.join()
         self._commands.close()
         self.worker.close()
@@ -192,6 +201,19 @@ class Governor:
                     complaint = str(error)
                     _LOG.error("the queue is stuck, and will be tried again: %s", error)
             self._wake.wait(_RETRY_SECONDS)
+
+    def _follow_fleet(self) -> None:
+        """Does what no report sets off, such as the verdict on a trial whose last pair never ends."""
+        complaint = ""
+        while not self._stopping.wait(_RETRY_SECONDS):
+            try:
+                self.writer.follow_trials()
+                self.fleet.save_roster()
+                complaint = ""
+            except Exception as error:
+                if complaint != str(error):
+                    complaint = str(error)
+                    _LOG.error("the fleet's records cannot be kept up, and will be tried again: %s", error)
 
     def _warm_up(self) -> None:
         try:

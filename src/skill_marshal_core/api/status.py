@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Literal
 
 from pydantic import BaseModel, Field
 
 from skill_marshal_core.evaluation.interim import Interim
 from skill_marshal_core.evaluation.settings import Settings
+from skill_marshal_core.fleet.check_in import RobotState
 from skill_marshal_core.fleet.monitor import current_watches, most_urgent
-from skill_marshal_core.fleet.uptake import RobotState
+from skill_marshal_core.fleet.roster import Heard, Robot, list_robots
+from skill_marshal_core.fleet.trial_reports import TrialReport, report_on
 from skill_marshal_core.library.anchors import current_anchors
 from skill_marshal_core.library.ledger import Ledger
 from skill_marshal_core.library.library import Library
-from skill_marshal_core.library.records import IN_QUEUE, WAITING, ActiveEcm, Proposal, Record
+from skill_marshal_core.library.records import IN_QUEUE, IN_TRIAL, WAITING, ActiveEcm, Record
 
 
 class AskStatus(BaseModel):
@@ -58,13 +61,15 @@ class Status(Record):
     """The live release, the open proposals and what stands in their way. Proposals are given by id, oldest first.
 
     Attributes:
-        to_review: Proposals that await approval, or are inconclusive.
-        held: Accepted proposals that wait for the pause to end.
+        to_review: Proposals that await approval or are inconclusive, or whose trial waits for a person.
+        held: Accepted proposals that wait for the end of the pause, or of another's trial.
         attempts: Attempts spent on each skill since its last accept.
         monitor: The most urgent state among `monitored`.
         governor: None if no governor answers.
         damaged: The id of each live file that is missing or damaged, by its skill, composition or task.
-        robot: None if the governor hears no scheduler.
+        robot: The one in the governor's own namespace, or None if it hears no scheduler there.
+        robots: All that have been heard from in the last week, or are pinned.
+        trials: Those that are not over.
         precomputed: The episodes that are ready for each composition. It is empty if no governor answers.
         warnings: One for each live or waiting ECM that gave NaN after its verdict.
     """
@@ -88,23 +93,26 @@ class Status(Record):
     robot: RobotState | None = None
     precomputed: dict[str, int] = Field(default_factory=dict)
     warnings: list[str] = Field(default_factory=list)
+    robots: list[Robot] = Field(default_factory=list)
+    trials: list[TrialReport] = Field(default_factory=list)
 
 
-def read_status(library: Library, settings: Settings, governor: Activity | None = None) -> Status:
+def read_status(
+    library: Library, settings: Settings, governor: Activity | None = None, heard: Mapping[str, Heard] | None = None
+) -> Status:
+    """`governor` and `heard` are what a running governor does, and what the robots have told it."""
     ledger = library.ledger
     release, watches = ledger.live(), current_watches(ledger, library.objects, settings) if settings.monitor else []
     finding, files = most_urgent(watches, settings), release.files()
-    waiting = [
-        Waiting(id=each.id, state=each.state, changes=_changes(each), actor=each.actor)
-        for each in ledger.proposals(*IN_QUEUE, *WAITING)
-    ]
+    proposals = ledger.proposals(*IN_QUEUE, *WAITING)
+    waiting = [Waiting(id=each.id, state=each.state, changes=each.changes, actor=each.actor) for each in proposals]
     return Status(
         generation=release.generation,
         ecms=release.ecms,
         compositions=list(release.compositions),
         paused=bool(ledger.facts("pause")),
         queue=[each.id for each in waiting if each.state in IN_QUEUE],
-        to_review=[each.id for each in waiting if each.state in ("awaiting_approval", "inconclusive")],
+        to_review=[each.id for each in waiting if each.state not in (*IN_QUEUE, "held", "on_trial")],
         held=[each.id for each in waiting if each.state == "held"],
         anchors={subject: generation for subject, generation in current_anchors(ledger).items() if subject in files},
         attempts=ledger.facts("attempts"),
@@ -120,6 +128,8 @@ def read_status(library: Library, settings: Settings, governor: Activity | None 
         ],
         damaged={use: object_id for use, object_id in files.items() if not library.objects.looks_whole(object_id)},
         warnings=_nan_warnings(ledger),
+        robots=list_robots(ledger, heard),
+        trials=[report_on(ledger, p, settings.trial_overdue, whole=False) for p in proposals if p.state in IN_TRIAL],
     )
 
 
@@ -128,7 +138,3 @@ def _nan_warnings(ledger: Ledger) -> list[str]:
     gave_nan = ledger.facts("gave_nan")
     holders = [ledger.live().ecms, *(each.ecms for each in ledger.proposals(*WAITING))] if gave_nan else []
     return sorted({gave_nan[ecm.id] for each in holders for ecm in each.values() if ecm.id in gave_nan})
-
-
-def _changes(proposal: Proposal) -> list[str]:
-    return [*(f"{skill}={ecm.label}" for skill, ecm in proposal.ecms.items()), *proposal.compositions]

@@ -27,7 +27,10 @@ _LOG = logging.getLogger("skill_marshal")
 
 _USAGE_ERROR: Any = typer.BadParameter.__base__
 """Click's `UsageError`, which typer does not export."""
-_NEVER_PATHS = {"actor", "reason", "label", "skill", "selector", "name", "proposal", "verdict", "object_id", "ros"}
+_NEVER_PATHS = {
+    "actor", "reason", "label", "skill", "selector", "name", "proposal", "verdict", "object_id", "ros", "robot",
+    "robots", "episode",
+}  # fmt: skip
 
 
 def _with_storable_text(command: Callable[..., None]) -> Callable[..., None]:

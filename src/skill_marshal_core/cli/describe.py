@@ -5,7 +5,8 @@ from __future__ import annotations
 from datetime import datetime
 
 from skill_marshal_core.api.status import Activity
-from skill_marshal_core.fleet.uptake import RobotState
+from skill_marshal_core.fleet.roster import Robot
+from skill_marshal_core.fleet.trial_reports import TrialReport
 from skill_marshal_core.library.timeline import Run
 from skill_marshal_core.text import printable as printable  # A released path.
 
@@ -24,8 +25,18 @@ def doing(governor: Activity | None) -> str:
     return f"{governor.stage}{governor.proposal_id and ' of '}{governor.proposal_id}{count}{scores}"
 
 
-def robot(state: RobotState) -> str:
-    return f"generation {state.generation}{state.load_error and '; '}{state.load_error}"
+def heard(robot: Robot) -> str:
+    return "in touch" if robot.in_touch else f"last heard {when(robot.last_heard)}"
+
+
+def trial_progress(trial: TrialReport) -> str:
+    tests = [f"{each} ({each.verdict or f'{each.pairs} of {trial.terms.pairs} begun'})" for each in trial.tests]
+    untold = [f"{len(trial.untold)} episodes await 'skill-marshal outcome'"] if trial.untold else []
+    return "; ".join([trial.outlook, *tests, *untold])
+
+
+def points(difference: float | None) -> str:
+    return "not measured" if difference is None else f"{100 * difference:+.1f} points"
 
 
 def changes(run: Run) -> str:

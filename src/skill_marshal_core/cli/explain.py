@@ -10,6 +10,7 @@ import typer
 from skill_marshal_core.cli.options import AtomicOption, EngineOption, JsonOption, LibraryOption, ScenarioOption
 from skill_marshal_core.cli.output import emit
 from skill_marshal_core.errors import BadArgumentError
+from skill_marshal_core.fleet.trial_reports import report_on
 from skill_marshal_core.governance.late_atomic import completed
 from skill_marshal_core.library.ledger import Ledger
 from skill_marshal_core.library.library import Library, library_folder
@@ -48,7 +49,9 @@ def explain(
         history = opened.ledger.decisions(proposal_id=decision.proposal_id)
         atomic = completed(opened.ledger, decision.proposal_id)
         output, others = output or Path(f"{decision.id}.html"), [each for each in history if each.id != decision.id]
-        write_page(decision, output, others, atomic, opened.objects, seeds)
+        proposal = opened.ledger.find_proposal(decision.proposal_id)
+        trial = report_on(opened.ledger, proposal) if proposal.trial else None
+        write_page(decision, output, others, atomic, opened.objects, seeds, trial)
     emit(as_json, {"decision_id": decision.id, "path": str(output)}, [f"wrote {output}"])
 
 

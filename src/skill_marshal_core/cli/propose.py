@@ -38,7 +38,7 @@ from skill_marshal_core.cli.options import (
 from skill_marshal_core.cli.output import emit, exit_with_verdict, progress_bars
 from skill_marshal_core.cli.transfers import showing_transfers
 from skill_marshal_core.errors import Code, MarshalError
-from skill_marshal_core.governance.changes import MAX_EXTENSION, Extend
+from skill_marshal_core.governance.changes import MAX_EXTENSION, Extend, ExtendTrial
 from skill_marshal_core.library.records import Decision
 
 _FIRST_POLL_SECONDS, _LAST_POLL_SECONDS = 0.05, 2.0
@@ -94,19 +94,28 @@ def propose(
 
 def extend(
     proposal: ProposalArgument,
-    pairs: Annotated[int, typer.Option(min=1, max=MAX_EXTENSION, help="The most further pairs to run.")],
+    pairs: Annotated[int | None, typer.Option(min=1, max=MAX_EXTENSION, help="The most further pairs to run.")] = None,
     timeout: TimeoutOption = 7200,
     actor: ActorOption = "",
     reason: ReasonOption = "",
     library: LibraryOption = None,
     ros: RosOption = None,
     as_json: JsonOption = False,
+    robots: Annotated[str, typer.Option(metavar="ID,ID", help="More robots to take part in its trial.")] = "",
 ) -> None:
-    """Run more pairs of an inconclusive proposal, as the same attempt.
+    """Run more pairs of an inconclusive proposal or of its trial.
 
-    It waits, prints and exits as 'propose --wait' does.
+    In simulation it is the same attempt, and this waits, prints and exits as 'propose --wait' does. A trial goes on by
+    itself, on further robots too.
     """
     with connect(library, ros) as link, _cancelling(link):
+        if robots or any(each.proposal_id.startswith(proposal) for each in link.overview().status.trials):
+            more = ExtendTrial(proposal_id=proposal, pairs=pairs or 0, robots=robots, actor=who(actor), reason=reason)
+            decision = link.execute(more)
+            emit(as_json, decision.model_dump(mode="json"), [f"proposal {decision.proposal_id}: {decision.reason}"])
+            return
+        if pairs is None:
+            raise MarshalError(Code.BAD_PARAMETER, "--pairs must say how many further pairs to run")
         queued = link.execute(Extend(proposal_id=proposal, pairs=pairs, actor=who(actor), reason=reason))
         decision = _verdict(link, queued.proposal_id, f"proposal {queued.proposal_id} is {queued.reason}", timeout)
     exit_with_verdict(decision, as_json)

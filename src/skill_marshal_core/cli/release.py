@@ -14,7 +14,8 @@ from skill_marshal_core.cli.output import emit
 from skill_marshal_core.cli.transfers import showing_transfers
 from skill_marshal_core.composition.spec import load_composition
 from skill_marshal_core.errors import Code, MarshalError
-from skill_marshal_core.fleet.uptake import RobotState, Uptake, await_uptake
+from skill_marshal_core.fleet.roster import Robot
+from skill_marshal_core.fleet.uptake import Uptake, await_uptake
 from skill_marshal_core.governance import changes
 from skill_marshal_core.governance.adoption import check_buildable, shipped_release
 from skill_marshal_core.governance.intake import Candidate
@@ -26,7 +27,8 @@ _UPTAKE_SECONDS = 3.0
 DryRunOption = Annotated[bool, typer.Option("--dry-run", help="Only say what would happen.")]
 
 
-def _carry_out(command: changes.Command, library: Path | None, ros: str | None, as_json: bool) -> None:
+def carry_out(command: changes.Command, library: Path | None, ros: str | None, as_json: bool) -> None:
+    """Has a command carried out, and prints its decision."""
     with connect(library, ros) as link, showing_transfers("storing") as link.progress:
         decision = link.execute(command.model_copy(update={"actor": who(command.actor)}))
         data, shown = decision.model_dump(mode="json"), [f"generation {decision.generation}: {decision.reason}"]
@@ -39,9 +41,9 @@ def _carry_out(command: changes.Command, library: Path | None, ros: str | None, 
 
 
 def _uptake(link: Link, generation: int) -> Uptake:
-    def look() -> tuple[int, RobotState | None]:
+    def look() -> tuple[int, list[Robot]]:
         status = link.overview().status
-        return status.generation, status.robot
+        return status.generation, status.robots
 
     try:
         return await_uptake(generation, look, _UPTAKE_SECONDS)
@@ -80,7 +82,7 @@ def adopt(
         raise MarshalError(Code.BAD_PARAMETER, f"adopt takes one of: {forms}")
     if not shipped:
         check_buildable(command)
-    _carry_out(command, library, None, as_json)
+    carry_out(command, library, None, as_json)
 
 
 def rollback(
@@ -97,7 +99,7 @@ def rollback(
 ) -> None:
     """Return to an earlier release, or one skill to its previous version.
 
-    What that replaces goes into quarantine. The answer says whether the robot has taken it.
+    What that replaces goes into quarantine. It ends every trial. The answer says which robots have taken it.
     """
     command = changes.Rollback(
         generation=generation,
@@ -108,7 +110,7 @@ def rollback(
         actor=actor,
         reason=reason,
     )
-    _carry_out(command, library, ros, as_json)
+    carry_out(command, library, ros, as_json)
 
 
 def retire(
@@ -120,7 +122,7 @@ def retire(
     as_json: JsonOption = False,
 ) -> None:
     """Take a composition or a skill out of the release. Its history stays."""
-    _carry_out(changes.Retire(name=name, actor=actor, reason=reason), library, ros, as_json)
+    carry_out(changes.Retire(name=name, actor=actor, reason=reason), library, ros, as_json)
 
 
 def revise(
@@ -136,7 +138,7 @@ def revise(
 
     The live skills must fit the new task. Open proposals on it lapse, which means that they must be proposed again.
     """
-    _carry_out(changes.Revise(task=load_task(file), dry_run=dry_run, actor=actor, reason=reason), library, ros, as_json)
+    carry_out(changes.Revise(task=load_task(file), dry_run=dry_run, actor=actor, reason=reason), library, ros, as_json)
 
 
 def withdraw(
@@ -148,7 +150,7 @@ def withdraw(
     as_json: JsonOption = False,
 ) -> None:
     """End a proposal that is queued, running or waiting. Its attempt stays spent."""
-    _carry_out(changes.Withdraw(proposal_id=proposal, actor=actor, reason=reason), library, ros, as_json)
+    carry_out(changes.Withdraw(proposal_id=proposal, actor=actor, reason=reason), library, ros, as_json)
 
 
 def approve(
@@ -158,9 +160,15 @@ def approve(
     library: LibraryOption = None,
     ros: RosOption = None,
     as_json: JsonOption = False,
+    force: Annotated[bool, typer.Option("--force", help="Promote it, though its trial runs or is suspended.")] = False,
 ) -> None:
-    """Activate a proposal that awaits approval. With --reason, an inconclusive one too."""
-    _carry_out(changes.Review(proposal_id=proposal, approve=True, actor=actor, reason=reason), library, ros, as_json)
+    """Activate a proposal that awaits approval. With --reason, an inconclusive one too.
+
+    Under 'rollout: trial' that starts its trial. It resumes a suspended trial, and with --reason promotes an update
+    whose trial has used its pairs.
+    """
+    command = changes.Review(proposal_id=proposal, approve=True, force=force, actor=actor, reason=reason)
+    carry_out(command, library, ros, as_json)
 
 
 def decline(
@@ -171,8 +179,8 @@ def decline(
     ros: RosOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Close an open proposal. It may await approval, be held, or be inconclusive."""
-    _carry_out(changes.Review(proposal_id=proposal, approve=False, actor=actor, reason=reason), library, ros, as_json)
+    """Close an open proposal. It may await approval, be held, be inconclusive, or be on trial."""
+    carry_out(changes.Review(proposal_id=proposal, approve=False, actor=actor, reason=reason), library, ros, as_json)
 
 
 def pause(
@@ -183,7 +191,7 @@ def pause(
     as_json: JsonOption = False,
 ) -> None:
     """Hold all activations. Probes and rollbacks go on."""
-    _carry_out(changes.Pause(paused=True, actor=actor, reason=reason), library, ros, as_json)
+    carry_out(changes.Pause(paused=True, actor=actor, reason=reason), library, ros, as_json)
 
 
 def resume(
@@ -194,7 +202,7 @@ def resume(
     as_json: JsonOption = False,
 ) -> None:
     """End the pause, and activate the proposals that it held, oldest first."""
-    _carry_out(changes.Pause(paused=False, actor=actor, reason=reason), library, ros, as_json)
+    carry_out(changes.Pause(paused=False, actor=actor, reason=reason), library, ros, as_json)
 
 
 def anchor(
@@ -206,7 +214,7 @@ def anchor(
     as_json: JsonOption = False,
 ) -> None:
     """Name the release that later candidates must also pass against."""
-    _carry_out(changes.Anchor(generation=generation, actor=actor, reason=reason), library, ros, as_json)
+    carry_out(changes.Anchor(generation=generation, actor=actor, reason=reason), library, ros, as_json)
 
 
 def pardon(
@@ -218,4 +226,4 @@ def pardon(
     as_json: JsonOption = False,
 ) -> None:
     """Lift an ECM's or a composition's quarantine. It may then be proposed again."""
-    _carry_out(changes.Pardon(object_id=object_id, actor=actor, reason=reason), library, ros, as_json)
+    carry_out(changes.Pardon(object_id=object_id, actor=actor, reason=reason), library, ros, as_json)

@@ -10,6 +10,7 @@ from skill_marshal_core.cli import describe
 from skill_marshal_core.cli.connection import RosOption, connect
 from skill_marshal_core.cli.options import JsonOption, LibraryOption
 from skill_marshal_core.cli.output import emit
+from skill_marshal_core.fleet.trial_reports import TrialReport
 from skill_marshal_core.library.records import Decision, EpisodeRecord
 from skill_marshal_core.library.timeline import Run
 
@@ -27,7 +28,8 @@ def status(library: LibraryOption = None, ros: RosOption = None, as_json: JsonOp
         "on the robot": [describe.tally(run) for run in live],
         "deployed": [f"{name} (anchor: generation {now.anchors[name]})" for name in now.compositions],
         "governor": [describe.doing(now.governor)],
-        "robot": [str(now.robot)] if now.robot else [],
+        **{f"robot {each.id}": [f"{each}; {describe.heard(each)}"] for each in now.robots},
+        **{f"trial of {waiting[each.proposal_id]}": [describe.trial_progress(each)] for each in now.trials},
         "monitor": [f"{now.monitor}; {now.monitor_detail}"] if now.governor else [],
         "monitored": [
             f"{each.composition} since generation {each.generation} ({each.state})" for each in now.monitored
@@ -50,7 +52,7 @@ def status(library: LibraryOption = None, ros: RosOption = None, as_json: JsonOp
 
 def history(
     limit: Annotated[int, typer.Option(min=1, max=10**9, help="How many of the latest to show.")] = 20,
-    episodes: Annotated[bool, typer.Option("--episodes", help="Show the robot's episodes instead.")] = False,
+    episodes: Annotated[bool, typer.Option("--episodes", help="Show the robots' episodes instead.")] = False,
     library: LibraryOption = None,
     ros: RosOption = None,
     as_json: JsonOption = False,
@@ -65,6 +67,8 @@ def history(
     lines = [line for decision in past.decisions for line in _decision_lines(decision)]
     if past.releases:
         lines = ["Decisions", *lines, "", "What ran", *(line for run in past.releases for line in _run_lines(run))]
+    if past.trials:
+        lines += ["", "Trials", *(line for trial in past.trials for line in _trial_lines(trial))]
     emit(as_json, past.model_dump(mode="json"), lines or "none yet")
 
 
@@ -76,7 +80,17 @@ def _episode_line(episode: EpisodeRecord) -> str:
     rate = f" at {episode.rate:.1f} Hz" if episode.rate else ""
     where = f" in {episode.phase}" if episode.phase else ""
     ending = f"{episode.outcome}{where} after {episode.steps} steps{rate}  {episode.cause}".rstrip()
-    return f"{_start(episode)}  {episode.composition}  {ending}"
+    trial = episode.trial and f"(trial of {episode.trial}{episode.ran and ', on the '}{episode.ran})"
+    return "  ".join(filter(None, [_start(episode), episode.robot, episode.composition, ending, trial]))
+
+
+def _trial_lines(trial: TrialReport) -> list[str]:
+    lines = [f"proposal {trial.proposal_id}  {', '.join(trial.changes)}  {trial.outlook}"]
+    for each in trial.tests:
+        low, high = (100 * end for end in each.interval or (-1, 1))
+        real = f"{describe.points(each.difference)} in {each.known} pairs (interval {low:+.1f} to {high:+.1f})"
+        lines.append(f"    {each.composition}: simulated {describe.points(each.simulated)}, on the robots {real}")
+    return lines
 
 
 def _decision_lines(decision: Decision) -> list[str]:

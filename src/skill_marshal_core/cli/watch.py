@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import time
 from collections.abc import Iterable, Iterator
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from rich import box
@@ -25,6 +25,8 @@ from skill_marshal_core.text import printable
 
 Row = tuple[str, ...]
 
+_TICKING: Any = {"status": {"robots": {"__all__": {"last_heard"}}}}
+"""What changes every second, and is no news."""
 _COLOURS = {"accept": "green", "reject": "red", "error": "red", "rollback": "yellow", "inconclusive": "yellow"}
 
 
@@ -53,7 +55,7 @@ def watch(
 
 def _changes(link: Link, every: float) -> Iterator[Overview | str]:
     """Each new overview, or why there is none."""
-    shown: Overview | str = ""
+    shown: object = ""
     while True:
         try:
             view: Overview | str = link.overview()
@@ -61,8 +63,10 @@ def _changes(link: Link, every: float) -> Iterator[Overview | str]:
             if error.code not in (Code.UNAVAILABLE, Code.EMPTY_LIBRARY):
                 raise
             view = f"waiting: {error}"
-        if view != shown:
-            yield (shown := view)
+        gist = view if isinstance(view, str) else view.model_dump(exclude=_TICKING)
+        if gist != shown:
+            shown = gist
+            yield view
         time.sleep(every)
 
 
@@ -87,7 +91,7 @@ def _heading(view: Overview) -> list[str]:
     return [
         f"generation {status.generation}{', activations paused' if status.paused else ''}",
         f"governor: {describe.doing(status.governor)}",
-        *([f"robot: {status.robot}"] if status.robot else []),
+        *(f"trial of {each.proposal_id}: {describe.trial_progress(each)}" for each in status.trials),
         f"monitor: {status.monitor}; {status.monitor_detail}",
     ]
 
@@ -106,6 +110,9 @@ def _tables(view: Overview) -> dict[Row, dict[str, Row]]:
     }
     return {
         ("Release", "Live since", "Change", "Who", "On the robot"): releases,
+        ("Robot", "Runs", "Heard"): {
+            each.id: (each.id, str(each), describe.heard(each)) for each in view.status.robots
+        },
         ("Proposal", "State", "Change", "From"): {
             each.id: (each.id, each.state.replace("_", " "), ", ".join(each.changes), each.actor)
             for each in view.status.waiting

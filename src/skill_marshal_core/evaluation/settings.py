@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from skill_marshal_core.errors import Code, MarshalError, unknown
 from skill_marshal_core.evaluation.selectors import SELECTORS
-from skill_marshal_core.schema import Document, validate
+from skill_marshal_core.schema import Document, Name, validate
 from skill_marshal_core.sim.engine_names import EngineName
 
 if TYPE_CHECKING:
@@ -19,7 +19,9 @@ else:
 
 OF_THE_MACHINE = {"workers", "precompute", "niceness", "cluster", "proposal_folders"}
 """The settings that belong to the machine that probes, and not to a library or a proposal."""
-_NEWER = ("atomic_first", "precompute", "max_slowdown")
+_NEWER = (
+    "atomic_first", "precompute", "max_slowdown", "rollout", "trial_robots", "trial_tau", "trial_pairs", "trial_overdue"
+)  # fmt: skip
 
 
 class Settings(Document):
@@ -68,6 +70,24 @@ class Settings(Document):
     monitor: bool = Field(True, description="Roll back an update that does worse on the robot.")
     monitor_baseline: int = Field(100, ge=1, le=4096, description="Known old outcomes that the monitor needs.")
     monitor_aborts: bool = Field(False, description="Whether the monitor's rollback aborts the running episode.")
+
+    rollout: Literal["immediate", "trial"] = Field(
+        "immediate", description="Whether an accepted update goes live at once, or must first pass a trial on robots."
+    )
+    trial_robots: tuple[Name, ...] = Field(
+        (), description="The ids of the robots that run trials. Empty means all, which only simulation allows."
+    )
+    trial_tau: float = Field(10.0, ge=0, le=99, description="The loss of success that a trial tolerates, in points.")
+    trial_pairs: int = Field(200, ge=1, le=10_000, description="Pairs after which a trial waits for a person.")
+    trial_overdue: float = Field(
+        3600.0, ge=0.1, le=1e7, description="Seconds that a trial at the end of its budget waits for a pair to end."
+    )
+
+    @model_validator(mode="after")
+    def _check_trial_robots(self) -> Settings:
+        if self.rollout == "trial" and self.robot == "external" and not self.trial_robots:
+            raise ValueError("with external robots, rollout: trial needs trial_robots, the ids of those that take part")
+        return self
 
     @property
     def needs_approval(self) -> bool:

@@ -1,1 +1,1 @@
-"""Does an update work on the robot? The robot's episodes, the monitor that reads them, and what the robot runs."""
+"""Does an update work on the robots? Who they are and what they run, their episodes, trials and the monitor."""

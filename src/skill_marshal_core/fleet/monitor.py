@@ -62,9 +62,9 @@ class Watch(Record):
         return self.finding is not None and self.finding.state == "clear"
 
 
-def keep_episode(ledger: Ledger, episode: EpisodeRecord) -> None:
-    """Stores an episode, and now and then drops old ones that no watch can read again."""
-    count = ledger.add_episode(episode)
+def keep_episode(ledger: Ledger, episode: EpisodeRecord, counted: bool = True) -> None:
+    """Stores an episode as `Ledger.add_episode` does, and now and then drops old ones that no watch can read again."""
+    count = ledger.add_episode(episode, counted)
     watched = stored_watch(ledger, episode.composition)
     if watched and not watched.is_clear and not (watched.is_full and episode.generation >= watched.generation):
         _store(ledger, watched.model_copy(update={"finding": None}))

@@ -1,30 +1,42 @@
-"""Records the robot's episodes, and rolls back an update that the monitor finds harmful."""
+"""The library's writer for a fleet: it records episodes, runs trials, and rolls back what the monitor finds harmful."""
 
 from __future__ import annotations
 
+import functools
 import logging
+from collections.abc import Mapping
+from contextlib import nullcontext
 
 from skill_marshal_core.errors import Code, MarshalError
+from skill_marshal_core.fleet import pairing, roster
+from skill_marshal_core.fleet.check_in import TurnRequest
 from skill_marshal_core.fleet.monitor import Watch, keep_episode, refresh_watches, stored_watch
-from skill_marshal_core.governance.changes import Rollback
+from skill_marshal_core.fleet.planning import next_plan
+from skill_marshal_core.fleet.trial_verdicts import conclude_trial, verdict_due
+from skill_marshal_core.governance.activation import next_held, release_held
+from skill_marshal_core.governance.changes import Command, Rollback
 from skill_marshal_core.governance.dispatch import carry_out
 from skill_marshal_core.governance.writer import LibraryWriter
-from skill_marshal_core.library.records import EpisodeRecord
+from skill_marshal_core.library.pairs import Turn
+from skill_marshal_core.library.plan import plan_in_force
+from skill_marshal_core.library.records import IN_TRIAL, Decision, EpisodeRecord
 from skill_marshal_core.library.storage import StorageError
 
 _LOG = logging.getLogger("skill_marshal.governor")
 
 
 class MonitoredWriter(LibraryWriter):
-    """The library's writer, with the monitor kept up to date by each change."""
+    """The library's writer, with the monitor and the robots' plan kept up to date by each change."""
 
     def add_episode(self, episode: EpisodeRecord) -> None:
-        """Records an episode from the robot, and rolls back if the monitor then rejects an update."""
+        """Records an episode from a robot, and acts on what its trial or the monitor then finds."""
 
         def write() -> None:
             if self._ledger.release(episode.generation).decision_id != episode.release_id:
                 raise MarshalError(Code.UNKNOWN_GENERATION, f"episode {episode.id} ran a release of another library")
-            keep_episode(self._ledger, episode)
+            if not self._ledger.has_episode(episode.id):
+                roster.note_outcome(self._ledger, episode)
+                keep_episode(self._ledger, episode, not episode.trial or pairing.note_ending(self._ledger, episode))
 
         self._change(write)
         try:
@@ -33,6 +45,45 @@ class MonitoredWriter(LibraryWriter):
         except MarshalError as error:
             # The episode stays recorded, the status says `harmful`, and the next episode tries again.
             _LOG.error("the monitor cannot roll back a harmful update of %s: %s", episode.composition, error)
+        if episode.trial:
+            self._try_to_follow_trials()
+
+    def give_turn(self, robot: str, request: TurnRequest) -> Turn | None:
+        """Stores and returns a robot's next turn in a trial, if it has one."""
+        with self._lock, self._ledger.transaction():
+            return pairing.give_turn(self._ledger, robot, request)
+
+    def store_robots(self, robots: Mapping[str, roster.Heard | None]) -> None:
+        with self._lock, self._ledger.transaction():
+            roster.store_robots(self._ledger, robots)
+
+    def execute(self, command: Command) -> Decision:
+        decision = super().execute(command)
+        if not (isinstance(command, Rollback) or getattr(command, "dry_run", False)):
+            self._try_to_follow_trials()
+        return decision
+
+    def follow_trials(self) -> None:
+        """Gives each trial the verdict that is due, and starts those that waited for it. Else it writes nothing."""
+        library, settings = self.library, self.settings
+        for proposal in self._ledger.proposals(*IN_TRIAL):
+            if verdict_due(self._ledger, settings, proposal):
+                self._change(functools.partial(conclude_trial, library, settings, proposal.id))
+        if next_held(library, settings):
+            self._change(lambda: release_held(library, settings, "the trial before it is over", "trial"))
+
+    def _try_to_follow_trials(self) -> None:
+        """What led here is stored, so it must not be refused. A governor calls `follow_trials` again and again."""
+        try:
+            self.follow_trials()
+        except MarshalError as error:
+            _LOG.error("a trial cannot go on until this is mended: %s", error)
+
+    def _put_in_force(self, whole: bool) -> None:
+        before = plan_in_force(self._ledger)
+        if (plan := next_plan(self._ledger, self.settings, None if whole else before)) != before:
+            with self._ledger.transaction() if whole else nullcontext():
+                self._ledger.set_fact("library", "plan", plan.model_dump(mode="json"))
 
     def _follow_change(self) -> None:
         refresh_watches(self._ledger, self.library.objects, self.settings)

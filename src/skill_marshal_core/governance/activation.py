@@ -1,10 +1,10 @@
-"""The one way for a proposal to go live, and the pause that holds it back."""
+"""The one way for a proposal to go live or on trial, and the pause that holds it back."""
 
 from __future__ import annotations
 
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.evaluation.settings import Settings
-from skill_marshal_core.governance import states
+from skill_marshal_core.governance import states, trials
 from skill_marshal_core.governance.anchors import follow_evidence
 from skill_marshal_core.governance.changes import Pause
 from skill_marshal_core.governance.conditions import edit_concerns
@@ -38,7 +38,7 @@ def concerns(objects: ObjectStore, release: Release, proposal: Proposal, summary
 
 
 def go_live(library: Library, settings: Settings, proposal: Proposal, decision: Decision) -> Decision:
-    """Activates an accepted proposal under the terms in force now, or has it wait for a person or for a pause to end.
+    """Activates an accepted proposal under the terms in force now, starts its trial, or has it wait.
 
     Raises:
         MarshalError: Its evidence no longer holds, one of its files is damaged, or it has given NaN or its policy
@@ -56,7 +56,11 @@ def go_live(library: Library, settings: Settings, proposal: Proposal, decision: 
         return states.decide(ledger, proposal, "ask_approval", noting(decision, "it awaits approval", *worries))
     if not decision.evidence.get("comparisons"):  # A probe verifies its skills as it ends.
         refuse_changed(library, settings, proposal)
-    return activate(ledger, proposal, decision)
+    if ledger.facts("pause") or not (compositions := trials.due_on(library, settings, proposal)):
+        return activate(ledger, proposal, decision)
+    if other := trials.rival(ledger, compositions):
+        return states.decide(ledger, proposal, "hold", noting(decision, f"it is held until {other.id}'s trial is over"))
+    return trials.start(ledger, settings, proposal, compositions, noting(decision, "it goes on trial"))
 
 
 def activate(ledger: Ledger, proposal: Proposal, decision: Decision) -> Decision:
@@ -65,6 +69,7 @@ def activate(ledger: Ledger, proposal: Proposal, decision: Decision) -> Decision
         return states.decide(ledger, proposal, "hold", noting(decision, "it is held, since activations are paused"))
     for subject in proposal.subjects:
         ledger.set_fact("attempts", subject, None)
+        ledger.set_fact("trials", subject, None)
     release = ledger.head().followed_by(proposal.ecms, proposal.compositions, origin="update")
     decision = noting(decision, "it is live") if decision.kind == "activation" else decision
     decision = follow_evidence(ledger, proposal, decision, "candidate", release.generation)
@@ -78,24 +83,45 @@ def noting(decision: Decision, *notes: str) -> Decision:
 
 
 def set_paused(library: Library, settings: Settings, command: Pause) -> Decision:
-    """Starts or ends the pause. At its end each held proposal goes live in turn, or lapses if it cannot."""
+    """Starts or ends the pause. At its end the held proposals go on."""
     ledger = library.ledger
     reason = because(f"activations are {'paused' if command.paused else 'resumed'}", command.reason)
     ledger.set_fact("pause", "reason", reason if command.paused else None)
     decision = Decision(kind="pause" if command.paused else "resume", reason=reason, actor=command.actor)
     decision = record(ledger, decision)
-    while not command.paused:
-        lapse_outdated(library, settings)
-        if not (held := ledger.proposals("held", limit=1)):
-            break
-        activation = about(held[0], kind="activation", reason="the pause has ended", actor=command.actor)
-        try:
-            go_live(library, settings, held[0], activation)
-        except StorageError:
-            raise
-        except MarshalError as error:
-            lapse(library, held[0], error.message)
+    if not command.paused:
+        release_held(library, settings, "the pause has ended", command.actor)
     return decision
+
+
+def next_held(library: Library, settings: Settings) -> Proposal | None:
+    """The oldest held proposal that nothing holds any longer. One with a lost file is given too, so that it lapses."""
+    ledger = library.ledger
+    for proposal in [] if ledger.facts("pause") else ledger.proposals("held"):
+        try:
+            if not trials.rival(ledger, trials.due_on(library, settings, proposal)):
+                return proposal
+        except MarshalError:
+            return proposal
+    return None
+
+
+def release_held(library: Library, settings: Settings, reason: str, actor: str) -> None:
+    """Lets each proposal that nothing holds any longer go on, in turn."""
+    lapse_outdated(library, settings)
+    while held := next_held(library, settings):
+        go_live_or_lapse(library, settings, held, about(held, kind="activation", reason=reason, actor=actor))
+
+
+def go_live_or_lapse(library: Library, settings: Settings, proposal: Proposal, decision: Decision) -> None:
+    """As `go_live`, where nobody waits for a refusal. It also lapses what the new release outdates."""
+    try:
+        go_live(library, settings, proposal, decision)
+    except StorageError:
+        raise
+    except MarshalError as error:
+        lapse(library, proposal, error.message)
+    lapse_outdated(library, settings)
 
 
 def refuse_paused(ledger: Ledger) -> None:

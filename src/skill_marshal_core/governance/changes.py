@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from skill_marshal_core.composition.spec import Composition
 from skill_marshal_core.evaluation.rates import Rate
@@ -49,11 +49,16 @@ class Adopt(_Command):
 
 
 class Review(_Command):
-    """A person's answer on an accepted proposal that awaits approval, or on an inconclusive one."""
+    """A person's answer on a proposal that has been judged and waits.
+
+    Attributes:
+        force: Promotes an update whose trial still runs, or is suspended.
+    """
 
     kind: Literal["review"] = "review"
     proposal_id: str
     approve: bool
+    force: bool = False
 
 
 class Withdraw(_Command):
@@ -69,6 +74,36 @@ class Extend(_Command):
     kind: Literal["extend"] = "extend"
     proposal_id: str
     pairs: int = Field(ge=1, le=MAX_EXTENSION)
+
+
+def _split(names: object) -> object:
+    return names.replace(",", " ").split() if isinstance(names, str) else names
+
+
+class ExtendTrial(_Command):
+    """Lets a trial go on, with further `pairs` or on further `robots`. Those may be one text, with commas."""
+
+    kind: Literal["extend_trial"] = "extend_trial"
+    proposal_id: str
+    pairs: int = Field(0, ge=0, le=MAX_EXTENSION)
+    robots: Annotated[tuple[str, ...], BeforeValidator(_split)] = ()
+
+
+class SupplyOutcome(_Command):
+    """Says how a trial's episode ended, which its robot could not tell. `episode` is its id, or the start of that."""
+
+    kind: Literal["outcome"] = "outcome"
+    episode: str
+    success: bool
+
+
+class Pin(_Command):
+    """Keeps a robot on `generation`, or with 0 on the one that it runs. Without `pinned` it ends that."""
+
+    kind: Literal["pin"] = "pin"
+    robot: str
+    generation: int = 0
+    pinned: bool = True
 
 
 class Rollback(_Command):
@@ -134,6 +169,7 @@ class Pardon(_Command):
 
 
 Command = Annotated[
-    Adopt | Review | Withdraw | Extend | Rollback | Retire | Revise | Pause | Anchor | Pardon,
+    Adopt | Review | Withdraw | Extend | ExtendTrial | SupplyOutcome | Pin | Rollback | Retire | Revise | Pause | Anchor
+    | Pardon,
     Field(discriminator="kind"),
-]
+]  # fmt: skip

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from skill_marshal_core.evaluation.settings import Settings
-from skill_marshal_core.governance import activation, adoption, anchors, changes, quarantine, reviews
+from skill_marshal_core.governance import activation, adoption, anchors, changes, pins, quarantine, reviews, trials
 from skill_marshal_core.governance.intake import brief
 from skill_marshal_core.governance.retirement import retire
 from skill_marshal_core.governance.revision import revise
@@ -35,6 +35,12 @@ def _dispatch(library: Library, settings: Settings, command: changes.Command) ->
             return reviews.withdraw(library.ledger, command)
         case changes.Extend():
             return reviews.extend(library, settings, command)
+        case changes.ExtendTrial():
+            return trials.extend(library.ledger, settings, command)
+        case changes.SupplyOutcome():
+            return trials.supply_outcome(library.ledger, command)
+        case changes.Pin():
+            return pins.set_pin(library, command)
         case changes.Rollback():
             return roll_back(library, settings, command)
         case changes.Retire():

@@ -14,11 +14,24 @@ from skill_marshal_core.governance.history import because, record
 from skill_marshal_core.library.ledger import Ledger
 from skill_marshal_core.library.library import Library
 from skill_marshal_core.library.objects import ObjectStore
-from skill_marshal_core.library.records import Decision, Proposal, Release
+from skill_marshal_core.library.records import ActiveEcm, Decision, Proposal, Release
 from skill_marshal_core.schema import digest_of
 
 EDIT = "that edit of "
 """How the quarantine's description of a composition starts. An ECM's starts with its label, in quotes."""
+
+
+def describe(skill: str, ecm: ActiveEcm) -> str:
+    return f"'{ecm.label}' of {skill}"
+
+
+def put_away(ledger: Ledger, proposal: Proposal) -> dict[str, str]:
+    """Quarantines all that a proposal brought, and returns the description of each id."""
+    suspects = {ecm.id: describe(skill, ecm) for skill, ecm in proposal.ecms.items()}
+    suspects |= {object_id: f"{EDIT}{name}" for name, object_id in proposal.compositions.items()}
+    for object_id, what in suspects.items():
+        ledger.set_fact("quarantine", object_id, what)
+    return suspects
 
 
 def ecm_fingerprint(ledger: Ledger, ecm_id: str) -> str:
@@ -69,8 +82,8 @@ def in_quarantine(library: Library, offered: Iterable[str], read_files: bool = T
             fingerprint = summary.fingerprint if summary else object_id
         if offered & {object_id, fingerprint}:
             return (
-                f"{what} was rolled back and is in quarantine, under any label; offer a new version, or lift that "
-                f"with 'skill-marshal pardon {object_id[:12]}'"
+                f"{what} was rolled back or failed its trial, and is in quarantine, under any label; offer a new "
+                f"version, or lift that with 'skill-marshal pardon {object_id[:12]}'"
             )
     return None
 

@@ -4,23 +4,23 @@ from __future__ import annotations
 
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.evaluation.settings import Settings
-from skill_marshal_core.governance import states
+from skill_marshal_core.governance import states, trials
 from skill_marshal_core.governance.activation import go_live
 from skill_marshal_core.governance.attempts import latest_evidence
-from skill_marshal_core.governance.changes import Extend, Review, Withdraw
+from skill_marshal_core.governance.changes import Extend, ExtendTrial, Review, Withdraw
 from skill_marshal_core.governance.history import about, because
 from skill_marshal_core.governance.intake import refuse_full_queue
 from skill_marshal_core.governance.validity import why_outdated
 from skill_marshal_core.library.ledger import Ledger
 from skill_marshal_core.library.library import Library
-from skill_marshal_core.library.records import IN_QUEUE, WAITING, Decision
+from skill_marshal_core.library.records import IN_QUEUE, IN_TRIAL, WAITING, Decision
 from skill_marshal_core.sim.versions import software
 
 _SIMULATOR = ("mujoco", "robosuite", "module ")
 
 
 def review(library: Library, settings: Settings, command: Review) -> Decision:
-    """Approves or declines a proposal that has been judged and waits."""
+    """Approves or declines a proposal that has been judged and waits. To approve a suspended trial resumes it."""
     ledger = library.ledger
     proposal = ledger.find_proposal(command.proposal_id)
     if proposal.state in IN_QUEUE:
@@ -28,9 +28,21 @@ def review(library: Library, settings: Settings, command: Review) -> Decision:
     states.refuse_unless(ledger, proposal, WAITING, "reviewed")
     if not command.actor.strip():
         raise MarshalError(Code.BAD_PARAMETER, "a review needs an actor: the name of the person who decides")
-    resolving = proposal.state == "inconclusive"
+    if command.approve and not command.force:
+        if proposal.state == "trial_suspended":
+            return trials.extend(ledger, settings, ExtendTrial(**command.model_dump(exclude={"kind"})))
+        if proposal.state == "on_trial":
+            cause = "it is on trial; to promote it with no result from that, give --force and a reason"
+            raise MarshalError(Code.WRONG_STATE, f"proposal {proposal.id} cannot be approved: {cause}")
+    cuts_trial_short = command.approve and proposal.state in IN_TRIAL
+    resolving = proposal.state == "inconclusive" or cuts_trial_short
     if resolving and not command.reason.strip():
-        raise MarshalError(Code.BAD_PARAMETER, "resolving an inconclusive proposal needs a reason")
+        what = (
+            "promoting an update that has not passed its trial"
+            if proposal.trial
+            else "resolving an inconclusive proposal"
+        )
+        raise MarshalError(Code.BAD_PARAMETER, f"{what} needs a reason")
     decision = about(
         proposal,
         kind="resolution" if resolving else "approval",
@@ -61,6 +73,10 @@ def extend(library: Library, settings: Settings, command: Extend) -> Decision:
 
     if proposal.dry_run:
         raise refuse("it is a dry run, which spent no attempt; propose it")
+    if proposal.state in IN_TRIAL:
+        raise refuse(
+            "its probes are over; its trial is extended through the service extend_trial, by the proposal's id"
+        )
     states.refuse_unless(ledger, proposal, ("inconclusive",), "extended")
     if cause := why_outdated(library, settings, proposal):
         raise refuse(cause)

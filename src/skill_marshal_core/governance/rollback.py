@@ -12,10 +12,12 @@ from skill_marshal_core.governance import quarantine
 from skill_marshal_core.governance.changes import Rollback
 from skill_marshal_core.governance.fit import check_fit, refuse_damaged
 from skill_marshal_core.governance.history import because, record, sentences
+from skill_marshal_core.governance.pins import lift_quarantined_pins
+from skill_marshal_core.governance.validity import lapse
 from skill_marshal_core.library.ledger import Ledger
 from skill_marshal_core.library.library import Library
 from skill_marshal_core.library.postponing import slowly
-from skill_marshal_core.library.records import Decision, Release
+from skill_marshal_core.library.records import WAITING, Decision, Release
 
 
 class _Plan(NamedTuple):
@@ -34,10 +36,20 @@ class _Plan(NamedTuple):
 
 
 def roll_back(library: Library, settings: Settings, command: Rollback) -> Decision:
-    """Makes earlier content the next generation. It refuses if a file that would return is damaged or in quarantine."""
+    """Makes earlier content the next generation, and ends every trial.
+
+    It refuses if a file that would return is damaged or in quarantine.
+    """
     ledger = library.ledger
-    current = ledger.head()
-    plan = _undo_update(library, current, command) if command.skill or command.update else _return(ledger, command)
+    current, tried = ledger.head(), [each for each in ledger.proposals(*WAITING) if each.trial]
+    try:
+        plan = _undo_update(library, current, command) if command.skill or command.update else _return(ledger, command)
+    except MarshalError as error:
+        # An update on trial is something to roll back, even if the live version is the first.
+        is_meant = any(not command.skill or command.skill in each.ecms for each in tried)
+        if error.code != Code.UNKNOWN_GENERATION or command.generation or not is_meant:
+            raise
+        plan = _Plan(current, f"back to the content of generation {current.generation} alone", {})
     target, now = plan.content, current.files()
     returning = {use: object_id for use, object_id in target.files().items() if object_id != now.get(use)}
     refuse_damaged(library.objects, returning, Code.BAD_FILE)
@@ -60,6 +72,7 @@ def roll_back(library: Library, settings: Settings, command: Rollback) -> Decisi
             because(f"{'a dry run: it would go ' if command.dry_run else ''}{plan.headline}", command.reason),
             f"{mix}, so it needs --force" if needs_force else mix,
             _listed("into quarantine", [f"{what} ({each[:12]})" for each, what in suspects.items()]),
+            _listed("trials that end", [each.id for each in tried]),
             _listed("removed", removed),
             _listed("restored", [use for use in returning if use not in now or use.startswith("task ")]),
             _listed("anchors", [f"generation {generation} for {subject}" for subject, generation in moved.items()]),
@@ -87,7 +100,12 @@ def roll_back(library: Library, settings: Settings, command: Rollback) -> Decisi
     generation = current.generation + 1
     abort_before = generation if command.abort_episode else current.abort_before
     release = target.model_copy(update={"generation": generation, "origin": "rollback", "abort_before": abort_before})
-    return record(ledger, decision, release)
+    decision = record(ledger, decision, release)
+    ledger.set_fact("library", "rolled_back", generation)
+    for proposal in tried:
+        lapse(library, proposal, f"the rollback to generation {generation} has ended its trial")
+    lift_quarantined_pins(library, command.actor)
+    return decision
 
 
 def _return(ledger: Ledger, command: Rollback) -> _Plan:
@@ -196,7 +214,7 @@ def _latest_without(ledger: Ledger, release: Release, undone: dict[str, str], co
 def _replaced(library: Library, current: Release, target: Release) -> list[tuple[str, str, str]]:
     """The id, description and fingerprint of each live version that `target` has another of."""
     ecms = [
-        (ecm.id, f"'{ecm.label}' of {skill}", quarantine.ecm_fingerprint(library.ledger, ecm.id))
+        (ecm.id, quarantine.describe(skill, ecm), quarantine.ecm_fingerprint(library.ledger, ecm.id))
         for skill, ecm in current.ecms.items()
         if target.ecms.get(skill, ecm).id != ecm.id
     ]

@@ -9,6 +9,7 @@ from skill_marshal_core.governance.history import about, record
 from skill_marshal_core.library.ledger import Ledger
 from skill_marshal_core.library.records import (
     IN_QUEUE,
+    IN_TRIAL,
     JUDGEMENTS,
     WAITING,
     Decision,
@@ -19,7 +20,8 @@ from skill_marshal_core.library.records import (
 )
 
 Event = Literal[
-    "propose", "probe", "requeue", "extend", "leave_open", "ask_approval", "hold", "activate", "close", "drop"
+    "propose", "probe", "requeue", "extend", "leave_open", "ask_approval", "hold", "activate", "close", "drop",
+    "start_trial", "spend_trial", "suspend", "extend_trial",
 ]  # fmt: skip
 
 
@@ -33,6 +35,7 @@ class Transition(NamedTuple):
 
 _VERDICT: tuple[DecisionKind, ...] = ("verdict", "extended_verdict")
 _REVIEW: tuple[DecisionKind, ...] = ("approval", "resolution")
+_GOING_LIVE: tuple[DecisionKind, ...] = (*_VERDICT, *_REVIEW, "activation")
 
 TRANSITIONS: dict[Event, Transition] = {
     "propose": Transition((None,), "queued"),
@@ -40,11 +43,19 @@ TRANSITIONS: dict[Event, Transition] = {
     "requeue": Transition(("probing",), "queued"),
     "extend": Transition(("inconclusive",), "queued", ("extension",)),
     "leave_open": Transition(IN_QUEUE, "inconclusive", _VERDICT),
-    "ask_approval": Transition(("probing", "held"), "awaiting_approval", (*_VERDICT, "activation")),
+    "ask_approval": Transition(
+        ("probing", "held", "on_trial", "trial_inconclusive"),
+        "awaiting_approval",
+        (*_VERDICT, "activation", "trial_verdict"),
+    ),
     "hold": Transition(("probing", *WAITING), "held", (*_VERDICT, *_REVIEW)),
-    "activate": Transition(("probing", *WAITING), "activated", (*_VERDICT, *_REVIEW, "activation")),
+    "start_trial": Transition(("probing", "awaiting_approval", "inconclusive", "held"), "on_trial", _GOING_LIVE),
+    "spend_trial": Transition(("on_trial",), "trial_inconclusive", ("trial_verdict",)),
+    "suspend": Transition(IN_TRIAL, "trial_suspended", ("trial_suspension",)),
+    "extend_trial": Transition(IN_TRIAL, "on_trial", ("trial_extension",)),
+    "activate": Transition(("probing", *WAITING), "activated", (*_GOING_LIVE, "trial_verdict")),
     "close": Transition(IN_QUEUE, "closed", JUDGEMENTS),
-    "drop": Transition(WAITING, "closed", (*_REVIEW, "withdrawal", "lapse")),
+    "drop": Transition(WAITING, "closed", (*_REVIEW, "withdrawal", "lapse", "trial_verdict")),
 }
 """Only a move within the queue has no decision, so no proposal ends without one in the history."""
 
@@ -84,7 +95,7 @@ def unjudged(proposal: Proposal, error: MarshalError) -> Decision:
 def refuse_unless(ledger: Ledger, proposal: Proposal, states: tuple[ProposalState, ...], action: str) -> None:
     """Refuses a person's `action` on a proposal that is in none of `states`, and says what became of it."""
     if proposal.state not in states:
-        cause = f"it is {proposal.state.replace('_', ' ')}"
+        cause = f"it is {proposal.state.replace('trial_', 'in a trial that is ').replace('_', ' ')}"
         if proposal.state == "closed":
             cause += f" ({ledger.decisions(1, proposal.id)[0].reason})"
         raise MarshalError(Code.WRONG_STATE, f"proposal {proposal.id} cannot be {action}: {cause}")

@@ -16,7 +16,7 @@ from skill_marshal_core.governance.history import about
 from skill_marshal_core.governance.quarantine import fingerprints, in_quarantine
 from skill_marshal_core.library.anchors import current_anchors
 from skill_marshal_core.library.library import Library
-from skill_marshal_core.library.records import WAITING, Decision, Proposal, Release
+from skill_marshal_core.library.records import WAITING, Decision, Proposal, Release, Trial
 
 _IS_STRICTER: dict[str, Callable[[Any, Any], bool]] = {
     **dict.fromkeys(("tau", "alpha"), operator.lt),
@@ -45,7 +45,16 @@ def why_outdated(library: Library, settings: Settings, proposal: Proposal) -> st
                 return f"it was judged with {name} at {old:g}, which is now {new:g}"
         if cause := in_quarantine(library, fingerprints(library, proposal), read_files=False):
             return cause
+        if proposal.trial and (cause := _why_trial_is_outdated(library.ledger.head(), terms, proposal.trial)):
+            return cause
     return _why_other_comparisons(library, proposal)
+
+
+def _why_trial_is_outdated(head: Release, terms: Settings, trial: Trial) -> str | None:
+    for name, old in (("trial_tau", trial.tau), ("alpha", trial.alpha)):
+        if (new := getattr(terms, name)) < old:
+            return f"its trial began with {name} at {old:g}, which is now {new:g}"
+    return None if head.compositions.keys() & trial.compositions else "no composition of its trial is still deployed"
 
 
 def _why_other_comparisons(library: Library, proposal: Proposal) -> str | None:

@@ -92,11 +92,13 @@ class LibraryWriter:
             try:
                 if self._publish is None:
                     for generation in self._ledger.not_yet_live():
-                        self._ledger.mark_live(generation)
+                        with self._ledger.transaction():
+                            self._mark_live(generation)
                 else:
                     for decision in self._ledger.unpublished():
                         self._announce(decision, self._publish)
                         self._finish(decision)
+                self._put_in_force(whole=True)
             except StorageError as error:
                 if self._publish is None:
                     raise StorageError(f"a decision is stored and not yet in force: {error}") from error
@@ -115,7 +117,14 @@ class LibraryWriter:
         with self._ledger.transaction():
             self._ledger.mark_published(decision.id)
             if decision.activated:
-                self._ledger.mark_live(decision.generation)
+                self._mark_live(decision.generation)
+
+    def _mark_live(self, generation: int) -> None:
+        self._ledger.mark_live(generation)
+        self._put_in_force(whole=False)
+
+    def _put_in_force(self, whole: bool) -> None:
+        """A subclass's chance to make more live: as a release goes live, and `whole` once all is published."""
 
     def record_settings(self, actor: str, before: Settings | None = None) -> None:
         """Records how `settings` differ from the library's last, and lapses the proposals that they outdate."""

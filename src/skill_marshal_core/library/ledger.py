@@ -23,7 +23,7 @@ from skill_marshal_core.library.records import (
 
 Topic = Literal["attempts", "anchors", "quarantine", "pause"]
 """The facts that a pulled copy has too."""
-LocalTopic = Literal["library", "watches", "atomic_due", "atomic", "gave_nan"]
+LocalTopic = Literal["library", "watches", "atomic_due", "atomic", "gave_nan", "trials", "pins", "robots", "recent"]
 
 _PRUNE_BATCH = 2000
 _MOST_CHOICES = 10
@@ -178,9 +178,16 @@ class Ledger(Database):
         rows = self.query("SELECT body FROM proposals ORDER BY number DESC LIMIT 1")
         return Proposal.model_validate_json(rows[0][0]) if rows else None
 
-    def add_episode(self, episode: EpisodeRecord) -> int:
-        """Stores an episode, once however often it is sent. Returns how many have ever been stored."""
-        values = (episode.id, episode.generation, episode.composition, episode.outcome, episode.model_dump_json())
+    def has_episode(self, episode_id: str) -> bool:
+        return bool(self.query("SELECT 1 FROM episodes WHERE id = ?", episode_id))
+
+    def add_episode(self, episode: EpisodeRecord, counted: bool = True) -> int:
+        """Stores an episode, once however often it is sent. Returns how many have ever been stored.
+
+        Unless it is `counted`, it is no part of its generation's tally or outcomes.
+        """
+        generation = episode.generation if counted else 0
+        values = (episode.id, generation, episode.composition, episode.outcome, episode.model_dump_json())
         self.query("INSERT OR IGNORE INTO episodes VALUES (NULL, ?, ?, ?, ?, ?)", *values)
         return int(self.query("SELECT max(number) FROM episodes")[0][0])
 

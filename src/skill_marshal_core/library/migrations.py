@@ -68,7 +68,18 @@ def _settings_1(path: Path) -> tuple[dict[str, Any], float]:
         return _DEFAULTS_1, float("inf")
 
 
-STEPS: tuple[Callable[[sqlite3.Connection, Path], None], ...] = (_to_format_2,)
+def _to_format_3(db: sqlite3.Connection, _: Path) -> None:
+    """Adds the episodes of trials on the robots."""
+    db.execute(
+        """CREATE TABLE turns (
+        episode TEXT PRIMARY KEY, request TEXT NOT NULL UNIQUE, trial TEXT NOT NULL, composition TEXT NOT NULL,
+        pair INTEGER NOT NULL, robot TEXT NOT NULL, is_candidate INTEGER NOT NULL, time REAL NOT NULL,
+        is_reported INTEGER NOT NULL, success INTEGER, told_by TEXT NOT NULL,
+        UNIQUE (trial, composition, pair, is_candidate))"""
+    )
+
+
+STEPS: tuple[Callable[[sqlite3.Connection, Path], None], ...] = (_to_format_2, _to_format_3)
 FORMAT = 1 + len(STEPS)
 
 

@@ -11,15 +11,20 @@ from pydantic import BaseModel, ConfigDict, Field
 DecisionKind = Literal[
     "verdict", "dry_run", "adoption", "approval", "resolution", "activation", "lapse", "withdrawal",
     "extension", "extended_verdict", "rollback", "retirement", "revision", "pause", "resume", "anchor", "pardon",
-    "settings",
+    "settings", "trial_start", "trial_verdict", "trial_suspension", "trial_extension", "outcome", "pin", "unpin",
 ]  # fmt: skip
 JUDGEMENTS: tuple[DecisionKind, ...] = ("verdict", "dry_run", "extended_verdict")
 """The kinds of decision with which a proposal leaves the queue."""
-ProposalState = Literal["queued", "probing", "inconclusive", "awaiting_approval", "held", "activated", "closed"]
+ProposalState = Literal[
+    "queued", "probing", "inconclusive", "awaiting_approval", "held", "on_trial", "trial_inconclusive",
+    "trial_suspended", "activated", "closed",
+]  # fmt: skip
 IN_QUEUE: tuple[ProposalState, ...] = ("queued", "probing")
 """The states of a proposal that waits for its probes to end."""
-WAITING: tuple[ProposalState, ...] = ("awaiting_approval", "inconclusive", "held")
-"""The states of a proposal that has been judged, and waits for a person."""
+IN_TRIAL: tuple[ProposalState, ...] = ("on_trial", "trial_inconclusive", "trial_suspended")
+"""The states of a proposal whose trial on the robots has begun, and is not over."""
+WAITING: tuple[ProposalState, ...] = ("awaiting_approval", "inconclusive", "held", *IN_TRIAL)
+"""The states of a proposal that has been judged, and waits for a person or for the robots."""
 Outcome = Literal["success", "failure", "aborted", "unknown"]
 
 
@@ -80,6 +85,29 @@ class Release(Record):
         )
 
 
+class Trial(Record):
+    """The terms of an update's trial on the robots.
+
+    Attributes:
+        number: Its place among the trials of its subjects since they last went live, from 1.
+        alpha: The setting of which it spends a share.
+        tau: The tolerance, in points.
+        pairs: The budget of each composition.
+        more_robots: Those that a person has added to `trial_robots`.
+    """
+
+    number: int
+    alpha: float
+    tau: float
+    pairs: int
+    compositions: tuple[str, ...]
+    more_robots: tuple[str, ...] = ()
+
+    @property
+    def promote_alpha(self) -> float:
+        return self.alpha / (self.number * (self.number + 1))
+
+
 class Proposal(Record):
     """A change that was offered, and how far it has come.
 
@@ -95,6 +123,7 @@ class Proposal(Record):
         engines: The engine that its attempt uses, by task id.
         unread: The skills whose live or anchor file was missing or damaged when its attempt began.
         extended_to: The most pairs that its latest extension allows, or 0.
+        trial: None until its trial on the robots starts.
     """
 
     id: str = Field(default_factory=new_id)
@@ -116,11 +145,17 @@ class Proposal(Record):
     unread: tuple[str, ...] = ()
     extended_to: int = 0
     streams: dict[str, str] = Field(default_factory=dict)
+    trial: Trial | None = None
 
     @property
     def subjects(self) -> list[str]:
         """What it would change. Attempts are counted for each."""
         return [*self.ecms, *(f"composition:{name}" for name in self.compositions)]
+
+    @property
+    def changes(self) -> list[str]:
+        """What it would change, as people see it."""
+        return [*(f"{skill}={ecm.label}" for skill, ecm in self.ecms.items()), *self.compositions]
 
     def stream_of(self, subject: str) -> str:
         """The stream of its comparisons on a composition."""
@@ -174,6 +209,10 @@ class EpisodeRecord(Record):
         release_id: The `decision_id` of its release, which tells this library's generations from another's.
         rate: The control steps that it really took a second. None in lockstep simulation, or if not measured.
         phase: The one in which it ended, unless it succeeded. An earlier release's robot does not say.
+        robot: The id of the robot that ran it.
+        trial: The proposal in whose trial it ran. Its generation is then the live one's, whichever release ran.
+        safety_hold: It was aborted by a fault that the policy may have caused.
+        ran: Which release ran in a trial. It is filled in for a reader, once no operator need be blind to it.
     """
 
     id: str = Field(default_factory=new_id)
@@ -186,3 +225,7 @@ class EpisodeRecord(Record):
     cause: str = ""
     rate: float | None = None
     phase: str = ""
+    robot: str = ""
+    trial: str = ""
+    safety_hold: bool = False
+    ran: Literal["", "incumbent", "candidate"] = ""

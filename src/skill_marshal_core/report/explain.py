@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from skill_marshal_core.evaluation.evidence import Comparison, Evidence
+from skill_marshal_core.fleet.trial_reports import TrialReport
 from skill_marshal_core.governance.late_atomic import Completed
 from skill_marshal_core.library.objects import ObjectStore
 from skill_marshal_core.library.records import Decision
@@ -22,6 +23,7 @@ def write_page(
     atomic: Completed | None = None,
     objects: ObjectStore | None = None,
     seeds: int = 2,
+    trial: TrialReport | None = None,
 ) -> None:
     """Writes the HTML page that explains a decision.
 
@@ -32,6 +34,7 @@ def write_page(
             hand-overs of the first comparison in which the candidate lost a seed.
         seeds: On how many lost seeds of each comparison it shows that, and on how many gained ones. With 0,
             no episode is run again.
+        trial: That of its proposal on the robots, if it has had one.
     """
     evidence = Evidence.model_validate((atomic.within(decision) if atomic else decision).evidence)
     losing = [each for each in evidence.comparisons if each.probe == "composition" and each.lost][:1]
@@ -44,6 +47,7 @@ def write_page(
         evidence=evidence,
         sights=[sights_of(each, objects, seeds) if objects else Sights([]) for each in evidence.comparisons],
         atomic=atomic,
+        trial=trial,
         losing=losing,
         hand_overs=hand_overs,
         failure_rows=_failure_rows,

@@ -32,6 +32,7 @@ class ReleaseCache:
         self._objects, self._current = ObjectStore(folder / "objects"), folder / "release.json"
         self._spares_path = folder / "spares.json"
         self._deployer, self._lock = Deployer(self._objects), threading.Lock()
+        self._on_trial = set[str]()
 
     def install(self, release: Release, fetch: Fetch, terms: Terms | None = None) -> Deployment:
         """Fetches a release's missing files, verifies, runs and times it, and only then makes it the one to boot from.
@@ -58,6 +59,15 @@ class ReleaseCache:
             write_file(self._current, release.model_dump_json().encode())
             self._keep_only({*release.object_ids(), *kept})
         return deployment
+
+    def keep_for_trials(self, candidates: list[Release]) -> None:
+        """Names the releases whose files are to stay beside the installed one's."""
+        self._on_trial = {object_id for each in candidates for object_id in each.object_ids()}
+
+    def load_beside(self, candidate: Release, live: Release, fetch: Fetch, terms: Terms) -> Deployment:
+        """Fetches, verifies, runs and times a trial's release. The robot never boots from it."""
+        self._objects.fetch_missing(candidate.object_ids(), fetch)
+        return self._deployer.deploy(candidate, live, terms)
 
     def restore(self) -> Deployment | None:
         """Loads the release that was last installed, if any."""
@@ -92,7 +102,7 @@ class ReleaseCache:
         return list(kept.values())
 
     def _keep_only(self, object_ids: set[str]) -> None:
-        kept = {each for object_id in object_ids for each in self._objects.with_pinned(object_id)}
+        kept = {each for object_id in object_ids | self._on_trial for each in self._objects.with_pinned(object_id)}
         self._objects.incoming.expire(0)
         remove_files([path for path in self._objects.folder.iterdir() if path.name not in kept])
 

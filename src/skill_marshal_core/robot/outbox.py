@@ -54,6 +54,12 @@ class Outbox:
                 self._queue.popleft()
         return None
 
+    def settle(self, episode_id: str) -> bool:
+        """Removes the oldest episode if it has this id, and says whether it did. An answer may come twice."""
+        if is_oldest := bool(episode_id and (oldest := self.oldest()) and oldest.id == episode_id):
+            self.remove_oldest()
+        return is_oldest
+
     def remove_oldest(self) -> None:
         entry = self._queue.popleft()
         # A record that cannot be removed is sent again after a restart, and is stored once.

@@ -9,7 +9,7 @@ probability at most alpha, however often one looks. The mirror bet shows that th
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -41,15 +41,26 @@ class MeanTest:
 
     def read(self, values: np.ndarray) -> tuple[Verdict, int]:
         """Reads `values` in order until it knows. Returns the verdict, and how many it read."""
-        distinct, kinds = np.unique(values, return_inverse=True)
-        gains, wealth = self._log_gains(distinct, self.threshold), np.zeros((1, 2, len(_STAKES)))
-        for start in range(0, len(values), _BLOCK):
-            wealth = wealth[-1] + gains[kinds[start : start + _BLOCK]].cumsum(axis=0)
-            accepts, rejects = self._crossed(wealth)
+        for start, accepts, rejects in self._looks(values):
             if (accepts | rejects).any():
                 first = int(np.argmax(accepts | rejects))
                 return "accept" if accepts[first] else "reject", start + first + 1
         return "inconclusive", len(values)
+
+    def shows(self, verdict: Literal["accept", "reject"], values: np.ndarray) -> int | None:
+        """How many of `values` it takes to reach `verdict`, whatever the other bet does; None if they do not."""
+        for start, accepts, rejects in self._looks(values):
+            if (won := accepts if verdict == "accept" else rejects).any():
+                return start + int(np.argmax(won)) + 1
+        return None
+
+    def _looks(self, values: np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+        """For each block of values, where it starts, and whether each bet has won after each value."""
+        distinct, kinds = np.unique(values, return_inverse=True)
+        gains, wealth = self._log_gains(distinct, self.threshold), np.zeros((1, 2, len(_STAKES)))
+        for start in range(0, len(values), _BLOCK):
+            wealth = wealth[-1] + gains[kinds[start : start + _BLOCK]].cumsum(axis=0)
+            yield start, *self._crossed(wealth)
 
     def interval(self, values: np.ndarray) -> tuple[float, float]:
         """A confidence interval for the mean, valid at any stopping time. Its risk is the sum of the two alphas."""

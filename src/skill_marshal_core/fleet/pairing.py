@@ -1,0 +1,67 @@
+"""Numbers a trial's pairs, tosses the coin for each, and notes how their episodes end."""
+
+from __future__ import annotations
+
+import logging
+import math
+import secrets
+import time
+
+from skill_marshal_core.fleet.check_in import TurnRequest
+from skill_marshal_core.fleet.standings import read_pairs
+from skill_marshal_core.governance import trials
+from skill_marshal_core.library.ledger import Ledger
+from skill_marshal_core.library.pairs import Turn, find_turns, save_turn
+from skill_marshal_core.library.plan import plan_in_force
+from skill_marshal_core.library.records import IN_TRIAL, EpisodeRecord, new_id
+
+_LOG = logging.getLogger("skill_marshal.governor")
+
+
+def toss() -> bool:
+    """Whether the candidate goes first."""
+    return bool(secrets.randbits(1))
+
+
+def give_turn(ledger: Ledger, robot: str, request: TurnRequest) -> Turn | None:
+    """The robot's next episode in a trial: the second of its open pair, or the first of a new one.
+
+    None means that it is to run the live release, outside the trial.
+    """
+    proposal, name = ledger.proposal(request.trial), request.composition
+    is_offered = any(each.id == request.trial for each in plan_in_force(ledger).trials_for(robot))
+    if not (is_offered and proposal and proposal.trial and name in proposal.trial.compositions):
+        return None
+    if proposal.state != "on_trial" or ledger.facts("pause") or request.generation != ledger.head().generation:
+        return None
+    turns = find_turns(ledger, trial=proposal.id, composition=name)
+    own = [turn for turn in turns if turn.robot == robot]
+    if repeat := [turn for turn in own if turn.request == request.key]:
+        return None if repeat[0].is_reported else repeat[0]
+    if len(own) % 2:
+        pair, is_candidate = own[-1].pair, not own[-1].is_candidate
+    elif (now := read_pairs(name, turns, proposal.trial, math.inf)).verdict or now.pairs >= proposal.trial.pairs:
+        return None
+    else:
+        pair, is_candidate = now.pairs + 1, toss()
+    turn = Turn(new_id(), request.key, proposal.id, name, pair, robot, is_candidate, time.time())
+    save_turn(ledger, turn)
+    return turn
+
+
+def note_ending(ledger: Ledger, episode: EpisodeRecord) -> bool:
+    """Notes the end of a trial's episode. Returns whether it also counts as one of the live release's.
+
+    One with an unknown outcome never does, or a tally would show an operator which release it ran.
+    """
+    turns = find_turns(ledger, episode=episode.id)
+    if not turns or turns[0].is_reported:
+        return False
+    success = {"success": True, "failure": False}.get(episode.outcome, False if episode.safety_hold else None)
+    save_turn(ledger, turn := turns[0]._replace(is_reported=True, success=success))
+    if episode.safety_hold and turn.is_candidate:
+        if (proposal := ledger.find_proposal(turn.trial)).state in IN_TRIAL:
+            trials.suspend(ledger, proposal, turn.robot, episode.cause)
+        else:
+            _LOG.warning("%s reports a safety hold on proposal %s, after its trial", turn.robot, proposal.id)
+    return success is not None and not turn.is_candidate
