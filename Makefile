@@ -4,7 +4,7 @@ PYTEST := $(ENTER) scripts/isolated pytest --numprocesses 2 --dist loadfile
 DONE := .venv/.done
 ROS_FILES := CMakeLists.txt package.xml scripts/entry_point.py.in $(wildcard msg/* srv/* action/* launch/*.py config/*.yaml)
 
-.PHONY: demo venv build setup test test-slow test-all lint skills reproduce faults lerobot lerobot-bench metaworld installs clean always
+.PHONY: demo demo-fleet venv build setup test test-slow test-all lint skills reproduce faults lerobot lerobot-bench metaworld installs clean always
 .NOTPARALLEL:
 
 # The tests start hundreds of processes, each of which would compile its imports again.
@@ -14,6 +14,10 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: BUILD_FOR := demo
 demo: build
 	@$(ENTER) scripts/isolated python -m skill_marshal_ros.demo
+
+demo-fleet: BUILD_FOR := demo
+demo-fleet: build
+	@$(ENTER) scripts/isolated python -m skill_marshal_ros.fleet_demo
 
 # Only the Python libraries that the nodes and the CLI need, for a workspace that colcon builds.
 venv: $(DONE)-run

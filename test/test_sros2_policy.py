@@ -12,7 +12,7 @@ from skill_marshal_core.files import shipped
 def test_no_comment_stands_where_sros2_expects_an_element():
     parser = ElementTree.XMLParser(target=ElementTree.TreeBuilder(insert_comments=True))
     policy = ElementTree.parse(shipped("config", "sros2_policy.xml"), parser).getroot()
-    assert [each.tag for each in policy.find("enclaves")] == ["enclave"] * 6
+    assert [each.tag for each in policy.find("enclaves")] == ["enclave"] * 8
     assert not list(policy.iter(ElementTree.Comment))
 
 

@@ -33,7 +33,7 @@ _WIDE = 7800
 """Two hidden layers of this width make a file of 244 MB."""
 
 
-def _ecm(version: int, width: int = 1) -> bytes:
+def constant_ecm(version: int, width: int = 1) -> bytes:
     contract = Contract(format=1, task="pick", features=("cube_pos",), activation="relu", output="linear")
     tensors: dict[str, np.ndarray] = {}
     for number, shape in enumerate([(width, 3), (width, width), (7, width)]):
@@ -48,7 +48,7 @@ def _episode(release: Release, number: int) -> EpisodeRecord:
 
 
 def _update(client: Client, version: int) -> None:
-    fields = {"skill": "reach", "data": _ecm(version)}
+    fields = {"skill": "reach", "data": constant_ecm(version)}
     client.verdict(client.call(srv.ProposeUpdate, "governor/propose_update", **fields).proposal_id)
 
 
@@ -57,10 +57,11 @@ def _fill(folder: Path, episodes: int) -> Release:
     phases = [{"name": "reach", "skill": "reach"}]
     deployed = [build_composition({"name": f"c{n}", "task": "pick", "phases": phases}, "") for n in range(COMPOSITIONS)]
     submit(
-        folder, Adopt(skills=(FirstVersion(skill="reach", content=_ecm(0), label="0"),), compositions=tuple(deployed))
+        folder,
+        Adopt(skills=(FirstVersion(skill="reach", content=constant_ecm(0), label="0"),), compositions=tuple(deployed)),
     )
     link = LocalLink(folder)
-    link.propose(Offer([Candidate("reach", content=_ecm(1))], selector="naive"))
+    link.propose(Offer([Candidate("reach", content=constant_ecm(1))], selector="naive"))
     while link.overview().status.queue:
         time.sleep(0.1)
     link.close()
@@ -71,7 +72,7 @@ def _fill(folder: Path, episodes: int) -> Release:
         return library.active()
 
 
-def _cpu_seconds(pid: int) -> float:
+def cpu_seconds(pid: int) -> float:
     fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
@@ -86,9 +87,9 @@ def _start(system: LocalSystem) -> Client:
 def measure_history(system: LocalSystem, episodes: int) -> str:
     release = _fill(system.library, episodes)
     client, pid = _start(system), system.processes["governor"].pid
-    before = _cpu_seconds(pid)
+    before = cpu_seconds(pid)
     time.sleep(_IDLE_SECONDS)
-    idle, times = (_cpu_seconds(pid) - before) / _IDLE_SECONDS, []
+    idle, times = (cpu_seconds(pid) - before) / _IDLE_SECONDS, []
     for number in range(RECORDED):
         started = time.perf_counter()
         client.call(srv.RecordEpisode, "governor/record_episode", episode=episode_message(_episode(release, number)))
@@ -105,7 +106,7 @@ def measure_rollback(system: LocalSystem) -> str:
     for version in range(2, 2 + 3 * rounds):
         _update(client, version)
     large = system.folder / "large.safetensors"
-    large.write_bytes(_ecm(0, _WIDE))
+    large.write_bytes(constant_ecm(0, _WIDE))
     command = [
         system.python,
         "-m",

@@ -78,7 +78,7 @@ def test_a_newer_format_is_refused_by_name_and_left_alone(folder, command):
     tamper(folder, "PRAGMA user_version = 7")
     before = (folder / "ledger.sqlite").read_bytes()
     code, result = run(*command.split())
-    assert code == 2 and "library format 7; this version reads 2" in result["message"]
+    assert code == 2 and "library format 7; this version reads 3" in result["message"]
     assert (folder / "ledger.sqlite").read_bytes() == before
 
 

@@ -58,7 +58,7 @@ def audit(rig):
     require(seen == authors(releases[-1]), f"generation {generation} was commanded by {seen}")
     _check_decisions(rig, decisions)
     _check_releases(rig, decisions, releases)
-    _check_episodes(rig, releases)
+    _check_episodes(rig, releases + [each for each in decisions if each["kind"] == "trial_start"])
     require(read(rig, "PRAGMA integrity_check") == [("ok",)], "the ledger is damaged")
     for name, process in rig.nodes.processes.items():
         require(process.is_alive(), f"{name} has died")
@@ -73,7 +73,8 @@ def _check_decisions(rig, decisions):
     require(len(rig.client.decisions) == len(ids), "a decision was published and not stored")
     verdicts = {proposal: [] for proposal in rig.acknowledged}
     for decision in decisions:
-        verdicts.get(decision["proposal_id"], []).append(decision["verdict"])
+        if not decision["kind"].startswith("trial_"):
+            verdicts.get(decision["proposal_id"], []).append(decision["verdict"])
     for proposal, found in verdicts.items():
         due = "error" if proposal in rig.damaged else "accept"
         require(found == [due], f"an acknowledged proposal has the verdicts {found}, and not one {due}")
@@ -81,7 +82,9 @@ def _check_decisions(rig, decisions):
 
 def _check_releases(rig, decisions, releases):
     """Each is the one before it with what one accept or adoption brought, or the one that a rollback names."""
-    grounds = [each for each in decisions if each["verdict"] == "accept" or each["kind"] in ("adoption", "rollback")]
+    tried = {each["proposal_id"] for each in decisions if each["kind"] == "trial_start"}
+    final = [each for each in decisions if each["kind"] != "verdict" or each["proposal_id"] not in tried]
+    grounds = [each for each in final if each["verdict"] == "accept" or each["kind"] in ("adoption", "rollback")]
     require(len(grounds) == len(releases), f"{len(grounds)} decisions made {len(releases)} releases")
     ecms = {}
     for decision, body in zip(grounds, releases, strict=True):

@@ -8,17 +8,21 @@ import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from faults import crowds, disks, kills, release
+from faults import crowds, disks, kills, release, trials
 from faults.audit import audit
 from faults.nodes import NODES
 from faults.rig import Rig
-from faults.tripwires import STEPS
+from faults.tripwires import STEPS, TRIAL_STEPS
 
 SWAPS = 1000
 _SETUPS = {
     "plain": {},
     "small disks": {},
     "real time": {"governor": {"selector": "naive"}, "sim_robot": {"real_time": True}},
+    "trial": {
+        "governor": {"selector": "naive", "rollout": "trial", "trial_tau": 35, "alpha": 0.5},
+        "sim_robot": {"module": "faults.arm"},
+    },
 }
 _LOG = logging.getLogger("faults")
 
@@ -46,8 +50,16 @@ def drills(seed):
 
     def killing(victim, name):
         moments = [*STEPS, *(round(rng.uniform(0, 0.1), 3) for _ in range(2))]
-        trials = [(kills.kill, victim, moment) for moment in rng.sample(moments, len(moments))]
-        return Drill(f"kill-{victim}", f"`kill -9` of {name}", trials)
+        tries = [(kills.kill, victim, moment) for moment in rng.sample(moments, len(moments))]
+        return Drill(f"kill-{victim}", f"`kill -9` of {name}", tries)
+
+    def killing_in_a_trial(victim, name):
+        """The last steps are tried with a promotion and with a stop, and the others with either."""
+        cases = [
+            (step, bad) for step in TRIAL_STEPS for bad in ((0, 1) if step.startswith("end") else [rng.randrange(2)])
+        ]
+        tries = [(trials.kill, victim, *case) for case in rng.sample(cases, len(cases))]
+        return Drill(f"trial-{victim}", f"`kill -9` of {name} in a trial", tries, "trial")
 
     def seeds(count):
         """In a row, so that each kind of damage has its turn."""
@@ -93,6 +105,9 @@ def drills(seed):
             "small disks",
         ),
         Drill("swaps", "A swap while episodes run", [(crowds.swaps, SWAPS)], "real time", SWAPS),
+        killing_in_a_trial("governor", "`governor`"),
+        killing_in_a_trial("scheduler", "`scheduler`"),
+        killing_in_a_trial("sim_robot", "the robot's arm"),
     ]
 
 

@@ -31,7 +31,8 @@ class Nodes:
         self.processes = {}
 
     def start(self, node, parameters, name=""):
-        """`name` tells a second copy of a node from the first."""
+        """`name` tells a second copy of a node from the first. The parameter `module` names one that stands for it."""
+        module = parameters.pop("module", f"skill_marshal_ros.{node}")
         folders = {"cache": str(self.cache), "library": str(self.library)}
         arguments = ["--ros-args", "-r", f"__ns:={self.namespace}"]
         for key, value in {**folders, **parameters}.items():
@@ -43,7 +44,9 @@ class Nodes:
         }
         log = self.folder / f"{name or node}.log"
         log.touch()
-        process = self.processes[name or node] = _FORKS.Process(target=_run, args=(node, arguments, environment, log))
+        process = self.processes[name or node] = _FORKS.Process(
+            target=_run, args=(node, module, arguments, environment, log)
+        )
         process.start()
 
     def stop(self, name, how=signal.SIGINT):
@@ -76,7 +79,7 @@ def _status(pid, key):
     return int(Path(f"/proc/{pid}/status").read_text().partition(f"{key}:")[2].split()[0])
 
 
-def _run(node, arguments, environment, log):
+def _run(node, module, arguments, environment, log):
     exit_with_parent()
     os.environ.update(environment)
     with log.open("ab") as stream:
@@ -85,7 +88,7 @@ def _run(node, arguments, environment, log):
     sys.argv = [node, *arguments]
     tripwires.lay(log.parent, node)
     _fork_workers(log.parent)
-    importlib.import_module(f"skill_marshal_ros.{node}").main()
+    importlib.import_module(module).main()
 
 
 def _fork_workers(folder):

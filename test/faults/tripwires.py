@@ -9,6 +9,8 @@ _WRITER = "skill_marshal_core.governance.writer:LibraryWriter"
 _LEDGER = "skill_marshal_core.library.ledger:Ledger"
 _OBJECTS = "skill_marshal_core.library.objects:ObjectStore"
 _CACHE = "skill_marshal_core.robot.cache:ReleaseCache"
+_PAIRING = "skill_marshal_core.fleet.pairing"
+_FLEET_WRITER = "skill_marshal_core.fleet.monitored_writer"
 
 
 class Step(NamedTuple):
@@ -38,10 +40,29 @@ STEPS = {
 }
 """From proposal to activation, in order. Those named "being" lie inside a transaction."""
 
+TRIAL_STEPS = {
+    "start being stored": Step("governor", "after", "skill_marshal_core.governance.trials", "start"),
+    "start stored": STEPS["verdict stored"],
+    "start published": STEPS["verdict published"],
+    "trial in force": STEPS["live"],
+    "trial served": Step("scheduler", "before", _CACHE, "load_beside"),
+    "candidate loaded": Step("scheduler", "after", _CACHE, "load_beside"),
+    "turn being stored": Step("governor", "after", _PAIRING, "give_turn"),
+    "turn stored": Step("governor", "after", f"{_FLEET_WRITER}:MonitoredWriter", "give_turn"),
+    "episode ended": Step("scheduler", "before", "skill_marshal_core.robot.outbox:Outbox", "add"),
+    "episode in the outbox": Step("scheduler", "after", "skill_marshal_core.robot.outbox:Outbox", "add"),
+    "outcome being stored": Step("governor", "after", _PAIRING, "note_ending"),
+    "outcome stored": Step("governor", "before", f"{_FLEET_WRITER}:MonitoredWriter", "_try_to_follow_trials"),
+    "end being stored": Step("governor", "after", _FLEET_WRITER, "conclude_trial"),
+    "end stored": STEPS["verdict stored"],
+    "end published": STEPS["verdict published"],
+}
+"""From an accept to its promotion or its stop."""
+
 
 def lay(folder, process):
     """Wraps the functions of this process's steps."""
-    for name, step in STEPS.items():
+    for name, step in (STEPS | TRIAL_STEPS).items():
         if step.process == process:
             owner = pkgutil.resolve_name(step.owner)
             wrapper = _wrapped(getattr(owner, step.function), folder / f"{name}.armed", step.when)

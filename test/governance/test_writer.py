@@ -213,5 +213,5 @@ def test_a_newer_library_is_refused_by_name(desk):
     here = desk()
     here.library.close()
     with sqlite3.connect(here.library.folder / "ledger.sqlite") as connection:
-        connection.execute("PRAGMA user_version = 3")
-    assert "library format 3" in refusal(Code.BAD_FILE, Library, here.library.folder)
+        connection.execute("PRAGMA user_version = 7")
+    assert "library format 7" in refusal(Code.BAD_FILE, Library, here.library.folder)

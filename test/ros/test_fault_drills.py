@@ -5,7 +5,7 @@ import sqlite3
 
 import pytest
 
-from faults import crowds, disks, kills, release
+from faults import crowds, disks, kills, release, trials
 from faults.audit import audit
 from faults.drills import Bench
 from faults.nodes import NODES
@@ -40,6 +40,13 @@ def bench():
 @pytest.mark.parametrize("trial", SAMPLE.values(), ids=SAMPLE)
 def test_nothing_is_lost(bench, trial):
     bench.run("small disks", *trial)
+
+
+@pytest.mark.parametrize(
+    "case", [("governor", "end stored", 0), ("scheduler", "episode ended", 1), ("sim_robot", "turn stored", 0)], ids=str
+)
+def test_nothing_of_a_trial_is_lost(bench, case):
+    bench.run("trial", trials.kill, *case)
 
 
 def test_the_audit_sees_a_loss(bench):

@@ -44,6 +44,8 @@ def cell(tmp_path_factory):
 def allowed(enclave, namespace, node=None):
     """The (verb, pattern) pairs of an enclave, with names made absolute as sros2 makes them."""
     text = shipped("config", "sros2_policy.xml").read_text().replace('ENTITY ns "/"', f'ENTITY ns "{namespace}"')
+    text = text.replace('ENTITY id "robot"', f'ENTITY id "{namespace.strip("/") or "robot"}"')
+    text = text.replace('ns="/robot_', f'ns="{namespace.rstrip("/")}/robot_')
     found = set()
     for profile in ElementTree.fromstring(text).iterfind(f".//enclave[@path='/skill_marshal/{enclave}']//profile"):
         for rule in profile if node in (None, profile.get("node")) else ():
@@ -144,7 +146,7 @@ def test_each_role_may_do_what_its_commands_do_and_no_more(cell):
         names = {name.rpartition("/")[2] for _, name in asks - denied(asks, allowed(role, system.namespace))}
         return {"parameters" if "_parameter" in name else name for name in names}
 
-    assert open_to("watcher") == open_to("operator") == set()
+    assert (open_to("watcher"), open_to("operator")) == (set(), {"supply_outcome"})
     assert open_to("proposer") == {"propose_update", "evaluate_update", "extend_proposal", "withdraw_proposal"}
     assert open_to("approver") == {
         "review_proposal",
@@ -155,9 +157,11 @@ def test_each_role_may_do_what_its_commands_do_and_no_more(cell):
         "set_paused",
         "set_anchor",
         "lift_quarantine",
+        "extend_trial",
+        "pin_robot",
         "parameters",
     }
-    assert open_to("robot") == {"record_episode"}
+    assert open_to("robot") == open_to("robot_1") == {"record_episode"}
     for role in ("watcher", "proposer", "approver", "operator"):
         offers = {name for verb, name in allowed(role, system.namespace) if verb in ("publish", "reply", "execute")}
         assert offers == {"/rosout", "/parameter_events"}
@@ -171,6 +175,32 @@ def test_the_governor_warns_of_a_robot_on_another_distribution(cell):
     client.wait_for(lambda: name in latest and "the robot runs ROS 2 foxy" in latest[name].message, "warning")
     assert latest[name].level == DiagnosticStatus.WARN and system.log("governor").count("that is unsafe") == 1
     client.node.destroy_publisher(publisher)
+
+
+def test_a_robot_of_a_fleet_may_do_its_own_work_and_nothing_of_another_robots(cell):
+    system, client = cell
+    nodes, own = ("scheduler", "sim_robot", "robot_bridge"), f"{system.namespace}/robot_1"
+    for node in nodes:
+        system.start(f"robot_1/{node}", profile="peg_in_hole")
+    latest = reported(client)
+    client.wait_for(lambda: all(f"{own}/{node}" in latest for node in nodes), "diagnostics of its nodes")
+    uses = set()
+    for node in nodes:
+        eventually(lambda: ("publish", "/diagnostics") in used(client.node, node, own))  # noqa: B023
+        assert denied(used(client.node, node, own), allowed("robot_1", system.namespace, node)) == set()
+        uses |= used(client.node, node, own)
+        system.stop(f"robot_1/{node}")
+    private = {name for _, name in uses if "robot_1" in name}
+    assert {f"{own}/command", f"{own}/left_controller/target_frame", f"{own}/scheduler/execute"} < private
+    every_use = {
+        (verb, name) for verb in ("publish", "subscribe", "request", "reply", "call", "execute") for name in private
+    }
+    for other in ("robot_2", "robot"):
+        assert denied(every_use, allowed(other, system.namespace)) == every_use
+    forged = {
+        ("publish", f"{system.namespace}/{name}") for name in ("version_server/release", "governor/replies/robot_1")
+    }
+    assert denied(forged, allowed("robot_1", system.namespace)) == forged
 
 
 def test_the_policy_covers_every_nodes_real_graph(cell):
