@@ -8,6 +8,9 @@
     max_pairs: 4096
     min_success: 10.0
     approval: auto
+    rollout: immediate
+    # With rollout: trial, the robots that try an update before all get it. By default all, if they are simulated.
+    # trial_robots: [left, right]
     max_queue: 1000
     # Folders that a proposal's path may lie in. By default: home, working, temporary and shipped folders.
     # proposal_folders: [/srv/skills]

@@ -8,7 +8,8 @@ from collections import Counter
 
 USES = {"drill": ("drill/0", "drill/1"), "side": ("drill/2",)}
 SKILLS = [skill for skills in USES.values() for skill in skills]
-IN_QUEUE, WAITING = ("queued", "probing"), ("awaiting_approval", "inconclusive", "held")
+IN_QUEUE, IN_TRIAL = ("queued", "probing"), ("on_trial", "trial_inconclusive", "trial_suspended")
+WAITING = ("awaiting_approval", "inconclusive", "held", *IN_TRIAL)
 
 
 class Refused(Exception):
@@ -34,6 +35,8 @@ class Proposal:
     tau: float = 0
     approved: bool = False
     extended: bool = False
+    tried_on: frozenset = frozenset()
+    endings: tuple = ()
 
 
 class Model:
@@ -41,6 +44,7 @@ class Model:
         self.settings, self.releases, self.proposals = settings, [Release(dict.fromkeys(SKILLS, 0))], {}
         self.anchors = {subject: [1] for subject in (*SKILLS, *USES)}
         self.quarantine, self.attempts, self.paused, self.adoptions = set(), Counter(), False, set()
+        self.trials, self.pin = Counter(), 0
 
     @property
     def live(self):
@@ -49,6 +53,9 @@ class Model:
     @property
     def queue(self):
         return [key for key, each in self.proposals.items() if each.state in IN_QUEUE]
+
+    def in_state(self, *states):
+        return {key: each for key, each in self.proposals.items() if each.state in states}
 
     def terms(self, proposal):
         return self.settings | proposal.own
@@ -78,6 +85,21 @@ class Model:
         for each in self.proposals.values():
             if (each.state in WAITING or (each.extended and each.state in IN_QUEUE)) and self.is_outdated(each):
                 each.state = "closed"
+
+    def settle(self):
+        """What follows any step."""
+        self.lapse()
+        while not self.paused and (free := [each for each in self.in_state("held").values() if not self.rivals(each)]):
+            self.go_live(free[0])
+        if self.pin and self.release(self.pin).versions.items() & self.quarantine:
+            self.pin = 0
+
+    def to_try_on(self, proposal):
+        is_due = self.terms(proposal)["rollout"] == "trial" and not proposal.tried_on
+        return frozenset(self.subjects(proposal.changes).keys() & USES.keys() if is_due else ())
+
+    def rivals(self, proposal):
+        return [each for each in self.in_state(*IN_TRIAL).values() if each.tried_on & self.to_try_on(proposal)]
 
     def add(self, **changes):
         self.releases.append(
@@ -117,13 +139,38 @@ class Model:
     def go_live(self, proposal):
         if self.terms(proposal)["approval"] == "always" and not proposal.approved:
             proposal.state = "awaiting_approval"
-        elif self.paused:
+        elif self.paused or self.rivals(proposal):
             proposal.state = "held"
+        elif compositions := self.to_try_on(proposal):
+            proposal.state, proposal.tried_on = "on_trial", compositions
+            self.trials |= dict.fromkeys(proposal.changes, 1 + max(self.trials[skill] for skill in proposal.changes))
         else:
             proposal.state = "activated"
-            self.attempts = Counter({skill: n for skill, n in self.attempts.items() if skill not in proposal.changes})
+            for skill in proposal.changes:
+                del self.attempts[skill], self.trials[skill]
             self.add(versions=self.live.versions | proposal.changes, update=True)
             self.lapse()
+
+    def end_trial(self, key, ending):
+        proposal = self.proposals[key]
+        proposal.endings += (ending,)
+        if ending == "better":
+            self.go_live(proposal)
+        else:
+            proposal.state = {"worse": "closed", "same": "trial_inconclusive", "hold": "trial_suspended"}[ending]
+            self.quarantine.update(proposal.changes.items() if ending == "worse" else ())
+
+    def extend_trial(self, key):
+        if self.expect(key, *IN_TRIAL).state == "on_trial":
+            raise Refused("BAD_PARAMETER")
+        self.proposals[key].state = "on_trial"
+
+    def set_pin(self, generation):
+        if not (generation or self.pin):
+            raise Refused("NOT_FOUND")
+        if generation and self.release(generation).versions.items() & self.quarantine:
+            raise Refused("QUARANTINED")
+        self.pin = generation
 
     def abandon(self, key):
         self.proposals[key].state = "inconclusive" if self.proposals[key].extended else "closed"
@@ -133,10 +180,15 @@ class Model:
             raise Refused("WRONG_STATE")
         return self.proposals[key]
 
-    def review(self, key, approve):
+    def review(self, key, approve, force):
         if self.proposals[key].state in IN_QUEUE:
             raise Refused("NOT_FOUND")
         proposal = self.expect(key, *WAITING)
+        if approve and not force and proposal.state == "on_trial":
+            raise Refused("WRONG_STATE")
+        if approve and not force and proposal.state == "trial_suspended":
+            proposal.state = "on_trial"
+            return
         proposal.state, proposal.approved = "closed", True
         if approve:
             self.go_live(proposal)
@@ -150,8 +202,6 @@ class Model:
 
     def pause(self, paused):
         self.paused = paused
-        while not paused and (held := [each for each in self.proposals.values() if each.state == "held"]):
-            self.go_live(held[0])
 
     def release(self, generation):
         if not 1 <= generation <= len(self.releases):
@@ -164,10 +214,15 @@ class Model:
 
     def roll_back(self, generation):
         generation = generation or self.live.previous
+        if not generation and self.tried():
+            return self.return_to(self.live, lambda *_: True)
         target = self.release(generation)
         if generation == len(self.releases):
             raise Refused("WRONG_STATE")
-        self.return_to(target, lambda subject, anchor: anchor <= generation)
+        return self.return_to(target, lambda subject, anchor: anchor <= generation)
+
+    def tried(self):
+        return [each for each in self.in_state(*WAITING).values() if each.tried_on]
 
     def roll_back_skill(self, skill, force):
         def versions(generation):
@@ -176,6 +231,8 @@ class Model:
         numbers = range(len(self.releases), 1, -1)
         brought = [n for n in numbers if versions(n - 1)[skill] != versions(n)[skill] == self.live.versions[skill]]
         update = next((n for n in brought if self.release(n).update), 0)
+        if not update and any(skill in each.changes for each in self.tried()):
+            return self.return_to(self.live, lambda *_: True)
         undone = (versions(update).items() - versions(update - 1).items()) & self.live.versions.items()
         mix = self.live.versions | {each: versions(update - 1)[each] for each, _ in undone}
         touched = self.subjects(dict(undone))
@@ -199,7 +256,7 @@ class Model:
         adopted = [n for n, each in enumerate(self.anchors["side"]) if each in self.adoptions & spoilt]
         if adopted and "side" in touched:
             del self.anchors["side"][: adopted[-1]]
-        self.return_to(
+        return self.return_to(
             dataclasses.replace(target, previous=earlier),
             lambda subject, anchor: subject not in {*touched, *dict(undone)} or anchor not in spoilt,
         )
@@ -212,6 +269,8 @@ class Model:
             raise Refused("QUARANTINED")
         self.quarantine |= self.live.versions.items() - target.versions.items()
         self.releases.append(dataclasses.replace(target, update=False))
+        for each in self.tried():
+            each.state = "closed"
         for subject, stack in self.anchors.items():
             is_live = subject in SKILLS or subject in target.compositions
             self.anchors[subject] = [each for each in stack if stays(subject, each)] or [len(self.releases)] * is_live

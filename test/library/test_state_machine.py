@@ -23,27 +23,33 @@ from hypothesis.stateful import (
 )
 
 from faults import release
-from rules_model import IN_QUEUE, SKILLS, WAITING, Model, Refused
+from rules_model import IN_QUEUE, IN_TRIAL, SKILLS, WAITING, Model, Refused
 from skill_marshal_core.composition.spec import build_composition
 from skill_marshal_core.ecm.format import encode_ecm, parse_ecm
 from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.evaluation.evidence import Judgement
 from skill_marshal_core.evaluation.rates import Rate
 from skill_marshal_core.evaluation.settings import Settings
+from skill_marshal_core.fleet.check_in import TurnRequest
 from skill_marshal_core.fleet.monitored_writer import MonitoredWriter
-from skill_marshal_core.governance import changes, intake, revision, validity
+from skill_marshal_core.fleet.roster import Heard
+from skill_marshal_core.governance import changes, intake, revision, rollback, trials, validity
 from skill_marshal_core.governance.intake import Candidate, Offer
 from skill_marshal_core.library.inspection import inspect
 from skill_marshal_core.library.library import Library
-from skill_marshal_core.library.records import new_id
+from skill_marshal_core.library.plan import plan_in_force
+from skill_marshal_core.library.records import EpisodeRecord, new_id
 from skill_marshal_core.library.storage import StorageError
 
 TASK = release.composition().task
 SIDE = build_composition({"name": "side", "task": "pick", "phases": [{"name": "only", "skill": SKILLS[2]}]}, "side")
 CHANGES = st.dictionaries(st.sampled_from(SKILLS), st.integers(0, 2), min_size=1, max_size=2)
 VERDICTS = st.sampled_from(["accept", "accept", "accept", "reject", "inconclusive"])
-SETTINGS = st.fixed_dictionaries({"approval": st.sampled_from(["never", "always"]), "tau": st.sampled_from([5, 9])})
-OWN = st.sampled_from([{}, {"approval": "never"}, {"approval": "always"}, {"tau": 9}])
+CHOICES = {"approval": ["never", "always"], "tau": [5, 9], "rollout": ["immediate", "trial"], "trial_pairs": [20]}
+SETTINGS = st.fixed_dictionaries({name: st.sampled_from(values) for name, values in CHOICES.items()})
+ENDINGS = {"better": ("failure", "success"), "worse": ("success", "failure"), "same": ("success", "success")}
+"""The incumbent's outcome and the candidate's, in every pair."""
+OWN = st.sampled_from([{}, {"approval": "never"}, {"approval": "always"}, {"tau": 9}, {"rollout": "trial"}])
 AGES = st.integers(1, 3)
 FAST_DISK = "/dev/shm" if Path("/dev/shm").is_dir() else None
 
@@ -70,15 +76,19 @@ class Histories(RuleBasedStateMachine):
         terms=SETTINGS,
         updates=st.lists(CHANGES, min_size=2, max_size=4),
         waiting=st.lists(CHANGES, min_size=1, max_size=2),
+        tried=st.lists(CHANGES, max_size=2),
     )
-    def start(self, terms, updates, waiting):
-        """Starts with a past, and with accepts that await approval, since most rules are about those."""
+    def start(self, terms, updates, waiting, tried):
+        """Starts with a past, and with accepts that await approval or are on trial, since most rules are about those."""
         self.folder, self.model = Path(tempfile.mkdtemp(dir=FAST_DISK)), Model(terms)
         self.case, self.heard, self.failing, self.crashing = None, set(), None, False
         self._open()
         self.writer.execute(release.adoption(SKILLS, release.composition(), SIDE))
+        self.writer.store_robots({"pinned": Heard(generation=1, last_heard=0)})
         for each in updates:
-            self.propose(each, "a", {"approval": "never"}, False, "accept")
+            self.propose(each, "a", {"approval": "never", "rollout": "immediate"}, False, "accept")
+        for each in tried:
+            self.propose(each, "a", {"approval": "never", "rollout": "trial"}, False, "accept")
         for each in waiting:
             self.propose(each, "a", {"approval": "always"}, False, "accept")
 
@@ -98,6 +108,8 @@ class Histories(RuleBasedStateMachine):
             raise Crash
         assert self.ledger.query("SELECT 1 FROM decisions WHERE id = ?", decision.id), "published before it was stored"
         assert not decision.activated or self.ledger.live().generation < decision.generation, "live before published"
+        offered = [each.id for each in plan_in_force(self.ledger).trials]
+        assert decision.kind != "trial_start" or decision.proposal_id not in offered, "on trial before published"
         self.heard.add(decision.id)
 
     def _both(self, in_model, write):
@@ -113,10 +125,15 @@ class Histories(RuleBasedStateMachine):
                 code = error.code.name
             assert (code, self._dump()) == (refused.args[0], before)
             return False
-        model.lapse()
+        model.settle()
         self.model = model
+        self._surviving(lambda: self._with_failure(write, before))
+        self._surviving(lambda: self.writer.follow_trials())
+        return True
+
+    def _surviving(self, write):
         try:
-            self._with_failure(write, before)
+            write()
         except Crash:
             self.crashing = False
             self.library.close()
@@ -124,7 +141,6 @@ class Histories(RuleBasedStateMachine):
         except MarshalError as error:
             raise AssertionError(f"refused against the rules: {error}") from error
         self.writer.settle()
-        return True
 
     def _with_failure(self, write, before):
         """If a statement was chosen to fail, the write either is refused and leaves no trace, or is kept whole."""
@@ -204,12 +220,12 @@ class Histories(RuleBasedStateMachine):
         self._both(lambda m: m.abandon(key), lambda: self.writer.abandon(key, MarshalError(Code.CANCELLED, "stop")))
 
     @precondition(lambda self: self.model.proposals)
-    @rule(age=AGES, approve=st.sampled_from([True, True, False]))
-    def review(self, age, approve):
+    @rule(age=AGES, approve=st.sampled_from([True, True, False]), force=st.booleans())
+    def review(self, age, approve, force):
         key = self._recent(age)
         self._command(
-            lambda m: m.review(key, approve),
-            changes.Review(proposal_id=key, approve=approve, actor="lead", reason="drawn"),
+            lambda m: m.review(key, approve, force),
+            changes.Review(proposal_id=key, approve=approve, force=force, actor="lead", reason="drawn"),
         )
 
     @precondition(lambda self: self.model.proposals)
@@ -220,6 +236,35 @@ class Histories(RuleBasedStateMachine):
             self._command(lambda m: m.extend(key), changes.Extend(proposal_id=key, pairs=1))
         else:
             self._command(lambda m: m.withdraw(key), changes.Withdraw(proposal_id=key))
+
+    @precondition(lambda self: self.model.in_state("on_trial") and not self.model.paused)
+    @rule(ending=st.sampled_from([*ENDINGS, "hold"]))
+    def run_a_trial(self, ending):
+        key, proposal = next(iter(self.model.in_state("on_trial").items()))
+        if ending not in proposal.endings:
+            self.failing = None  # A robot sends a refused episode again, as test/fleet shows.
+            self._both(lambda m: m.end_trial(key, ending), lambda: self._take_turns(key, proposal.tried_on, ending))
+
+    def _take_turns(self, key, compositions, ending):
+        live = self.ledger.live()
+        for name in sorted(compositions):
+            where = {"trial": key, "composition": name, "generation": live.generation}
+            while turn := self.writer.give_turn("robot", TurnRequest(key=new_id(), **where)):
+                holds = ending == "hold" and turn.is_candidate
+                outcome = "aborted" if holds else ENDINGS.get(ending, ENDINGS["same"])[turn.is_candidate]
+                fields = {"release_id": live.decision_id, "outcome": outcome, "safety_hold": holds}
+                self.writer.add_episode(EpisodeRecord(id=turn.episode, **where, **fields))
+
+    @precondition(lambda self: self.model.in_state(*IN_TRIAL))
+    @rule()
+    def extend_a_trial(self):
+        key = next(iter(self.model.in_state(*IN_TRIAL)))
+        self._command(lambda m: m.extend_trial(key), changes.ExtendTrial(proposal_id=key))
+
+    @rule(generation=st.integers(0, 5))
+    def pin_or_unpin(self, generation):
+        command = changes.Pin(robot="pinned", generation=generation, pinned=bool(generation))
+        self._command(lambda m: m.set_pin(generation), command)
 
     @rule()
     def pause_or_resume(self):
@@ -278,7 +323,13 @@ class Histories(RuleBasedStateMachine):
         assert {key: self.ledger.proposal(key).state for key in model.proposals} == {
             key: each.state for key, each in model.proposals.items()
         }
-        assert facts("attempts") == model.attempts
+        assert (facts("attempts"), facts("trials")) == (model.attempts, model.trials)
+        plan = plan_in_force(self.ledger)
+        assert {each.id: set(each.compositions) for each in plan.trials} == {
+            key: each.tried_on for key, each in model.in_state("on_trial").items()
+        }
+        assert [each.generation for each in plan.pins.values()] == [model.pin] * bool(model.pin)
+        assert set(plan.quarantine) == set(facts("quarantine"))
         assert facts("anchors") == {subject: stack for subject, stack in model.anchors.items() if stack}
         assert set(facts("quarantine").values()) == {f"'{version}' of {skill}" for skill, version in model.quarantine}
 
@@ -348,6 +399,14 @@ def stricter_settings_are_not_looked_at(patch):
     patch.setitem(validity._IS_STRICTER, "tau", lambda *_: False)
 
 
+def two_trials_share_a_composition(patch):
+    patch.setattr(trials, "rival", lambda *_: None)
+
+
+def a_trial_outlasts_a_rollback(patch):
+    patch.setattr(rollback, "lapse", lambda *_: None)
+
+
 @pytest.mark.parametrize(
     "fault",
     [
@@ -355,6 +414,8 @@ def stricter_settings_are_not_looked_at(patch):
         a_new_anchor_is_not_looked_at,
         any_release_lapses_an_approval,
         stricter_settings_are_not_looked_at,
+        two_trials_share_a_composition,
+        a_trial_outlasts_a_rollback,
     ],
 )
 def test_they_catch_a_fault_that_is_put_back(fault, monkeypatch):

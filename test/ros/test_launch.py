@@ -1,5 +1,6 @@
 """The launch file, under the real `ros2 launch`. The ROS wheels lack it, so this needs a ROS install."""
 
+import json
 import os
 import shutil
 import signal
@@ -28,6 +29,24 @@ def test_it_starts_a_working_system_from_its_arguments(system, tmp_path):
             assert (decision.selector, decision.generation) == ("naive", 2) and '"episodes":3' in decision.details_json
             client.wait_for(lambda: any(each.generation == 2 for each in client.episodes.values()), "episode")
             assert (tmp_path / "123E5" / "ledger.sqlite").is_file()
+        finally:
+            os.killpg(launch.pid, signal.SIGINT)
+
+
+def test_a_robot_joins_a_fleet_in_another_namespace(system, tmp_path):
+    system.start("governor")
+    system.start("version_server")
+    arguments = ["role:=robot", "robot:=sim", "namespace:=cell", f"fleet:={system.namespace}", "robot_id:=007"]
+    environment = {**os.environ, "ROS_DOMAIN_ID": str(system.domain_id), "ROS_LOG_DIR": str(tmp_path / "ros")}
+    with subprocess.Popen([*LAUNCH, *arguments], env=environment, start_new_session=True) as launch:
+        try:
+            client = system.client()
+
+            def working():
+                return [each for each in json.loads(client.governor.details_json)["robots"] if each["outcomes"]]
+
+            (robot,) = client.wait_for(lambda: client.governor.details_json and working(), "episode")
+            assert (robot["id"], robot["generation"]) == ("007", 1)
         finally:
             os.killpg(launch.pid, signal.SIGINT)
 
