@@ -79,7 +79,7 @@ class Histories(RuleBasedStateMachine):
         tried=st.lists(CHANGES, max_size=2),
     )
     def start(self, terms, updates, waiting, tried):
-        """Starts with a past, and with accepts that await approval or are on trial, since most rules are about those."""
+        """Starts with a past, and with accepts that await approval or a trial, since most rules are about those."""
         self.folder, self.model = Path(tempfile.mkdtemp(dir=FAST_DISK)), Model(terms)
         self.case, self.heard, self.failing, self.crashing = None, set(), None, False
         self._open()
