@@ -36,7 +36,7 @@ class EpisodeReporter:
         self._client = node.create_client(srv.RecordEpisode, self._member.name("governor/record_episode"))
         self._call: Any = None
         self._sent = 0.0
-        every(node, 0.5, self._send)
+        every(node, 1.0, self._send)
 
     def report(self, episode: EpisodeRecord) -> None:
         episode = episode.model_copy(update={"robot": self._member.robot})

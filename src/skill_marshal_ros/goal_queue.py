@@ -30,7 +30,7 @@ from skill_marshal_ros.trial_runner import Choice, TrialRunner
 
 Execute = action.ExecuteComposition
 
-_BUSY_SECONDS, _IDLE_SECONDS = 0.02, 0.1
+_BUSY_SECONDS, _IDLE_SECONDS = 0.02, 1.0
 
 
 @dataclass(eq=False)
@@ -51,6 +51,7 @@ class GoalQueue:
     Attributes:
         active: Whether goals may start.
         fault: Why the last episode was aborted, unless that was a cancel.
+        wake: Has it look for news at once, from any thread. While it is idle it looks only once a second.
     """
 
     def __init__(
@@ -73,6 +74,7 @@ class GoalQueue:
         self._freed_for: object = None
         self._action = serve_action(node, Execute, "~/execute", self._execute, result_timeout=60)
         self._timer = every(node, _IDLE_SECONDS, self._tick)
+        self.wake = loader.changed = node.create_guard_condition(self._tick).trigger
         if trials:
             trials.link.answered = self._tick
 

@@ -33,7 +33,7 @@ class LightArm:
         self._observations = node.create_publisher(msg.Observation, "observation", qos.CONTROL)
         node.create_service(srv.ResetRobot, "reset", self._reset)
         node.create_subscription(msg.Command, "command", self._obey, qos.CONTROL)
-        every(node, 0.5, self._repeat)
+        every(node, 1.0, self._repeat)
 
     def _reset(self, request: Any, reply: Any) -> Any:
         self.actions, reply.details_json = [], '{"lockstep": true}'

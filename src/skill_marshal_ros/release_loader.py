@@ -67,6 +67,7 @@ class ReleaseLoader:
         warning: How its software differs from that which it was probed with.
         trials: Those that this robot is to take part in.
         no_server: Says so while no version server is found.
+        changed: Is called, on any thread, when one of these has changed.
     """
 
     def __init__(
@@ -85,6 +86,7 @@ class ReleaseLoader:
         """
         self.deployment: Deployment | None = None
         self.warning = self.no_server = ""
+        self.changed: Callable[[], None] = lambda: None
         self.trials: list[OfferedTrial] = []
         self._node, self._member = node, member or Membership()
         self._live, self._plan = Release(), Plan()
@@ -165,7 +167,7 @@ class ReleaseLoader:
             LOG.error("%s", self.no_server)
 
     def close(self) -> None:
-        self._may_restore = False
+        self._may_restore, self.changed = False, lambda: None
         self._heard.set()
         if self._load:
             self._load.over.set()
@@ -189,6 +191,7 @@ class ReleaseLoader:
                 self._load = _Load(release, probed_with)
             self._heard.set()
             threading.Thread(target=self._work, args=(self._load,), name="loader", daemon=True).start()
+        self.changed()
 
     def _boot(self, seconds: float) -> None:
         # The server comes first: the cached release may since have been rolled back.
@@ -209,6 +212,7 @@ class ReleaseLoader:
             if restored is not None and self.deployment is None:
                 self.deployment = restored
                 LOG.info("booted generation %d from the cache", restored.release.generation)
+        self.changed()
 
     def _work(self, load: _Load) -> None:
         pause = _RETRY_SECONDS
@@ -244,6 +248,7 @@ class ReleaseLoader:
             load.error, load.progress, load.loaded = "", "", None
             self.deployment, self._may_restore, self._fault = deployment, False, ""
             self.warning = "; ".join(deployment.differences(load.probed_with))
+        self.changed()
         if self.warning:
             LOG.warning("%s", self.warning)
 
@@ -262,6 +267,7 @@ class ReleaseLoader:
             LOG.info("fetching %.0f MB for generation %d", (size - done) / 1e6, load.release.generation)
         doing = f"{100 // _PROGRESS_STEPS * (_PROGRESS_STEPS * done // size)}% of {size / 1e6:.0f} MB fetched"
         load.error, load.progress = "", f"loading generation {load.release.generation}: {doing}"
+        self.changed()
         if load.release.origin != "rollback":
             self._restore()
 
@@ -271,6 +277,7 @@ class ReleaseLoader:
         is_news = text != load.error and not (load.loaded and isinstance(error, NotReadyError))
         load.error, load.progress = text, ""
         load.loaded = error.programs if isinstance(error, NotReadyError) else None
+        self.changed()
         if is_news and not load.over.is_set():
             LOG.error("%s", text)
 

@@ -107,10 +107,12 @@ class Scheduler(LifecycleNode):
 
     def on_activate(self, state: Any) -> TransitionCallbackReturn:
         self._goals.active = True
+        self._goals.wake()
         return TransitionCallbackReturn.SUCCESS
 
     def on_deactivate(self, state: Any) -> TransitionCallbackReturn:
         self._goals.active = False
+        self._goals.wake()
         self._robot.abort("the scheduler was deactivated", blame="outside")
         return TransitionCallbackReturn.SUCCESS
 

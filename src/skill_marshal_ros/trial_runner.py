@@ -88,6 +88,7 @@ class TrialRunner:
                 candidate.deployment = self._loader.load_beside(release, candidate.base, candidate.checkpoint)
                 candidate.error = ""
                 LOG.info("the candidate of proposal %s is ready for its trial", candidate.offer.id)
+                self._loader.changed()
                 return
             except Exception as error:
                 text = f"the candidate of proposal {candidate.offer.id} cannot be loaded: {as_marshal_error(error)}"

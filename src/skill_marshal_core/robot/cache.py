@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 from skill_marshal_core.ecm.contract import Contract
 from skill_marshal_core.ecm.format import encode_ecm, parse_ecm
 from skill_marshal_core.ecm.graph import onnx_libraries, open_session
-from skill_marshal_core.files import LARGE_BYTES, remove_files, write_file
+from skill_marshal_core.files import remove_files, write_file
 from skill_marshal_core.library.objects import ObjectStore
 from skill_marshal_core.library.records import Release
 from skill_marshal_core.library.transfer import Fetch
@@ -25,7 +25,7 @@ _SPARES = TypeAdapter(dict[str, str])
 class ReleaseCache:
     """Stores one release and its files on the robot's disk, so that the robot can boot with no server.
 
-    It also keeps the last large version that each skill had before, so that a rollback needs no download.
+    It also keeps the last version that each skill had before, so that a rollback needs no download.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -89,13 +89,8 @@ class ReleaseCache:
             return {}
 
     def _keep_spares(self, spares: dict[str, str], before: Release, release: Release) -> list[str]:
-        """Notes the large ECMs that `release` replaces, and returns the ids of all that are kept for a rollback."""
-        replaced = {
-            skill: ecm.id
-            for skill, ecm in before.ecms.items()
-            if ecm.id not in release.object_ids()
-            and sum(self._objects.size(each) or 0 for each in self._objects.with_pinned(ecm.id)) > LARGE_BYTES
-        }
+        """Notes the ECMs that `release` replaces, and returns the ids of all that are kept for a rollback."""
+        replaced = {skill: ecm.id for skill, ecm in before.ecms.items() if ecm.id not in release.object_ids()}
         kept = {skill: each for skill, each in (spares | replaced).items() if skill in release.ecms}
         if kept != spares:
             write_file(self._spares_path, _SPARES.dump_json(kept))
