@@ -45,8 +45,20 @@ _WIDTH = 265
 _FORKS = multiprocessing.get_context("fork")
 
 
-def _be_a_robot(system: LocalSystem, name: str, period: float, working: Any, finished: Any) -> None:
+class _Floor:
+    """What the robots share with the benchmark, in memory, so that watching them costs DDS nothing."""
+
+    def __init__(self, robots: int) -> None:
+        self.robots, self.working, self.finished = robots, _FORKS.RawValue("b"), _FORKS.Value("i")
+        self.generations, self.loaded_at = _FORKS.RawArray("i", robots), _FORKS.RawArray("d", robots)
+
+    def all_run(self, generation: int) -> bool:
+        return set(self.generations) == {generation}
+
+
+def _be_a_robot(system: LocalSystem, floor: _Floor, number: int) -> None:
     exit_with_parent()
+    name, period = f"robot_{number}", floor.robots / EPISODES_A_SECOND
     given = {"fleet": system.namespace, "robot_id": name, "cache": system.folder / name, "recording_megabytes": 0}
     arguments = ["--ros-args", "-r", f"__ns:=/{name}", "--log-level", "fatal"]
     rclpy.init(
@@ -57,14 +69,19 @@ def _be_a_robot(system: LocalSystem, name: str, period: float, working: Any, fin
     goals = ActionClient(arm, action.ExecuteComposition, "scheduler/execute")
 
     def count(result: Any) -> None:
-        with finished.get_lock():
-            finished.value += result.result().result.success
+        with floor.finished.get_lock():
+            floor.finished.value += result.result().result.success
+
+    def note(status: Any) -> None:
+        if status.generation != floor.generations[number]:
+            floor.loaded_at[number], floor.generations[number] = time.monotonic(), status.generation
 
     def work() -> None:
-        if working.value:
+        if floor.working.value:
             sent = goals.send_goal_async(action.ExecuteComposition.Goal(composition="job"))
             sent.add_done_callback(lambda _: sent.result().get_result_async().add_done_callback(count))
 
+    arm.create_subscription(msg.SchedulerStatus, "scheduler/status", note, qos.LATCHED)
     time.sleep(random.SystemRandom().uniform(0, period))
     every(arm, period, work)
     for node in (arm, Scheduler()):
@@ -80,24 +97,16 @@ def _until(holds: Callable[[], object], pause: float = 0.5) -> None:
         time.sleep(pause)
 
 
-def _measure(system: LocalSystem, names: list[str], working: Any, finished: Any) -> None:
-    client, link, loaded = system.client(), LocalLink(system.library), dict[str, tuple[int, float]]()
-
-    def note(name: str, status: Any) -> None:
-        if loaded.get(name, (0,))[0] != status.generation:
-            loaded[name] = status.generation, time.monotonic()
-
-    def all_run(generation: int) -> bool:
-        return [each for each, _ in list(loaded.values())] == [generation] * len(names)
+def _measure(system: LocalSystem, floor: _Floor) -> None:
+    client, link = system.client(), LocalLink(system.library)
+    robots, working, finished, all_run = floor.robots, floor.working, floor.finished, floor.all_run
 
     def begin_trial(version: int) -> str:
         fields = {"skill": "reach", "data": constant_ecm(version, _WIDTH)}
         proposal = client.verdict(client.call(srv.ProposeUpdate, "governor/propose_update", **fields).proposal_id)
-        _until(lambda: sum(bool(each.trials) for each in link.overview().status.robots) == len(names))
+        _until(lambda: sum(bool(each.trials) for each in link.overview().status.robots) == robots)
         return str(proposal.proposal_id)
 
-    for name in names:
-        client.follow(msg.SchedulerStatus, f"/{name}/scheduler/status", qos.LATCHED, functools.partial(note, name))
     _until(lambda: all_run(1))
     trial, used = begin_trial(1), functools.partial(cpu_seconds, system.processes["governor"].pid)
     before = used()
@@ -106,7 +115,7 @@ def _measure(system: LocalSystem, names: list[str], working: Any, finished: Any)
     working.value = True
     _until(lambda: finished.value >= EPISODES, 0.1)
     cost = (used() - before - idle * (time.monotonic() - started)) / finished.value
-    print(f"{len(names)} robots: {idle:.1%} of a core when idle, and {1000 * cost:.1f} ms more an episode of a trial")
+    print(f"{robots} robots: {idle:.1%} of a core when idle, and {1000 * cost:.1f} ms more an episode of a trial")
 
     times = []
     for version in range(2, 2 + ROLLBACKS):
@@ -117,7 +126,7 @@ def _measure(system: LocalSystem, names: list[str], working: Any, finished: Any)
         time.sleep(2)
         started = time.monotonic()
         _until(functools.partial(all_run, client.rollback()))
-        times.append(max(when for _, when in loaded.values()) - started)
+        times.append(max(floor.loaded_at) - started)
         trial = begin_trial(version)
     print(f"  a rollback is loaded by all after a median of {np.median(times):.2f} s, and at worst {max(times):.2f} s")
     working.value = False
@@ -127,7 +136,7 @@ def _measure(system: LocalSystem, names: list[str], working: Any, finished: Any)
 
 def measure(robots: int) -> None:
     """Prints the figures for a fleet of this size. It forks, so ROS must not have been used in this process."""
-    names, working, finished = [f"robot_{number}" for number in range(robots)], _FORKS.Value("b"), _FORKS.Value("i")
+    floor = _Floor(robots)
     with tempfile.TemporaryDirectory() as folder, LocalSystem(Path(folder)) as system:
         os.environ["ROS_LOG_DIR"] = folder
         job = build_composition({"name": "job", "task": "pick", "phases": [{"name": "reach", "skill": "reach"}]}, "")
@@ -138,13 +147,12 @@ def measure(robots: int) -> None:
         system.start("version_server")
         warm_up_plain()
         gc.freeze()
-        period = robots / EPISODES_A_SECOND
-        fleet = [_FORKS.Process(target=_be_a_robot, args=(system, name, period, working, finished)) for name in names]
+        fleet = [_FORKS.Process(target=_be_a_robot, args=(system, floor, number)) for number in range(robots)]
         try:
             for robot in fleet:
                 time.sleep(1)
                 robot.start()
-            _measure(system, names, working, finished)
+            _measure(system, floor)
         finally:
             for robot in filter(_FORKS.Process.is_alive, fleet):
                 robot.kill()

@@ -108,15 +108,23 @@ def updated(first, ecm_id, skills=("one",), **changes):
 
 def test_each_deletion_is_synced_to_the_disk(pair, tmp_path, monkeypatch):
     cache, first, objects = pair
-    synced = []
+    synced, first = [], cache.install(updated(first, objects.put(constant(0.2))), objects.get).release
+    first = cache.install(updated(first, objects.put(constant(0.3))), objects.get).release
     monkeypatch.setattr(
         os, "fsync", lambda fd: synced.append({each.name for each in Path(f"/proc/self/fd/{fd}").glob("*")})
     )
     second = updated(first, objects.put(constant(0.1)), ("one", "two"))
     cache.install(second, objects.get)
-    assert synced[-1] == second.object_ids()
-    refusal(Code.BAD_FILE, cache.install, updated(second, "0" * 64, abort_before=3), lambda _: b"")
-    assert synced[-1] == {"objects"}
+    assert synced[-1] == second.object_ids() | first.object_ids()
+    refusal(Code.BAD_FILE, cache.install, updated(second, "0" * 64, abort_before=5), lambda _: b"")
+    assert synced[-1] == {"objects", "spares.json"}
+
+
+def test_a_rollback_needs_no_download(pair):
+    cache, first, objects = pair
+    second = cache.install(updated(first, objects.put(constant(0.1))), objects.get).release
+    back = updated(second, first.ecms["one"].id, origin="rollback")
+    assert cache.install(back, Mock(side_effect=AssertionError)).release == back
 
 
 @pytest.mark.parametrize(
