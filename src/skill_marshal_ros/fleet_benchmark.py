@@ -42,6 +42,24 @@ _IDLE_SECONDS, _PATIENCE = 20, 600
 _WIDTH = 265
 """Hidden layers of this width make a file as large as a shipped skill's."""
 
+_NETWORK = """<profiles xmlns="http://www.eprosima.com/XMLSchemas/fastRTPS_Profiles">
+  <transport_descriptors><transport_descriptor>
+    <transport_id>loopback</transport_id><type>UDPv4</type><maxInitialPeersRange>2</maxInitialPeersRange>
+    <interfaceWhiteList><address>127.0.0.1</address></interfaceWhiteList>
+  </transport_descriptor></transport_descriptors>
+  <participant profile_name="fleet" is_default_profile="true"><rtps>
+    <useBuiltinTransports>false</useBuiltinTransports><userTransports><transport_id>loopback</transport_id></userTransports>
+    <builtin>
+      <metatrafficUnicastLocatorList><locator/></metatrafficUnicastLocatorList>
+      <initialPeersList><locator><udpv4><address>127.0.0.1</address></udpv4></locator></initialPeersList>
+    </builtin>
+  </rtps></participant>
+</profiles>"""
+"""UDP on loopback, with no multicast. Each process looks only for the first two, which are the governor's side.
+
+Robots on machines of their own, with that side as their one static peer, likewise never discover each other.
+"""
+
 _FORKS = multiprocessing.get_context("fork")
 
 
@@ -60,6 +78,7 @@ def _be_a_robot(system: LocalSystem, floor: _Floor, number: int) -> None:
     exit_with_parent()
     name, period = f"robot_{number}", floor.robots / EPISODES_A_SECOND
     given = {"fleet": system.namespace, "robot_id": name, "cache": system.folder / name, "recording_megabytes": 0}
+    given["refuse_slow"] = False  # A policy that is timed beside 49 others on the same cores seems slow.
     arguments = ["--ros-args", "-r", f"__ns:=/{name}", "--log-level", "fatal"]
     rclpy.init(
         args=arguments + [part for k, v in given.items() for part in ("-p", f"{k}:={v}")], domain_id=system.domain_id
@@ -138,19 +157,25 @@ def measure(robots: int) -> None:
     """Prints the figures for a fleet of this size. It forks, so ROS must not have been used in this process."""
     floor = _Floor(robots)
     with tempfile.TemporaryDirectory() as folder, LocalSystem(Path(folder)) as system:
-        os.environ["ROS_LOG_DIR"] = folder
+        (network := system.folder / "network.xml").write_text(_NETWORK)
+        os.environ.update(
+            ROS_LOG_DIR=folder,
+            ROS_AUTOMATIC_DISCOVERY_RANGE="SYSTEM_DEFAULT",
+            FASTRTPS_DEFAULT_PROFILES_FILE=str(network),
+        )
         job = build_composition({"name": "job", "task": "pick", "phases": [{"name": "reach", "skill": "reach"}]}, "")
         first = FirstVersion(skill="reach", content=constant_ecm(0, _WIDTH), label="0")
         submit(system.library, Adopt(skills=(first,), compositions=(job,)))
         # With no tolerance and no failures, the trial never ends by itself.
         system.start("governor", selector="naive", rollout="trial", trial_tau=0)
         system.start("version_server")
+        _until(lambda: all("generation 1" in system.log(node) for node in system.processes))
         warm_up_plain()
         gc.freeze()
         fleet = [_FORKS.Process(target=_be_a_robot, args=(system, floor, number)) for number in range(robots)]
         try:
             for robot in fleet:
-                time.sleep(1)
+                time.sleep(0.5)
                 robot.start()
             _measure(system, floor)
         finally:
