@@ -79,6 +79,9 @@ class Model:
 
     def is_outdated(self, proposal):
         other_terms = self.terms(proposal)["tau"] < proposal.tau or proposal.changes.items() & self.quarantine
+        affected = self.subjects(proposal.changes).keys() & USES.keys()
+        if proposal.tried_on and not (affected and affected <= proposal.tried_on):
+            return True
         return (other_terms and not proposal.dry_run) or not self.comparisons(proposal) <= proposal.compared
 
     def lapse(self):
@@ -95,7 +98,7 @@ class Model:
             self.pin = 0
 
     def to_try_on(self, proposal):
-        is_due = self.terms(proposal)["rollout"] == "trial" and not proposal.tried_on
+        is_due = self.settings["rollout"] == "trial" and not proposal.tried_on
         return frozenset(self.subjects(proposal.changes).keys() & USES.keys() if is_due else ())
 
     def rivals(self, proposal):
@@ -161,7 +164,7 @@ class Model:
             self.quarantine.update(proposal.changes.items() if ending == "worse" else ())
 
     def extend_trial(self, key):
-        if self.expect(key, *IN_TRIAL).state == "on_trial":
+        if self.expect(key, "on_trial", "trial_inconclusive").state == "on_trial":
             raise Refused("BAD_PARAMETER")
         self.proposals[key].state = "on_trial"
 

@@ -55,6 +55,7 @@ class EpisodeReporter:
             self._client.remove_pending_request(self._call)
             self._call = None
         if self._client.service_is_ready() and (episode := self._outbox.oldest()) is not None:
+            episode = episode.model_copy(update={"robot": episode.robot or self._member.robot})
             self._call = self._client.call_async(srv.RecordEpisode.Request(episode=episode_message(episode)))
             self._sent = time.monotonic()
             self._call.add_done_callback(functools.partial(self._on_reply, episode.id))

@@ -26,13 +26,13 @@ class FleetLink:
 
     Attributes:
         answered: Is called after each of the governor's replies.
-        rolled_back: The generation of the latest rollback that the governor has told of.
-        shares_id: Whether it has said that another robot has this one's id.
+        shares_id: Whether the governor has said that another robot has this one's id.
     """
 
-    def __init__(self, node: Node, member: Membership, outbox: Outbox) -> None:
+    def __init__(self, node: Node, member: Membership, outbox: Outbox, on_rollback: Callable[[int], None]) -> None:
+        """`on_rollback` gets the generation of the latest rollback, with each reply."""
         self.answered: Callable[[], None] = lambda: None
-        self.rolled_back, self.shares_id = 0, False
+        self.shares_id, self._on_rollback = False, on_rollback
         self._member, self._outbox, self._session = member, outbox, new_id()
         self._news: dict[str, Any] = {"state": RobotState(generation=0)}
         self._number, self._refusal = 0, ""
@@ -102,7 +102,8 @@ class FleetLink:
         if reply.refusal and reply.refusal != self._refusal:
             LOG.warning("the governor did not record an episode: %s", reply.refusal)
         was_in_touch, self._heard, self._refusal = self.in_touch, time.monotonic(), reply.refusal
-        self.rolled_back, self.shares_id = reply.rolled_back, reply.shares_id
+        self.shares_id = reply.shares_id
+        self._on_rollback(reply.rolled_back)
         if reply.number == self._number and self._sent > self._woke:
             self._woke = float("-inf")
         if self._request and 0 < self._request_number <= reply.number:

@@ -141,14 +141,14 @@ class GoalQueue:
         part = validate(SkillRequest, options, "the goal's options", Code.BAD_PARAMETER) if options else None
         if not self.active:
             raise MarshalError(Code.WRONG_STATE, "the scheduler is not active")
-        link, loader = self._trials and self._trials.link, self._loader
-        if link and link.is_catching_up():
+        loader = self._loader
+        if self._trials and self._trials.link.is_catching_up():
             return
         if deployment is None:
             self._wait(
                 goal, loader.error or loader.progress or loader.no_server or "no release has come from version_server"
             )
-        elif cause := loader.why_rolled_back(deployment, request.composition, link.rolled_back if link else 0):
+        elif cause := loader.why_rolled_back(deployment, request.composition):
             self._wait(goal, cause)
         elif request.composition not in deployment.programs:
             causes = unknown("composition", request.composition, deployment.programs), self._loader.error

@@ -89,7 +89,7 @@ class ReleaseLoader:
         self.changed: Callable[[], None] = lambda: None
         self.trials: list[OfferedTrial] = []
         self._node, self._member = node, member or Membership()
-        self._live, self._plan = Release(), Plan()
+        self._live, self._plan, self._told = Release(), Plan(), 0
         self._pinned_until: dict[int, int] = {}
         self._remind_at = time.monotonic() + _SEARCH_SECONDS
         self.cache, self._timed, self._deadline, self._admit = cache, timed, deadline, admit
@@ -124,31 +124,40 @@ class ReleaseLoader:
 
     def is_revoked(self, deployment: Deployment) -> bool:
         """Whether a rollback has asked for the episodes of `deployment` to stop."""
-        return self._named_at(deployment) < self._live.abort_before
+        return self._named_at(deployment.release) < self._live.abort_before
 
-    def why_rolled_back(self, deployment: Deployment, composition: str, rolled_back: int = 0) -> str:
+    def hear_of_rollback(self, generation: int) -> None:
+        """Notes the latest rollback that the governor tells of, which may be news to the version server."""
+        if generation != self._told:
+            self._told = generation
+            self.cache.bar(self._is_behind)
+
+    def why_rolled_back(self, deployment: Deployment, composition: str) -> str:
         """Why `deployment` must start no episode of `composition`; empty if it may.
 
         After a rollback it waits for the load. If that fails, only what is in quarantine stays barred.
-
-        Args:
-            rolled_back: The generation of a rollback that the governor has told of.
         """
-        release, named_at = deployment.release, self._named_at(deployment)
-        if rolled_back > max(self._live.generation, named_at):
-            return f"generation {rolled_back} is a rollback, and has not come from version_server"
+        if self._awaits_server(release := deployment.release):
+            return f"generation {self._told} is a rollback, and has not come from version_server"
         if release == self.wanted:
             return ""
         program = deployment.programs.get(composition)
         files = {program.composition.id, *(ecm.id for ecm in program.ecms.values())} if program else set()
-        is_due = named_at < self._plan.rolled_back and not self.error
+        is_due = self._is_behind(release) and not self.error
         if is_due or self.is_revoked(deployment) or not files.isdisjoint(self._plan.quarantine):
             return self.error or self.progress or f"generation {release.generation} was rolled back"
         return ""
 
-    def _named_at(self, deployment: Deployment) -> int:
-        """The latest live generation at which the server named this one's release for the robot."""
-        return self._pinned_until.get(deployment.release.generation, deployment.release.generation)
+    def _awaits_server(self, release: Release) -> bool:
+        return self._told > max(self._live.generation, self._named_at(release))
+
+    def _is_behind(self, release: Release) -> bool:
+        """Whether a rollback has come since the server last named `release` for this robot."""
+        return self._awaits_server(release) or self._named_at(release) < self._plan.rolled_back
+
+    def _named_at(self, release: Release) -> int:
+        """The latest live generation at which the server named `release` for this robot."""
+        return self._pinned_until.get(release.generation, release.generation)
 
     def load_beside(self, candidate: Release, live: Release, checkpoint: Callable[[], None]) -> Deployment:
         """Loads a trial's release on the terms of any other, and leaves `deployment` as it is."""
@@ -182,6 +191,7 @@ class ReleaseLoader:
         self._fault, self._live, self._plan, self.trials = "", live, plan, plan.trials_for(self._member.robot)
         if (release := plan.pins.get(self._member.robot, live)) is not live:
             self._pinned_until[release.generation] = live.generation
+        self.cache.bar(self._is_behind)
         if release != self.wanted:
             ecms = [ecm for ecm in message.ecms if ecm.id in release.object_ids()]
             probed_with = {ecm.skill: found for ecm in ecms if isinstance(found := detail(ecm, "software"), dict)}
@@ -203,7 +213,8 @@ class ReleaseLoader:
         with self._lock:
             may_restore, self._may_restore = self._may_restore, False
         try:
-            restored = self.cache.restore() if may_restore else None
+            # Only the server can say what is in quarantine.
+            restored = self.cache.restore(even_if_barred=self.wanted is not None) if may_restore else None
         except Exception as error:
             if self.deployment is None:
                 self._note_fault(f"the cached release cannot be used: {as_marshal_error(error)}")
@@ -241,6 +252,7 @@ class ReleaseLoader:
             deployment = self.cache.install(
                 load.release, source, Terms(load.checkpoint, self._timed, self._deadline(), self._admit)
             )
+            self.cache.bar(self._is_behind)
         with self._lock:
             load.checkpoint()
             if deployment is not self.deployment:

@@ -75,7 +75,7 @@ class Scheduler(LifecycleNode):
             self._member,
         )
         outbox = Outbox(folder)
-        self._link = FleetLink(self, self._member, outbox)
+        self._link = FleetLink(self, self._member, outbox, self._loader.hear_of_rollback)
         self._trials = TrialRunner(self._loader, self._link)
         reporter = EpisodeReporter(self, outbox, self._member, self._link)
         recordings = Path(given.recordings).expanduser() if given.recordings else folder / "episodes"

@@ -7,11 +7,13 @@ from plant import BAD
 from skill_marshal_core.errors import Code
 from skill_marshal_core.fleet import roster
 from skill_marshal_core.fleet.check_in import RobotState
-from skill_marshal_core.governance.changes import Pin, Rollback
+from skill_marshal_core.governance.changes import Pin, Review, Rollback
 from skill_marshal_core.library.records import EpisodeRecord
 from support import refusal
 
-AT_ONCE = {"rollout": "immediate"}
+
+def go_live(plant, skill="own"):
+    plant.execute(Review(proposal_id=plant.accept(skill), approve=True, force=True, actor="lead", reason="at once"))
 
 
 def robots(plant):
@@ -22,7 +24,7 @@ def test_status_says_what_each_robot_runs_how_it_does_and_why_it_lags(plant, mon
     assert run("status")[1]["robots"] == []
     for outcome in ["failure"] * 5 + ["success"] * 99 + ["unknown"]:
         plant.end("", None, outcome)
-    plant.accept(own=AT_ONCE)
+    go_live(plant)
     plant.report("a")
     plant.report("b", generation=1, load_error="the disk is full")
     before = time.time() - 60
@@ -67,7 +69,7 @@ def test_a_pin_is_a_decision_that_keeps_a_robot_out_of_updates_and_trials(plant)
     plant.report("a")
     plant.desk.save_roster()
     assert plant.execute(Pin(robot="a", actor="lead")).kind == "pin" and plant.published[-1][1].pins == {}
-    plant.accept(own=AT_ONCE)
+    go_live(plant)
     trial = plant.accept()
     assert plant.plan.pins == {"a": plant.ledger.release(1)} and plant.ask(trial, generation=1) is None
     assert (robots(plant)["a"].pinned, robots(plant)["a"].lag) == (1, "it is pinned to generation 1")
@@ -76,7 +78,7 @@ def test_a_pin_is_a_decision_that_keeps_a_robot_out_of_updates_and_trials(plant)
 
 def test_quarantine_overrides_a_pin_and_no_other(plant):
     for skill in ("own", "other"):
-        plant.accept(skill, own=AT_ONCE)
+        go_live(plant, skill)
     for robot, generation in (("a", 1), ("b", 2), ("c", 3)):
         plant.report(robot)
         plant.desk.save_roster()
@@ -85,7 +87,7 @@ def test_quarantine_overrides_a_pin_and_no_other(plant):
     unpin, in_force = plant.published[-1]
     assert (unpin.kind, unpin.evidence, list(in_force.pins)) == ("unpin", {"robot": "c"}, ["a", "b"])
     refusal(Code.QUARANTINED, plant.execute, Pin(robot="a", generation=3))
-    plant.accept(own=AT_ONCE)
+    go_live(plant)
     plant.work(plant.accept(version=1), BAD, robot="c")
     assert list(plant.plan.pins) == ["a"]
 

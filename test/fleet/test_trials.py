@@ -7,13 +7,14 @@ import numpy as np
 import pytest
 
 from command_line import printed, run
-from plant import BAD, GOOD, SAME, composition
+from plant import BAD, GOOD, SAME, Plant, composition
 from skill_marshal_core.api.connection import LocalLink
 from skill_marshal_core.bench import trials
 from skill_marshal_core.errors import Code
 from skill_marshal_core.evaluation.settings import Settings, changed
 from skill_marshal_core.fleet import pairing
 from skill_marshal_core.governance.changes import (
+    Adopt,
     Extend,
     ExtendTrial,
     Pardon,
@@ -74,6 +75,7 @@ def test_pairs_are_numbered_across_robots_and_a_repeated_request_gets_the_same_t
     trial = plant.accept()
     first = {robot: plant.ask(trial, robot, key=robot) for robot in "abc"}
     assert plant.ask(trial, "b", key="b") == first["b"]
+    plant.end(trial, first["b"], "success", "b")
     second = plant.ask(trial, "b", session="restarted")
     assert second.is_candidate != first["b"].is_candidate
     assert [(each.pair, each.robot) for each in find_turns(plant.ledger, trial=trial)] == [
@@ -187,6 +189,82 @@ def test_a_safety_hold_suspends_only_on_the_candidate_and_is_a_failure_of_either
     assert plant.state(trial) == "activated"
 
 
+def test_a_suspended_trial_is_not_resumed_by_extending_it(plant):
+    trial = plant.accept()
+    plant.end(trial, plant.turn_of(trial, True), "aborted", safety_hold=True)
+    assert "approve" in refusal(Code.WRONG_STATE, plant.execute, ExtendTrial(proposal_id=trial, pairs=5))
+
+
+def test_a_scheduler_that_dies_on_the_candidate_suspends_the_trial_once(plant):
+    trial = plant.accept()
+    plant.turn_of(trial, False)
+    assert (lost := plant.turn_of(trial, True)) and plant.state(trial) == "on_trial"
+    assert plant.ask(trial) is None and "never reported" in plant.ledger.decisions(1)[0].reason
+    plant.execute(approve(trial))
+    assert plant.ask(trial) and find_turns(plant.ledger, episode=lost.episode)[0].success is None
+
+
+@pytest.mark.parametrize(("paused", "kind", "generation"), [(True, "lapse", 1), (False, "safety_hold", 2)])
+def test_a_safety_hold_that_comes_after_the_trial_is_published(plant, paused, kind, generation):
+    trial = plant.accept()
+    running = plant.turn_of(trial, True)
+    plant.execute(Pause(paused=paused))
+    plant.execute(approve(trial, force=True, reason="urgent"))
+    plant.end(trial, running, "aborted", safety_hold=True, cause="out of its box")
+    assert plant.published[-1][0].kind == kind and "out of its box" in plant.published[-1][0].reason
+    plant.execute(Pause(paused=False))
+    assert plant.status.generation == generation
+
+
+def test_a_proposal_cannot_set_the_terms_of_its_trial(plant):
+    for own in ({"rollout": "immediate"}, {"trial_robots": ["z"]}, {"trial_tau": 99}):
+        assert "governor's parameters" in refusal(Code.BAD_PARAMETER, plant.accept, own=own)
+    plant.restart(robot="external", trial_robots=["a"])
+    trial = plant.accept(own={"robot": "sim", "alpha": 0.5})
+    assert (plant.plan.trials[0].robots, plant.ledger.proposal(trial).trial.alpha) == (("a",), 0.05)
+    plant.restart()
+    assert plant.ask(trial, "b") is None and plant.ask(trial, "a")
+
+
+def test_a_composition_that_returns_during_a_trial_ends_it(plant):
+    plant.restart(approval="always")
+    trial = plant.accept("shared")
+    plant.execute(Retire(name="side"))
+    plant.execute(approve(trial))
+    plant.execute(Adopt(compositions=(composition("side"),)))
+    assert plant.state(trial) == "closed" and "no part of its trial" in plant.ledger.decisions(1)[0].reason
+
+
+def test_a_stopped_update_is_not_quarantined_while_another_skill_runs_it(plant):
+    plant.work(plant.accept("other", version=7), GOOD, composition="apart")
+    plant.work(trial := plant.accept("own", version=7), BAD)
+    assert (plant.state(trial), plant.status.quarantine) == ("closed", {})
+    assert "quarantine" not in plant.ledger.decisions(1)[0].reason
+
+
+def test_a_key_that_two_robots_use_erases_no_turn(plant):
+    trial = plant.accept()
+    assert plant.ask(trial, "a", key="same") != plant.ask(trial, "b", key="same")
+    assert len(find_turns(plant.ledger, trial=trial)) == 2
+
+
+@pytest.mark.parametrize("is_told", [False, True])
+def test_half_a_pair_does_not_show_which_release_the_other_half_ran(tmp_path, monkeypatch, is_told):
+    def shown(first):
+        plant = Plant(tmp_path / str(first))
+        plant.work(trial := plant.accept(), SAME, 20)
+        monkeypatch.setattr(pairing, "toss", lambda: first)
+        (permit,) = plant.work(trial, UNTOLD if is_told else SAME, 1)
+        plant.work(trial, UNTOLD, 1)
+        if is_told:
+            plant.execute(SupplyOutcome(episode=permit.episode, success=True, actor="watcher"))
+        history = LocalLink(plant.library.folder).history(9)
+        plant.library.close()
+        return history.trials[0].tests, history.trials[0].robots, history.releases[-1].episodes
+
+    assert shown(True) == shown(False)
+
+
 def test_a_spent_budget_waits_for_a_person_who_may_extend_it_to_more_robots(plant):
     plant.restart(robot="external", trial_robots=["a"], trial_pairs=3)
     trial = plant.accept()
@@ -219,7 +297,7 @@ def test_external_robots_must_be_listed():
 @pytest.mark.parametrize("has_past", [False, True])
 def test_a_rollback_ends_a_trial_at_once(plant, command, has_past):
     if has_past:
-        plant.accept(own={"rollout": "immediate"})
+        plant.work(plant.accept(), GOOD)
     trial = plant.accept()
     running = plant.ask(trial)
     assert trial in plant.execute(command.model_copy(update={"dry_run": True})).reason and plant.plan.trials
@@ -243,7 +321,8 @@ def test_one_trial_runs_on_a_composition_at_a_time(plant):
     assert [ecm.label for ecm in plant.status.ecms.values()] == ["0", "2", "3"]
 
 
-def test_a_pause_stops_turns_and_holds_a_promotion(plant):
+def test_a_pause_stops_turns_and_holds_a_promotion(plant, monkeypatch):
+    monkeypatch.setattr(pairing, "toss", lambda: False)
     trial = plant.accept()
     permits = [(robot, plant.ask(trial, robot)) for robot in map(str, range(20)) for _ in range(2)]
     plant.execute(Pause(paused=True))

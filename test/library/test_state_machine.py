@@ -49,7 +49,7 @@ CHOICES = {"approval": ["never", "always"], "tau": [5, 9], "rollout": ["immediat
 SETTINGS = st.fixed_dictionaries({name: st.sampled_from(values) for name, values in CHOICES.items()})
 ENDINGS = {"better": ("failure", "success"), "worse": ("success", "failure"), "same": ("success", "success")}
 """The incumbent's outcome and the candidate's, in every pair."""
-OWN = st.sampled_from([{}, {"approval": "never"}, {"approval": "always"}, {"tau": 9}, {"rollout": "trial"}])
+OWN = st.sampled_from([{}, {"approval": "never"}, {"approval": "always"}, {"tau": 9}])
 AGES = st.integers(1, 3)
 FAST_DISK = "/dev/shm" if Path("/dev/shm").is_dir() else None
 
@@ -85,10 +85,10 @@ class Histories(RuleBasedStateMachine):
         self._open()
         self.writer.execute(release.adoption(SKILLS, release.composition(), SIDE))
         self.writer.store_robots({"pinned": Heard(generation=1, last_heard=0)})
-        for each in updates:
-            self.propose(each, "a", {"approval": "never", "rollout": "immediate"}, False, "accept")
-        for each in tried:
-            self.propose(each, "a", {"approval": "never", "rollout": "trial"}, False, "accept")
+        for rollout, proposals in (("immediate", updates), ("trial", tried), (terms["rollout"], ())):
+            self.restart(terms | {"rollout": rollout})
+            for each in proposals:
+                self.propose(each, "a", {"approval": "never"}, False, "accept")
         for each in waiting:
             self.propose(each, "a", {"approval": "always"}, False, "accept")
 

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -131,6 +132,7 @@ def test_untold_outcomes_a_safety_hold_a_lost_governor_and_a_rollback_in_a_trial
     assert "outside its box" in refusal(Code.ABORTED, lambda: [robot.work() for _ in range(50)])
     assert {robot.work() for _ in range(4)} == {0}
     eventually(lambda: fleet.status.to_review == [trial] and "waits for a person" in fleet.shown("governor").message)
+    assert fleet.run("approve", trial)["kind"] == "trial_extension"
     assert fleet.run("extend", trial, "--robots", "a")["kind"] == "trial_extension"
     robot.wait_for_trial(trial)
 
@@ -174,6 +176,27 @@ def test_a_robot_that_was_cut_off_starts_no_episode_on_what_was_rolled_back(flee
     threading.Timer(0.5, fleet.system.processes[robot.node].send_signal, [signal.SIGCONT]).start()
     fleet.system.start("version_server")
     assert robot.work() == 0 and robot.result.generation == 3
+
+
+def test_a_restart_with_no_server_forgets_neither_a_rollback_nor_a_pin(fleet):
+    free, pinned = fleet.start("a", "b")
+    fleet.run("pin", "b")
+    fleet.accept(GOOD)
+    free.wait_for(2)
+    fleet.system.stop("version_server")
+    run("rollback")
+    eventually((fleet.system.folder / "a/robot/rolled_back.json").exists)
+    for robot in (free, pinned):
+        fleet.system.stop(robot.node)
+        fleet.system.start(robot.node, boot_wait=0, observation_timeout=300)
+    eventually(lambda: "cannot be used: generation 2 was rolled back" in fleet.system.log(free.node))
+    eventually(lambda: "booted generation 1" in fleet.system.log(pinned.node))
+    since = time.time()
+    eventually(lambda: fleet.status.robots[1].last_heard > since + 2)
+    assert pinned.work() == 0
+    fleet.system.start("version_server")
+    free.wait_for(3)
+    assert free.work() == 0 and (fleet.system.folder / "a/robot/release.json").exists()
 
 
 def test_a_robot_with_no_server_or_anothers_id_says_so(fleet):

@@ -19,9 +19,9 @@ else:
 
 OF_THE_MACHINE = {"workers", "precompute", "niceness", "cluster", "proposal_folders"}
 """The settings that belong to the machine that probes, and not to a library or a proposal."""
-_NEWER = (
-    "atomic_first", "precompute", "max_slowdown", "rollout", "trial_robots", "trial_tau", "trial_pairs", "trial_overdue"
-)  # fmt: skip
+OF_THE_FLEET = {"rollout", "trial_robots", "trial_tau", "trial_pairs", "trial_overdue"}
+"""The settings that say what may run on which robot, which no proposal may change for itself."""
+_NEWER = ("atomic_first", "precompute", "max_slowdown", *OF_THE_FLEET)
 
 
 class Settings(Document):

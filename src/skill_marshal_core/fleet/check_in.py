@@ -73,7 +73,7 @@ class Reply(Record):
     """The governor's answer to the report of that `session` and `number`.
 
     Attributes:
-        rolled_back: The generation that the latest rollback made, or 0.
+        rolled_back: The generation that the latest rollback made. 0 with none, or if the robot's pin still holds.
         shares_id: Another robot reports under the same id.
         settled: The id of the report's episode, once that is recorded or refused for good.
         refusal: Why it was not recorded.

@@ -16,6 +16,7 @@ from skill_marshal_core.fleet.trial_verdicts import conclude_trial, verdict_due
 from skill_marshal_core.governance.activation import next_held, release_held
 from skill_marshal_core.governance.changes import Command, Rollback
 from skill_marshal_core.governance.dispatch import carry_out
+from skill_marshal_core.governance.trials import note_hold
 from skill_marshal_core.governance.writer import LibraryWriter
 from skill_marshal_core.library.pairs import Turn
 from skill_marshal_core.library.plan import plan_in_force
@@ -36,7 +37,9 @@ class MonitoredWriter(LibraryWriter):
                 raise MarshalError(Code.UNKNOWN_GENERATION, f"episode {episode.id} ran a release of another library")
             if not self._ledger.has_episode(episode.id):
                 roster.note_outcome(self._ledger, episode)
-                keep_episode(self._ledger, episode, not episode.trial or pairing.note_ending(self._ledger, episode))
+                keep_episode(self._ledger, episode, counted=not episode.trial)
+                if episode.trial:
+                    pairing.note_ending(self.library, episode)
 
         self._change(write)
         try:
@@ -50,6 +53,8 @@ class MonitoredWriter(LibraryWriter):
 
     def give_turn(self, robot: str, request: TurnRequest) -> Turn | None:
         """Stores and returns a robot's next turn in a trial, if it has one."""
+        if lost := pairing.lost_turn(self._ledger, robot, request):
+            self._change(lambda: note_hold(self.library, lost, "its scheduler stopped, and never reported the episode"))
         with self._lock, self._ledger.transaction():
             return pairing.give_turn(self._ledger, robot, request)
 
@@ -70,7 +75,7 @@ class MonitoredWriter(LibraryWriter):
             if verdict_due(self._ledger, settings, proposal):
                 self._change(functools.partial(conclude_trial, library, settings, proposal.id))
         if next_held(library, settings):
-            self._change(lambda: release_held(library, settings, "the trial before it is over", "trial"))
+            self._change(lambda: release_held(library, settings, "it no longer waits for another's trial", "trial"))
 
     def _try_to_follow_trials(self) -> None:
         """What led here is stored, so it must not be refused. A governor calls `follow_trials` again and again."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import math
 import secrets
 import time
@@ -11,11 +10,10 @@ from skill_marshal_core.fleet.check_in import TurnRequest
 from skill_marshal_core.fleet.standings import read_pairs
 from skill_marshal_core.governance import trials
 from skill_marshal_core.library.ledger import Ledger
+from skill_marshal_core.library.library import Library
 from skill_marshal_core.library.pairs import Turn, find_turns, save_turn
 from skill_marshal_core.library.plan import plan_in_force
 from skill_marshal_core.library.records import IN_TRIAL, EpisodeRecord, new_id
-
-_LOG = logging.getLogger("skill_marshal.governor")
 
 
 def toss() -> bool:
@@ -49,19 +47,33 @@ def give_turn(ledger: Ledger, robot: str, request: TurnRequest) -> Turn | None:
     return turn
 
 
-def note_ending(ledger: Ledger, episode: EpisodeRecord) -> bool:
-    """Notes the end of a trial's episode. Returns whether it also counts as one of the live release's.
+def lost_turn(ledger: Ledger, robot: str, request: TurnRequest) -> Turn | None:
+    """The robot's last turn, if that was the candidate's and has ended with no word and no suspension.
 
-    One with an unknown outcome never does, or a tally would show an operator which release it ran.
+    A robot asks for a new turn only once it has reported all that it can, so its scheduler died in that one.
     """
+    for turn in find_turns(ledger, trial=request.trial, composition=request.composition, robot=robot)[-1:]:
+        if turn.is_candidate and not turn.is_reported and turn.request != request.key:
+            noted = [each.evidence.get("episode") for each in ledger.decisions(proposal_id=turn.trial)]
+            if turn.episode not in noted and ledger.find_proposal(turn.trial).state in IN_TRIAL:
+                return turn
+    return None
+
+
+def note_ending(library: Library, episode: EpisodeRecord) -> None:
+    """Notes the end of a trial's episode, which is stored and not counted.
+
+    The incumbent's counts as one of the live release's once the robot has told both outcomes of its pair. Any sooner,
+    the tally would show an operator which release the other ran.
+    """
+    ledger = library.ledger
     turns = find_turns(ledger, episode=episode.id)
     if not turns or turns[0].is_reported:
-        return False
+        return
     success = {"success": True, "failure": False}.get(episode.outcome, False if episode.safety_hold else None)
     save_turn(ledger, turn := turns[0]._replace(is_reported=True, success=success))
     if episode.safety_hold and turn.is_candidate:
-        if (proposal := ledger.find_proposal(turn.trial)).state in IN_TRIAL:
-            trials.suspend(ledger, proposal, turn.robot, episode.cause)
-        else:
-            _LOG.warning("%s reports a safety hold on proposal %s, after its trial", turn.robot, proposal.id)
-    return success is not None and not turn.is_candidate
+        trials.note_hold(library, turn, episode.cause)
+    pair = find_turns(ledger, trial=turn.trial, composition=turn.composition, pair=turn.pair)
+    if sum(each.success is not None and not each.told_by for each in pair) == 2:
+        ledger.count_episode(next(each.episode for each in pair if not each.is_candidate))

@@ -20,7 +20,7 @@ def next_plan(ledger: Ledger, settings: Settings, within: Plan | None = None) ->
             ecms=each.ecms,
             edits=each.compositions,
             compositions=each.trial.compositions,
-            robots=robots_of(settings, each),
+            robots=robots_of(settings, each.trial),
         )
         for each in ledger.proposals("on_trial")
         if each.trial

@@ -62,7 +62,10 @@ def read_pairs(name: str, turns: list[Turn], trial: Trial, overdue: float, with_
         reported == outcomes.size or time.time() - max(turn.time for turn in turns) > overdue
     )
     verdict = "reject" if test.shows("reject", best) else "accept" if test.shows("accept", worst) else ""
-    known = outcomes[worst == best]
+    known = outcomes[is_known := worst == best]
+    if not verdict:
+        # An interval that moved with half a pair would show an operator which release the other half ran.
+        worst, best = np.where(is_known, worst, -1), np.where(is_known, best, 1)
     return Standing(
         composition=name,
         verdict=verdict or ("inconclusive" if is_spent else ""),

@@ -9,7 +9,7 @@ from skill_marshal_core.governance import quarantine, states
 from skill_marshal_core.governance.activation import go_live_or_lapse
 from skill_marshal_core.governance.history import about, sentences
 from skill_marshal_core.governance.pins import lift_quarantined_pins
-from skill_marshal_core.governance.validity import lapse_outdated, terms_of
+from skill_marshal_core.governance.validity import lapse_outdated
 from skill_marshal_core.library.ledger import Ledger
 from skill_marshal_core.library.library import Library
 from skill_marshal_core.library.records import IN_TRIAL, Proposal
@@ -24,7 +24,7 @@ def verdict_due(ledger: Ledger, settings: Settings, proposal: Proposal) -> str:
     """
     if proposal.state not in IN_TRIAL:
         return ""
-    deployed, overdue = ledger.head().compositions, terms_of(settings, proposal).trial_overdue
+    deployed, overdue = ledger.head().compositions, settings.trial_overdue
     verdicts = {each.verdict for each in standings(ledger, proposal, overdue) if each.composition in deployed}
     if "reject" in verdicts:
         return "reject"
@@ -39,11 +39,12 @@ def conclude_trial(library: Library, settings: Settings, proposal_id: str) -> No
     proposal = ledger.find_proposal(proposal_id)
     if not (verdict := verdict_due(ledger, settings, proposal)):
         return
-    report = report_on(ledger, proposal, terms_of(settings, proposal).trial_overdue)
+    report = report_on(ledger, proposal, settings.trial_overdue)
     tests = sorted(report.tests, key=lambda each: each.verdict != verdict)
+    suspects = quarantine.put_away(library, proposal) if verdict == "reject" else {}
     headline = {
         "accept": "it has passed its trial",
-        "reject": "its trial has stopped it, and it is in quarantine",
+        "reject": "its trial has stopped it" + ", and it is in quarantine" * bool(suspects),
         "inconclusive": f"its trial has used its pairs, and the incumbent stays; 'skill-marshal extend {proposal.id} "
         "--pairs N' runs more",
     }[verdict]
@@ -58,7 +59,7 @@ def conclude_trial(library: Library, settings: Settings, proposal_id: str) -> No
     if verdict == "accept":
         go_live_or_lapse(library, settings, proposal, decision)
     elif verdict == "reject":
-        evidence = decision.evidence | {"quarantined": quarantine.put_away(ledger, proposal)}
+        evidence = decision.evidence | {"quarantined": suspects}
         states.decide(ledger, proposal, "drop", decision.model_copy(update={"evidence": evidence}))
         lift_quarantined_pins(library, _ACTOR)
         lapse_outdated(library, settings)

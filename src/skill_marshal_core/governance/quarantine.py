@@ -25,10 +25,19 @@ def describe(skill: str, ecm: ActiveEcm) -> str:
     return f"'{ecm.label}' of {skill}"
 
 
-def put_away(ledger: Ledger, proposal: Proposal) -> dict[str, str]:
-    """Quarantines all that a proposal brought, and returns the description of each id."""
-    suspects = {ecm.id: describe(skill, ecm) for skill, ecm in proposal.ecms.items()}
-    suspects |= {object_id: f"{EDIT}{name}" for name, object_id in proposal.compositions.items()}
+def put_away(library: Library, proposal: Proposal) -> dict[str, str]:
+    """Quarantines what a proposal brought, unless that is live in another place. Returns the description of each id."""
+    ledger, live = library.ledger, fingerprints(library, library.ledger.head())
+    suspects = {
+        ecm.id: describe(skill, ecm)
+        for skill, ecm in proposal.ecms.items()
+        if ecm_fingerprint(ledger, ecm.id) not in live
+    }
+    suspects |= {
+        each: f"{EDIT}{name}"
+        for name, each in proposal.compositions.items()
+        if stored_edit_fingerprint(library.objects, each) not in live
+    }
     for object_id, what in suspects.items():
         ledger.set_fact("quarantine", object_id, what)
     return suspects

@@ -7,7 +7,7 @@ from skill_marshal_core.evaluation.settings import Settings
 from skill_marshal_core.governance import states, trials
 from skill_marshal_core.governance.activation import go_live
 from skill_marshal_core.governance.attempts import latest_evidence
-from skill_marshal_core.governance.changes import Extend, ExtendTrial, Review, Withdraw
+from skill_marshal_core.governance.changes import Extend, Review, Withdraw
 from skill_marshal_core.governance.history import about, because
 from skill_marshal_core.governance.intake import refuse_full_queue
 from skill_marshal_core.governance.validity import why_outdated
@@ -30,7 +30,7 @@ def review(library: Library, settings: Settings, command: Review) -> Decision:
         raise MarshalError(Code.BAD_PARAMETER, "a review needs an actor: the name of the person who decides")
     if command.approve and not command.force:
         if proposal.state == "trial_suspended":
-            return trials.extend(ledger, settings, ExtendTrial(**command.model_dump(exclude={"kind"})))
+            return trials.resume(ledger, proposal, command.actor, command.reason)
         if proposal.state == "on_trial":
             cause = "it is on trial; to promote it with no result from that, give --force and a reason"
             raise MarshalError(Code.WRONG_STATE, f"proposal {proposal.id} cannot be approved: {cause}")

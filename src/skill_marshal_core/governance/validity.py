@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from skill_marshal_core.errors import MarshalError
-from skill_marshal_core.evaluation.matchups import Lineup, Matchup, plan_matchups
+from skill_marshal_core.evaluation.matchups import Lineup, Matchup, plan_matchups, subjects_using
 from skill_marshal_core.evaluation.selectors import LIMITS, SELECTORS
 from skill_marshal_core.evaluation.settings import Settings, changed
 from skill_marshal_core.governance import states
@@ -45,16 +45,26 @@ def why_outdated(library: Library, settings: Settings, proposal: Proposal) -> st
                 return f"it was judged with {name} at {old:g}, which is now {new:g}"
         if cause := in_quarantine(library, fingerprints(library, proposal), read_files=False):
             return cause
-        if proposal.trial and (cause := _why_trial_is_outdated(library.ledger.head(), terms, proposal.trial)):
+        if proposal.trial and (cause := _why_trial_is_outdated(library, settings, proposal, proposal.trial)):
             return cause
     return _why_other_comparisons(library, proposal)
 
 
-def _why_trial_is_outdated(head: Release, terms: Settings, trial: Trial) -> str | None:
+def compositions_affected(library: Library, proposal: Proposal) -> list[str]:
+    """The deployed compositions that a proposal would change."""
+    head = library.ledger.head()
+    return [name for name in subjects_using(library.objects, head, list(proposal.files())) if name in head.compositions]
+
+
+def _why_trial_is_outdated(library: Library, settings: Settings, proposal: Proposal, trial: Trial) -> str | None:
     for name, old in (("trial_tau", trial.tau), ("alpha", trial.alpha)):
-        if (new := getattr(terms, name)) < old:
+        if (new := getattr(settings, name)) < old:
             return f"its trial began with {name} at {old:g}, which is now {new:g}"
-    return None if head.compositions.keys() & trial.compositions else "no composition of its trial is still deployed"
+    if not (affected := compositions_affected(library, proposal)):
+        return "no composition of its trial is still deployed"
+    return next(
+        (f"{name} uses it, and is no part of its trial" for name in affected if name not in trial.compositions), None
+    )
 
 
 def _why_other_comparisons(library: Library, proposal: Proposal) -> str | None:

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TypeVar
 
-from skill_marshal_core.errors import MarshalError
+from skill_marshal_core.errors import Code, MarshalError
 from skill_marshal_core.evaluation.evidence import Judgement
 from skill_marshal_core.evaluation.matchups import Case
-from skill_marshal_core.evaluation.settings import Settings, changed
+from skill_marshal_core.evaluation.settings import OF_THE_FLEET, Settings, changed
 from skill_marshal_core.files import confined_to
 from skill_marshal_core.governance import attempts, late_atomic, states, verdicts
 from skill_marshal_core.governance.changes import Adopt, Command, Revise, Rollback
@@ -139,6 +139,9 @@ class LibraryWriter:
         self, offer: Offer, own_settings: Mapping[str, object] | None = None, proposal_id: str = ""
     ) -> Proposal:
         """Checks an offer and queues it, with settings that hold for it alone. It then survives a crash."""
+        if barred := OF_THE_FLEET.intersection(own_settings or ()):
+            cause = f"{min(barred)} holds for every proposal; give it in the governor's parameters"
+            raise MarshalError(Code.BAD_PARAMETER, f"--set: {cause}")
         terms = changed(self.settings, own_settings or {}, "--set")
         refuse_full_queue(self.library, terms)
         with self.confined():

@@ -191,6 +191,11 @@ class Ledger(Database):
         self.query("INSERT OR IGNORE INTO episodes VALUES (NULL, ?, ?, ?, ?, ?)", *values)
         return int(self.query("SELECT max(number) FROM episodes")[0][0])
 
+    def count_episode(self, episode_id: str) -> None:
+        """Adds an episode that was stored uncounted to its generation's tally and outcomes."""
+        fields = "number, id, json_extract(body, '$.generation'), composition, outcome, body"
+        self.query(f"REPLACE INTO episodes SELECT {fields} FROM episodes WHERE id = ? AND generation = 0", episode_id)
+
     def prune_episodes(self, latest: int, since: int, ends: int) -> None:
         """Drops old episodes, one batch a call, going round and round the table.
 

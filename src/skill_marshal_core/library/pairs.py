@@ -33,13 +33,20 @@ class Turn(NamedTuple):
 
 
 def save_turn(ledger: Ledger, turn: Turn) -> None:
-    ledger.query(f"INSERT OR REPLACE INTO turns VALUES ({', '.join('?' * len(turn))})", *turn)
+    """Stores a new turn, or how one has ended."""
+    ledger.query(
+        f"INSERT INTO turns VALUES ({', '.join('?' * len(turn))}) ON CONFLICT (episode) DO UPDATE "
+        "SET is_reported = excluded.is_reported, success = excluded.success, told_by = excluded.told_by",
+        *turn,
+    )
 
 
 def find_turns(ledger: Ledger, **equal: object) -> list[Turn]:
-    """The turns whose fields have these values, in the order of their pairs."""
+    """The turns whose fields have these values, in the order of their pairs, and within one as they were given."""
     where = " AND ".join(f"{column} = ?" for column in equal)
-    return [Turn(*row) for row in ledger.query(f"SELECT * FROM turns WHERE {where} ORDER BY pair", *equal.values())]
+    return [
+        Turn(*row) for row in ledger.query(f"SELECT * FROM turns WHERE {where} ORDER BY pair, rowid", *equal.values())
+    ]
 
 
 def untold_turns(ledger: Ledger, trial: str) -> list[Turn]:

@@ -11,7 +11,8 @@ from pydantic import BaseModel, ConfigDict, Field
 DecisionKind = Literal[
     "verdict", "dry_run", "adoption", "approval", "resolution", "activation", "lapse", "withdrawal",
     "extension", "extended_verdict", "rollback", "retirement", "revision", "pause", "resume", "anchor", "pardon",
-    "settings", "trial_start", "trial_verdict", "trial_suspension", "trial_extension", "outcome", "pin", "unpin",
+    "settings", "trial_start", "trial_verdict", "trial_suspension", "trial_extension", "safety_hold", "outcome",
+    "pin", "unpin",
 ]  # fmt: skip
 JUDGEMENTS: tuple[DecisionKind, ...] = ("verdict", "dry_run", "extended_verdict")
 """The kinds of decision with which a proposal leaves the queue."""
@@ -93,7 +94,8 @@ class Trial(Record):
         alpha: The setting of which it spends a share.
         tau: The tolerance, in points.
         pairs: The budget of each composition.
-        more_robots: Those that a person has added to `trial_robots`.
+        first_robots: `trial_robots` when it began.
+        more_robots: Those that a person has added.
     """
 
     number: int
@@ -101,6 +103,7 @@ class Trial(Record):
     tau: float
     pairs: int
     compositions: tuple[str, ...]
+    first_robots: tuple[str, ...] = ()
     more_robots: tuple[str, ...] = ()
 
     @property

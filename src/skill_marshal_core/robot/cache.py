@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import threading
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,8 @@ from pydantic import TypeAdapter
 from skill_marshal_core.ecm.contract import Contract
 from skill_marshal_core.ecm.format import encode_ecm, parse_ecm
 from skill_marshal_core.ecm.graph import onnx_libraries, open_session
-from skill_marshal_core.files import remove_files, write_file
+from skill_marshal_core.errors import Code, MarshalError
+from skill_marshal_core.files import move_file, remove_files, write_file
 from skill_marshal_core.library.objects import ObjectStore
 from skill_marshal_core.library.records import Release
 from skill_marshal_core.library.transfer import Fetch
@@ -30,7 +32,7 @@ class ReleaseCache:
 
     def __init__(self, folder: Path) -> None:
         self._objects, self._current = ObjectStore(folder / "objects"), folder / "release.json"
-        self._spares_path = folder / "spares.json"
+        self._spares_path, self._barred = folder / "spares.json", folder / "rolled_back.json"
         self._deployer, self._lock = Deployer(self._objects), threading.Lock()
         self._on_trial = set[str]()
 
@@ -44,7 +46,7 @@ class ReleaseCache:
             before, spares = self._stored(), self._spares()
             # A release that a rollback stopped must not boot again, even if this one never loads.
             if 0 < before.generation < release.abort_before:
-                remove_files([self._current])
+                remove_files([self._current, self._barred])
         self._objects.fetch_missing(release.object_ids(), fetch)
         try:
             deployment = self._deployer.deploy(release, before, terms)
@@ -57,6 +59,7 @@ class ReleaseCache:
             terms.checkpoint()
             kept = self._keep_spares(spares, before, release)
             write_file(self._current, release.model_dump_json().encode())
+            self._barred.unlink(missing_ok=True)
             self._keep_only({*release.object_ids(), *kept})
         return deployment
 
@@ -69,16 +72,28 @@ class ReleaseCache:
         self._objects.fetch_missing(candidate.object_ids(), fetch)
         return self._deployer.deploy(candidate, live, terms)
 
-    def restore(self) -> Deployment | None:
+    def bar(self, is_rolled_back: Callable[[Release], bool]) -> None:
+        """Notes whether the installed release is behind a rollback. It renames a file, which a full disk allows."""
+        with self._lock, contextlib.suppress(OSError):
+            if (due := self._barred if is_rolled_back(self._stored()) else self._current) != self._record():
+                move_file(self._record(), due)
+
+    def restore(self, even_if_barred: bool = False) -> Deployment | None:
         """Loads the release that was last installed, if any."""
-        if not self._current.exists():
-            return None
-        release = Release.model_validate_json(self._current.read_bytes())
+        with self._lock:
+            if not (path := self._record()).exists():
+                return None
+            release = Release.model_validate_json(path.read_bytes())
+        if path == self._barred and not even_if_barred:
+            raise MarshalError(Code.UNAVAILABLE, f"generation {release.generation} was rolled back")
         return self._deployer.deploy(release, release, Terms())
+
+    def _record(self) -> Path:
+        return self._current if self._current.exists() else self._barred
 
     def _stored(self) -> Release:
         try:
-            return Release.model_validate_json(self._current.read_bytes())
+            return Release.model_validate_json(self._record().read_bytes())
         except (FileNotFoundError, ValueError):
             return Release()
 

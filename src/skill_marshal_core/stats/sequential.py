@@ -47,12 +47,9 @@ class MeanTest:
                 return "accept" if accepts[first] else "reject", start + first + 1
         return "inconclusive", len(values)
 
-    def shows(self, verdict: Literal["accept", "reject"], values: np.ndarray) -> int | None:
-        """How many of `values` it takes to reach `verdict`, whatever the other bet does; None if they do not."""
-        for start, accepts, rejects in self._looks(values):
-            if (won := accepts if verdict == "accept" else rejects).any():
-                return start + int(np.argmax(won)) + 1
-        return None
+    def shows(self, verdict: Literal["accept", "reject"], values: np.ndarray) -> bool:
+        """Whether `values` reach `verdict` at any point, whatever the other bet does."""
+        return any((accepts if verdict == "accept" else rejects).any() for _, accepts, rejects in self._looks(values))
 
     def _looks(self, values: np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
         """For each block of values, where it starts, and whether each bet has won after each value."""
