@@ -272,7 +272,7 @@ class Model:
             raise Refused("QUARANTINED")
         self.quarantine |= self.live.versions.items() - target.versions.items()
         self.releases.append(dataclasses.replace(target, update=False))
-        for each in self.tried():
+        for each in self.tried() and [*self.tried(), *self.in_state("held").values()]:
             each.state = "closed"
         for subject, stack in self.anchors.items():
             is_live = subject in SKILLS or subject in target.compositions

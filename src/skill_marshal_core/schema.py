@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 def check_name(name: str) -> str:
     """Returns `name` if it is a valid name, as for a skill or a task, and raises `BadArgumentError` otherwise."""
     if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_./-]{0,199}", name):
-        raise BadArgumentError(f"'{name}' is no name; use up to 200 of A-Z a-z 0-9 _ . - /, as in peg_in_hole/reach")
+        raise BadArgumentError(f"'{name}' is no name; use up to 200 of A-Z a-z 0-9 _ . - /, with none of . - / first")
     return name
 
 
@@ -96,6 +96,8 @@ def _describe(fault: Mapping[str, Any]) -> str:
         return f"'{where}' is missing"
     if fault["type"] == "value_error":
         what = str(fault["ctx"]["error"])
+    elif fault["type"] == "tuple_type":
+        what = f"input should be a list, as in [a, b], got {fault['input']!r:.60}"
     else:
         what = f"{fault['msg'][0].lower()}{fault['msg'][1:]}, got {fault['input']!r:.60}"
     return f"{where}: {what}" if where else what

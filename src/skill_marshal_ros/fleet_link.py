@@ -98,7 +98,7 @@ class FleetLink:
         if reply.session != self._session:
             return
         if reply.shares_id and not self.shares_id:
-            LOG.error("another robot has the id '%s'; give each a robot_id of its own", self._member.robot)
+            LOG.error("another robot has the id '%s'; each needs its own namespace and id", self._member.robot)
         if reply.refusal and reply.refusal != self._refusal:
             LOG.warning("the governor did not record an episode: %s", reply.refusal)
         was_in_touch, self._heard, self._refusal = self.in_touch, time.monotonic(), reply.refusal

@@ -101,9 +101,10 @@ class GovernorNode(Node):
         self._reporter.start()
         Diagnostics(self, self._health)
         self._serving = True
-        self.get_logger().info(
-            printable(f"governing {folder} at generation {self._ledger.live().generation} with {settings.selector}")
-        )
+        terms = f"with {settings.selector}, and rollout: {settings.rollout}"
+        self.get_logger().info(printable(f"governing {folder} at generation {self._ledger.live().generation} {terms}"))
+        if settings.trial_robots and settings.rollout != "trial":
+            LOG.warning("trial_robots is set, but no update gets a trial without rollout: trial")
 
     def destroy_node(self) -> None:
         self._closing.set()
@@ -244,6 +245,7 @@ class GovernorNode(Node):
             **{
                 f"the trial of {each.proposal_id} waits for a person": each.state != "on_trial" for each in whole.trials
             },
+            **{f"the trial of {each.proposal_id}: {each.hindrance}": each.hindrance for each in whole.trials},
             f"the monitor is blind: {now.monitor_detail}": now.monitor == "blind",
             **dict.fromkeys(whole.warnings, True),
             **{f"a probe failed: {each.reason}": each.verdict == "error" for each in self._ledger.decisions(1)},

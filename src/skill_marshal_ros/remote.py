@@ -30,7 +30,8 @@ _READING_SECONDS, _PROBING_SECONDS = 150.0, 7200.0
 
 
 def _connect(namespace: str) -> Client:
-    return Client(absolute(namespace, "--ros"), _READ_SECONDS, listen=False)
+    """Its names are absolute, so that an error shows the namespace."""
+    return Client(full := absolute(namespace, "--ros"), _READ_SECONDS, listen=False, fleet=full)
 
 
 def switch_bridge(namespace: str, service: str) -> str:

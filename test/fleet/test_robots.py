@@ -83,7 +83,7 @@ def test_quarantine_overrides_a_pin_and_no_other(plant):
         plant.report(robot)
         plant.desk.save_roster()
         plant.execute(Pin(robot=robot, generation=generation))
-    plant.execute(Rollback())
+    assert "pins that end: c" in plant.execute(Rollback()).reason
     unpin, in_force = plant.published[-1]
     assert (unpin.kind, unpin.evidence, list(in_force.pins)) == ("unpin", {"robot": "c"}, ["a", "b"])
     refusal(Code.QUARANTINED, plant.execute, Pin(robot="a", generation=3))

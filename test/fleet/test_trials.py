@@ -285,7 +285,8 @@ def test_a_second_approval_does_not_skip_the_trial(plant):
     trial = plant.accept()
     assert "--force" in refusal(Code.WRONG_STATE, plant.execute, approve(trial, reason="again"))
     refusal(Code.BAD_PARAMETER, plant.execute, approve(trial, force=True))
-    assert plant.execute(approve(trial, force=True, reason="urgent")).activated
+    assert "has not passed its trial" in plant.execute(approve(trial, force=True, reason="urgent")).reason
+    assert LocalLink(plant.library.folder).history(1).trials[0].outlook == "promoted by a person, with no pass"
 
 
 def test_external_robots_must_be_listed():
@@ -306,6 +307,39 @@ def test_a_rollback_ends_a_trial_at_once(plant, command, has_past):
     assert plant.published[-1][0].kind == "lapse" and plant.published[-1][1].trials == ()
     assert plant.ask(trial) is None and plant.status.ecms["own"].label == "0"
     plant.end(trial, running, "aborted", safety_hold=True)
+
+
+def test_a_rollback_does_not_let_the_next_trial_start(plant):
+    _, twin = plant.accept(version=7), plant.accept(version=7)
+    assert f"held proposals that end: {twin}" in plant.execute(Rollback()).reason
+    plant.writer.follow_trials()
+    assert (plant.state(twin), plant.plan.trials) == ("closed", ())
+
+
+def test_status_says_why_a_trial_gets_no_pairs(plant):
+    def why():
+        return plant.status.trials[0].hindrance
+
+    trial = plant.accept()
+    assert why() == "NO ROBOT can run it: none has been heard from"
+    plant.restart(trial_robots=["lefft", "right"])
+    plant.report("right")
+    assert why().startswith("NO ROBOT can run it: lefft has never") and why().endswith("not loaded the candidate")
+    plant.report("right", trials=[trial])
+    assert why() == "lefft has never been heard from (check trial_robots)"
+    plant.restart()
+    plant.report("right", trials=[trial])
+    plant.report("slow")
+    assert why() == ""
+    plant.execute(Pause(paused=True))
+    assert "paused" in why()
+
+
+def test_an_episode_that_did_not_finish_is_listed_with_its_cause(plant):
+    trial = plant.accept()
+    for outcome in ("aborted", "unknown"):
+        plant.end(trial, plant.ask(trial), outcome, cause="the goal was cancelled")
+    assert [each.aborted for each in plant.status.trials[0].untold] == ["the goal was cancelled", ""]
 
 
 def test_one_trial_runs_on_a_composition_at_a_time(plant):

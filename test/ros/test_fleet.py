@@ -151,7 +151,7 @@ def test_a_pin_holds_offline_and_gives_way_to_a_rollback(fleet):
     pinned.wait_for(2)
     free.wait_for(3)
     assert (pinned.work(), free.work()) == (0.125, GOOD)
-    assert "a has NOT, since it is pinned" in fleet.run("rollback", "--abort")["robot"]["detail"]
+    assert "a stays pinned to generation 2" in fleet.run("rollback", "--abort")["robot"]["detail"]
     assert pinned.work() == 0.125 and pinned.result.generation == 2
 
     fleet.system.stop("version_server")

@@ -12,7 +12,7 @@ from skill_marshal_core.evaluation.settings import Settings
 from skill_marshal_core.fleet.check_in import RobotState
 from skill_marshal_core.fleet.monitor import current_watches, most_urgent
 from skill_marshal_core.fleet.roster import Heard, Robot, list_robots
-from skill_marshal_core.fleet.trial_reports import TrialReport, report_on
+from skill_marshal_core.fleet.trial_reports import TrialReport, hindrance, report_on
 from skill_marshal_core.library.anchors import current_anchors
 from skill_marshal_core.library.ledger import Ledger
 from skill_marshal_core.library.library import Library
@@ -95,6 +95,7 @@ class Status(Record):
     warnings: list[str] = Field(default_factory=list)
     robots: list[Robot] = Field(default_factory=list)
     trials: list[TrialReport] = Field(default_factory=list)
+    rollout: str = "immediate"
 
 
 def read_status(
@@ -106,6 +107,8 @@ def read_status(
     finding, files = most_urgent(watches, settings), release.files()
     proposals = ledger.proposals(*IN_QUEUE, *WAITING)
     waiting = [Waiting(id=each.id, state=each.state, changes=each.changes, actor=each.actor) for each in proposals]
+    robots = list_robots(ledger, heard)
+    trials = [report_on(ledger, p, settings.trial_overdue, whole=False) for p in proposals if p.state in IN_TRIAL]
     return Status(
         generation=release.generation,
         ecms=release.ecms,
@@ -128,8 +131,9 @@ def read_status(
         ],
         damaged={use: object_id for use, object_id in files.items() if not library.objects.looks_whole(object_id)},
         warnings=_nan_warnings(ledger),
-        robots=list_robots(ledger, heard),
-        trials=[report_on(ledger, p, settings.trial_overdue, whole=False) for p in proposals if p.state in IN_TRIAL],
+        robots=robots,
+        trials=[each.model_copy(update={"hindrance": hindrance(ledger, each.proposal_id, robots)}) for each in trials],
+        rollout=settings.rollout,
     )
 
 

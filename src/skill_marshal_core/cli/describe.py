@@ -32,7 +32,7 @@ def heard(robot: Robot) -> str:
 def trial_progress(trial: TrialReport) -> str:
     tests = [f"{each} ({each.verdict or f'{each.pairs} of {trial.terms.pairs} begun'})" for each in trial.tests]
     untold = [f"outcomes to supply: {len(trial.untold)} ('skill-marshal outcome')"] if trial.untold else []
-    return "; ".join([trial.outlook, *tests, *untold])
+    return "; ".join(filter(None, [trial.outlook, trial.hindrance, *tests, *untold]))
 
 
 def points(difference: float | None) -> str:

@@ -61,5 +61,9 @@ def outcome(
             emit(as_json, answer.model_dump(mode="json"), [answer.reason])
             return
         untold = [each for trial in link.overview().status.trials for each in trial.untold]
-    lines = [f"{each.episode}  {describe.when(each.time)}  {each.robot}  {each.composition}" for each in untold]
+    lines = [
+        f"{each.episode}  {describe.when(each.time)}  {each.robot}  {each.composition}"
+        + (each.aborted and f"  did not finish: {each.aborted}")
+        for each in untold
+    ]
     emit(as_json, {"episodes": [each.model_dump() for each in untold]}, lines or "no episode awaits an outcome")

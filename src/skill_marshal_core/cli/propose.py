@@ -106,7 +106,7 @@ def extend(
     """Run more pairs of an inconclusive proposal or of its trial.
 
     In simulation it is the same attempt, and this waits, prints and exits as 'propose --wait' does. A trial goes on by
-    itself, on further robots too.
+    itself, on further robots too. One that has used its pairs gets trial_pairs more, unless --pairs says how many.
     """
     with connect(library, ros) as link, _cancelling(link):
         if robots or any(each.proposal_id.startswith(proposal) for each in link.overview().status.trials):

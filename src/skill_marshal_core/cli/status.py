@@ -28,6 +28,7 @@ def status(library: LibraryOption = None, ros: RosOption = None, as_json: JsonOp
         "on the robot": [describe.tally(run) for run in live],
         "deployed": [f"{name} (anchor: generation {now.anchors[name]})" for name in now.compositions],
         "governor": [describe.doing(now.governor)],
+        "rollout": ["each update needs a trial on the robots"] if now.rollout == "trial" else [],
         **{f"robot {each.id}": [f"{each}; {describe.heard(each)}"] for each in now.robots},
         **{f"trial of {waiting[each.proposal_id]}": [describe.trial_progress(each)] for each in now.trials},
         "monitor": [f"{now.monitor}; {now.monitor_detail}"] if now.governor else [],

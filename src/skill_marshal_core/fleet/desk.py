@@ -26,7 +26,7 @@ class FleetDesk:
         """The episode comes first, so that a turn is never given past a safety hold that the robot knows of."""
         shares_id, settled, refusal, turn = self.roster.hear(report).shares_id, "", "", None
         if shares_id and report.robot not in self._shared:
-            _LOG.error("two robots have the id '%s'; give each a robot_id of its own", report.robot)
+            _LOG.error("two robots have the id '%s'; each needs its own namespace and id", report.robot)
         (self._shared.add if shares_id else self._shared.discard)(report.robot)
         if episode := report.episode:
             try:

@@ -5,11 +5,14 @@ from __future__ import annotations
 import math
 from collections import Counter
 
+from skill_marshal_core.fleet.roster import Robot
 from skill_marshal_core.fleet.standings import Standing, standings
 from skill_marshal_core.library.ledger import Ledger
 from skill_marshal_core.library.pairs import Turn, find_turns, untold_turns
+from skill_marshal_core.library.plan import plan_in_force
 from skill_marshal_core.library.records import IN_TRIAL, EpisodeRecord, Proposal, Record, Trial
 
+_MOST_NAMED = 5
 _OUTLOOKS = {
     "on_trial": "running",
     "trial_inconclusive": "it has used its pairs, and waits for a person",
@@ -20,12 +23,13 @@ _OUTLOOKS = {
 
 
 class Untold(Record):
-    """An episode whose outcome an operator can supply. `time` is its start."""
+    """An episode whose outcome an operator can supply. `time` is its start, and `aborted` why it did not finish."""
 
     episode: str
     robot: str
     composition: str
     time: float
+    aborted: str = ""
 
 
 class RobotTally(Record):
@@ -43,6 +47,8 @@ class TrialReport(Record):
         state: Its proposal's.
         untold: The episodes that await an outcome, oldest first.
         told: How many outcomes each operator has supplied.
+        hindrance: In a status, why it gets no pairs, or none from a robot that is listed for it.
+        passed: Whether it has ended with an accept of its own, and not by a person's.
     """
 
     proposal_id: str
@@ -53,10 +59,14 @@ class TrialReport(Record):
     untold: list[Untold]
     robots: dict[str, RobotTally]
     told: dict[str, int]
+    hindrance: str = ""
+    passed: bool = False
 
     @property
     def outlook(self) -> str:
         """Its state in words."""
+        if self.state == "activated" and not self.passed:
+            return "promoted by a person, with no pass"
         return _OUTLOOKS.get(self.state, self.state.replace("_", " "))
 
 
@@ -72,16 +82,48 @@ def report_on(ledger: Ledger, proposal: Proposal, overdue: float = math.inf, who
         }
         tests = [each.model_copy(update={"simulated": simulated.get(each.composition)}) for each in tests]
     untold = untold_turns(ledger, proposal.id) if proposal.state in IN_TRIAL else []
+    aborts = ledger.query(
+        "SELECT id, json_extract(body, '$.cause') FROM turns JOIN episodes ON id = episode "
+        "WHERE trial = ? AND success IS NULL AND outcome = 'aborted'",
+        proposal.id,
+    )
+    causes, ending = dict(aborts), ledger.decisions(proposal_id=proposal.id) if whole else []
     return TrialReport(
         proposal_id=proposal.id,
         state=proposal.state,
         changes=proposal.changes,
         terms=proposal.trial,
         tests=tests,
-        untold=[Untold(**turn._asdict()) for turn in untold],
+        untold=[Untold(**turn._asdict(), aborted=causes.get(turn.episode, "")) for turn in untold],
         robots=_by_robot(turns),
         told=Counter(turn.told_by for turn in turns if turn.told_by),
+        passed=any((each.kind, each.verdict) == ("trial_verdict", "accept") for each in ending),
     )
+
+
+def hindrance(ledger: Ledger, trial: str, robots: list[Robot]) -> str:
+    """Why a running trial gets no pairs, or none from a robot that is listed for it. Empty if nothing is amiss."""
+    offer = next((each for each in plan_in_force(ledger).trials if each.id == trial), None)
+    if offer is None or ledger.facts("pause"):
+        return "it gets no pairs while activations are paused" if offer else ""
+    known = {each.id: each for each in robots}
+    causes = {name: _why_idle(known.get(name), trial) for name in (known if offer.robots is None else offer.robots)}
+    named = ", ".join([f"{name} {cause}" for name, cause in causes.items() if cause][:_MOST_NAMED])
+    if all(causes.values()):
+        return f"NO ROBOT can run it: {named or 'none has been heard from'}"
+    return named if offer.robots else ""
+
+
+def _why_idle(robot: Robot | None, trial: str) -> str:
+    if robot is None:
+        return "has never been heard from (check trial_robots)"
+    causes = {
+        "is out of touch": not robot.in_touch,
+        "is pinned": robot.pinned,
+        "shares its id": robot.shares_id,
+        "has not loaded the candidate": trial not in robot.trials,
+    }
+    return next((text for text, holds in causes.items() if holds), "")
 
 
 def _by_robot(turns: list[Turn]) -> dict[str, RobotTally]:

@@ -67,5 +67,7 @@ def _in_words(robots: list[Robot], behind: list[Robot]) -> str:
     if len(robots) == 1 and not pinned:
         late = f"the robot has NOT taken it yet, and last reported generation {robots[0].generation}: {robots[0].lag}"
         return late if behind else "the robot has taken it, from its next episode on"
-    named = [f"{each.id} has NOT, since {each.lag}" for each in (*behind, *pinned)[:_MOST_NAMED]]
-    return "; ".join([f"{len(robots) - len(behind) - len(pinned)} of {len(robots)} robots have taken it", *named])
+    named = [f"{each.id} has NOT, since {each.lag}" for each in behind]
+    named += [f"{each.id} stays pinned to generation {each.pinned}" for each in pinned]
+    due = len(robots) - len(pinned)
+    return "; ".join([f"{due - len(behind)} of {due} robots have taken it"] * bool(due) + named[:_MOST_NAMED])

@@ -43,11 +43,12 @@ def review(library: Library, settings: Settings, command: Review) -> Decision:
             else "resolving an inconclusive proposal"
         )
         raise MarshalError(Code.BAD_PARAMETER, f"{what} needs a reason")
+    unproven = ", though it has not passed its trial" if cuts_trial_short else ""
     decision = about(
         proposal,
         kind="resolution" if resolving else "approval",
         verdict="accept" if command.approve else "reject",
-        reason=because(f"{'approved' if command.approve else 'declined'} by {command.actor}", command.reason),
+        reason=because(f"{'approved' if command.approve else 'declined'} by {command.actor}{unproven}", command.reason),
         actor=command.actor,
     )
     if command.approve:

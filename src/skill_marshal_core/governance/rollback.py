@@ -36,7 +36,7 @@ class _Plan(NamedTuple):
 
 
 def roll_back(library: Library, settings: Settings, command: Rollback) -> Decision:
-    """Makes earlier content the next generation, and ends every trial.
+    """Makes earlier content the next generation. It ends every trial, and what is held and would start the next.
 
     It refuses if a file that would return is damaged or in quarantine.
     """
@@ -49,7 +49,8 @@ def roll_back(library: Library, settings: Settings, command: Rollback) -> Decisi
         is_meant = any(not command.skill or command.skill in each.ecms for each in tried)
         if error.code != Code.UNKNOWN_GENERATION or command.generation or not is_meant:
             raise
-        plan = _Plan(current, f"back to the content of generation {current.generation} alone", {})
+        plan = _Plan(current, f"back from the trial to the content of generation {current.generation}", {})
+    behind = [each for each in ledger.proposals("held") if tried and not each.trial]
     target, now = plan.content, current.files()
     returning = {use: object_id for use, object_id in target.files().items() if object_id != now.get(use)}
     refuse_damaged(library.objects, returning, Code.BAD_FILE)
@@ -63,6 +64,9 @@ def roll_back(library: Library, settings: Settings, command: Rollback) -> Decisi
     suspects = {
         each: what for each, what, fingerprint in _replaced(library, current, target) if fingerprint not in kept
     }
+    gone = {fingerprint for each, _, fingerprint in _replaced(library, current, target) if each in suspects}
+    pins = ledger.facts("pins")
+    unpinned = [robot for robot in pins if gone & quarantine.fingerprints(library, ledger.release(pins[robot]))]
     removed = [use for use in now if use not in target.files()]
     anchors = {subject: stack[-1] for subject, stack in plan.anchors.items() if stack}
     moved = {subject: new for subject, new in anchors.items() if new != ledger.fact("anchors", subject)[-1]}
@@ -73,6 +77,8 @@ def roll_back(library: Library, settings: Settings, command: Rollback) -> Decisi
             f"{mix}, so it needs --force" if needs_force else mix,
             _listed("into quarantine", [f"{what} ({each[:12]})" for each, what in suspects.items()]),
             _listed("trials that end", [each.id for each in tried]),
+            _listed("held proposals that end", [each.id for each in behind]),
+            _listed("pins that end", unpinned),
             _listed("removed", removed),
             _listed("restored", [use for use in returning if use not in now or use.startswith("task ")]),
             _listed("anchors", [f"generation {generation} for {subject}" for subject, generation in moved.items()]),
@@ -104,6 +110,8 @@ def roll_back(library: Library, settings: Settings, command: Rollback) -> Decisi
     ledger.set_fact("library", "rolled_back", generation)
     for proposal in tried:
         lapse(library, proposal, f"the rollback to generation {generation} has ended its trial")
+    for proposal in behind:
+        lapse(library, proposal, f"it was held when the rollback to generation {generation} ended every trial")
     lift_quarantined_pins(library, command.actor)
     return decision
 
