@@ -29,8 +29,8 @@ class FleetLink:
         shares_id: Whether the governor has said that another robot has this one's id.
     """
 
-    def __init__(self, node: Node, member: Membership, outbox: Outbox, on_rollback: Callable[[int], None]) -> None:
-        """`on_rollback` gets the generation of the latest rollback, with each reply."""
+    def __init__(self, node: Node, member: Membership, outbox: Outbox, on_rollback: Callable[[int, int], None]) -> None:
+        """`on_rollback` gets each reply's `rolled_back` and `pinned`."""
         self.answered: Callable[[], None] = lambda: None
         self.shares_id, self._on_rollback = False, on_rollback
         self._member, self._outbox, self._session = member, outbox, new_id()
@@ -103,7 +103,7 @@ class FleetLink:
             LOG.warning("the governor did not record an episode: %s", reply.refusal)
         was_in_touch, self._heard, self._refusal = self.in_touch, time.monotonic(), reply.refusal
         self.shares_id = reply.shares_id
-        self._on_rollback(reply.rolled_back)
+        self._on_rollback(reply.rolled_back, reply.pinned)
         if reply.number == self._number and self._sent > self._woke:
             self._woke = float("-inf")
         if self._request and 0 < self._request_number <= reply.number:

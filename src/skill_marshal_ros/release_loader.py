@@ -89,7 +89,7 @@ class ReleaseLoader:
         self.changed: Callable[[], None] = lambda: None
         self.trials: list[OfferedTrial] = []
         self._node, self._member = node, member or Membership()
-        self._live, self._plan, self._told = Release(), Plan(), 0
+        self._live, self._plan, self._told = Release(), Plan(), (0, 0)
         self._pinned_until: dict[int, int] = {}
         self._remind_at = time.monotonic() + _SEARCH_SECONDS
         self.cache, self._timed, self._deadline, self._admit = cache, timed, deadline, admit
@@ -126,11 +126,15 @@ class ReleaseLoader:
         """Whether a rollback has asked for the episodes of `deployment` to stop."""
         return self._named_at(deployment.release) < self._live.abort_before
 
-    def hear_of_rollback(self, generation: int) -> None:
-        """Notes the latest rollback that the governor tells of, which may be news to the version server."""
-        if generation != self._told:
-            self._told = generation
-            self.cache.bar(self._is_behind)
+    def hear_of_rollback(self, generation: int, pinned: int) -> None:
+        """Notes what the governor tells of its latest rollback and the robot's pin, which may be news to the server."""
+        if (generation, pinned) != self._told:
+            self._told = generation, pinned
+            self._bar_cache()
+
+    def _bar_cache(self) -> None:
+        """It syncs the disk, which the thread that answers the robot must not wait for."""
+        threading.Thread(target=self.cache.bar, args=(self._is_behind,), name="bar", daemon=True).start()
 
     def why_rolled_back(self, deployment: Deployment, composition: str) -> str:
         """Why `deployment` must start no episode of `composition`; empty if it may.
@@ -138,7 +142,7 @@ class ReleaseLoader:
         After a rollback it waits for the load. If that fails, only what is in quarantine stays barred.
         """
         if self._awaits_server(release := deployment.release):
-            return f"generation {self._told} is a rollback, and has not come from version_server"
+            return f"generation {self._told[0]} is a rollback, and has not come from version_server"
         if release == self.wanted:
             return ""
         program = deployment.programs.get(composition)
@@ -149,7 +153,8 @@ class ReleaseLoader:
         return ""
 
     def _awaits_server(self, release: Release) -> bool:
-        return self._told > max(self._live.generation, self._named_at(release))
+        rolled_back, pinned = self._told
+        return release.generation != pinned and rolled_back > max(self._live.generation, self._named_at(release))
 
     def _is_behind(self, release: Release) -> bool:
         """Whether a rollback has come since the server last named `release` for this robot."""
@@ -191,7 +196,7 @@ class ReleaseLoader:
         self._fault, self._live, self._plan, self.trials = "", live, plan, plan.trials_for(self._member.robot)
         if (release := plan.pins.get(self._member.robot, live)) is not live:
             self._pinned_until[release.generation] = live.generation
-        self.cache.bar(self._is_behind)
+        self._bar_cache()
         if release != self.wanted:
             ecms = [ecm for ecm in message.ecms if ecm.id in release.object_ids()]
             probed_with = {ecm.skill: found for ecm in ecms if isinstance(found := detail(ecm, "software"), dict)}
@@ -207,6 +212,9 @@ class ReleaseLoader:
         # The server comes first: the cached release may since have been rolled back.
         if not self._heard.wait(seconds):
             self._restore()
+            with self._lock:
+                # A release that was barred may yet serve in part, once the server has said what is in quarantine.
+                self._may_restore = self.deployment is None
 
     def _restore(self) -> None:
         """Boots from the cache, once, unless a release has been loaded."""

@@ -195,13 +195,16 @@ def test_a_suspended_trial_is_not_resumed_by_extending_it(plant):
     assert "approve" in refusal(Code.WRONG_STATE, plant.execute, ExtendTrial(proposal_id=trial, pairs=5))
 
 
-def test_a_scheduler_that_dies_on_the_candidate_suspends_the_trial_once(plant):
-    trial = plant.accept()
-    plant.turn_of(trial, False)
-    assert (lost := plant.turn_of(trial, True)) and plant.state(trial) == "on_trial"
-    assert plant.ask(trial) is None and "never reported" in plant.ledger.decisions(1)[0].reason
+@pytest.mark.parametrize("then", ["job", "side"])
+def test_a_scheduler_that_dies_on_the_candidate_suspends_the_trial_once(plant, monkeypatch, then):
+    monkeypatch.setattr(pairing, "toss", lambda: False)
+    trial = plant.accept("shared")
+    plant.ask(trial, session="first")
+    assert (lost := plant.ask(trial, session="second")).is_candidate and plant.state(trial) == "on_trial"
+    assert plant.ask(trial, composition=then, session="third") is None
+    assert "never reported" in plant.ledger.decisions(1)[0].reason
     plant.execute(approve(trial))
-    assert plant.ask(trial) and find_turns(plant.ledger, episode=lost.episode)[0].success is None
+    assert plant.ask(trial, session="third") and find_turns(plant.ledger, episode=lost.episode)[0].success is None
 
 
 @pytest.mark.parametrize(("paused", "kind", "generation"), [(True, "lapse", 1), (False, "safety_hold", 2)])
@@ -355,8 +358,7 @@ def test_one_trial_runs_on_a_composition_at_a_time(plant):
     assert [ecm.label for ecm in plant.status.ecms.values()] == ["0", "2", "3"]
 
 
-def test_a_pause_stops_turns_and_holds_a_promotion(plant, monkeypatch):
-    monkeypatch.setattr(pairing, "toss", lambda: False)
+def test_a_pause_stops_turns_and_holds_a_promotion(plant):
     trial = plant.accept()
     permits = [(robot, plant.ask(trial, robot)) for robot in map(str, range(20)) for _ in range(2)]
     plant.execute(Pause(paused=True))

@@ -249,7 +249,7 @@ class Histories(RuleBasedStateMachine):
         live = self.ledger.live()
         for name in sorted(compositions):
             where = {"trial": key, "composition": name, "generation": live.generation}
-            while turn := self.writer.give_turn("robot", TurnRequest(key=new_id(), **where)):
+            while turn := self.writer.give_turn("robot", "session", TurnRequest(key=new_id(), **where)):
                 holds = ending == "hold" and turn.is_candidate
                 outcome = "aborted" if holds else ENDINGS.get(ending, ENDINGS["same"])[turn.is_candidate]
                 fields = {"release_id": live.decision_id, "outcome": outcome, "safety_hold": holds}

@@ -5,7 +5,6 @@ import os
 import signal
 import subprocess
 import threading
-import time
 from pathlib import Path
 
 import pytest
@@ -188,11 +187,9 @@ def test_a_restart_with_no_server_forgets_neither_a_rollback_nor_a_pin(fleet):
     eventually((fleet.system.folder / "a/robot/rolled_back.json").exists)
     for robot in (free, pinned):
         fleet.system.stop(robot.node)
-        fleet.system.start(robot.node, boot_wait=0, observation_timeout=300)
+        fleet.system.start(robot.node, boot_wait=3, observation_timeout=300)
     eventually(lambda: "cannot be used: generation 2 was rolled back" in fleet.system.log(free.node))
     eventually(lambda: "booted generation 1" in fleet.system.log(pinned.node))
-    since = time.time()
-    eventually(lambda: fleet.status.robots[1].last_heard > since + 2)
     assert pinned.work() == 0
     fleet.system.start("version_server")
     free.wait_for(3)

@@ -53,7 +53,7 @@ class Report(Record):
     """
 
     robot: Name
-    session: str
+    session: str = Field(max_length=100)
     number: int
     state: RobotState
     trials: tuple[str, ...] = ()
@@ -73,7 +73,8 @@ class Reply(Record):
     """The governor's answer to the report of that `session` and `number`.
 
     Attributes:
-        rolled_back: The generation that the latest rollback made. 0 with none, or if the robot's pin still holds.
+        rolled_back: The generation that the latest rollback made, or 0.
+        pinned: The generation that the robot is pinned to, which no rollback has touched; or 0.
         shares_id: Another robot reports under the same id.
         settled: The id of the report's episode, once that is recorded or refused for good.
         refusal: Why it was not recorded.
@@ -82,6 +83,7 @@ class Reply(Record):
     session: str
     number: int
     rolled_back: int
+    pinned: int
     shares_id: bool
     settled: str = ""
     refusal: str = ""

@@ -37,12 +37,12 @@ class FleetDesk:
         if report.request and not (shares_id or refusal):
             # On a disk that cannot be written, the robot runs the live release.
             with contextlib.suppress(MarshalError):
-                turn = self._writer.give_turn(report.robot, report.request)
-        runs_its_pin = self._ledger.fact("pins", report.robot) == report.state.generation
+                turn = self._writer.give_turn(report.robot, report.session, report.request)
         return Reply(
             session=report.session,
             number=report.number,
-            rolled_back=0 if runs_its_pin else latest_rollback(self._ledger),
+            rolled_back=latest_rollback(self._ledger),
+            pinned=self._ledger.fact("pins", report.robot) or 0,
             shares_id=shares_id,
             settled=settled,
             refusal=refusal,

@@ -51,12 +51,12 @@ class MonitoredWriter(LibraryWriter):
         if episode.trial:
             self._try_to_follow_trials()
 
-    def give_turn(self, robot: str, request: TurnRequest) -> Turn | None:
+    def give_turn(self, robot: str, session: str, request: TurnRequest) -> Turn | None:
         """Stores and returns a robot's next turn in a trial, if it has one."""
-        if lost := pairing.lost_turn(self._ledger, robot, request):
+        if lost := pairing.lost_turn(self._ledger, robot, session, request.trial):
             self._change(lambda: note_hold(self.library, lost, "its scheduler stopped, and never reported the episode"))
         with self._lock, self._ledger.transaction():
-            return pairing.give_turn(self._ledger, robot, request)
+            return pairing.give_turn(self._ledger, robot, session, request)
 
     def store_robots(self, robots: Mapping[str, roster.Heard | None]) -> None:
         with self._lock, self._ledger.transaction():

@@ -21,7 +21,7 @@ def toss() -> bool:
     return bool(secrets.randbits(1))
 
 
-def give_turn(ledger: Ledger, robot: str, request: TurnRequest) -> Turn | None:
+def give_turn(ledger: Ledger, robot: str, session: str, request: TurnRequest) -> Turn | None:
     """The robot's next episode in a trial: the second of its open pair, or the first of a new one.
 
     None means that it is to run the live release, outside the trial.
@@ -42,20 +42,20 @@ def give_turn(ledger: Ledger, robot: str, request: TurnRequest) -> Turn | None:
         return None
     else:
         pair, is_candidate = now.pairs + 1, toss()
-    turn = Turn(new_id(), request.key, proposal.id, name, pair, robot, is_candidate, time.time())
+    turn = Turn(new_id(), request.key, proposal.id, name, pair, robot, is_candidate, time.time(), session=session)
     save_turn(ledger, turn)
     return turn
 
 
-def lost_turn(ledger: Ledger, robot: str, request: TurnRequest) -> Turn | None:
-    """The robot's last turn, if that was the candidate's and has ended with no word and no suspension.
+def lost_turn(ledger: Ledger, robot: str, session: str, trial: str) -> Turn | None:
+    """A turn on the candidate that an earlier start of the robot's scheduler left open, and that suspended nothing yet.
 
-    A robot asks for a new turn only once it has reported all that it can, so its scheduler died in that one.
+    A robot asks for a turn only once it has reported all that it can, so its scheduler may have died of that one.
     """
-    for turn in find_turns(ledger, trial=request.trial, composition=request.composition, robot=robot)[-1:]:
-        if turn.is_candidate and not turn.is_reported and turn.request != request.key:
-            noted = [each.evidence.get("episode") for each in ledger.decisions(proposal_id=turn.trial)]
-            if turn.episode not in noted and ledger.find_proposal(turn.trial).state in IN_TRIAL:
+    for turn in find_turns(ledger, trial=trial, robot=robot, is_candidate=True, is_reported=False):
+        if turn.session != session and ledger.find_proposal(trial).state in IN_TRIAL:
+            noted = [each.evidence.get("episode") for each in ledger.decisions(proposal_id=trial)]
+            if turn.episode not in noted:
                 return turn
     return None
 

@@ -61,10 +61,9 @@ def roll_back(library: Library, settings: Settings, command: Rollback) -> Decisi
     if needs_force and not command.dry_run:
         raise MarshalError(Code.WRONG_STATE, f"{mix}, and approval is required here; --force rolls back all the same")
 
-    suspects = {
-        each: what for each, what, fingerprint in _replaced(library, current, target) if fingerprint not in kept
-    }
-    gone = {fingerprint for each, _, fingerprint in _replaced(library, current, target) if each in suspects}
+    replaced = _replaced(library, current, target)
+    suspects = {each: what for each, what, fingerprint in replaced if fingerprint not in kept}
+    gone = {fingerprint for *_, fingerprint in replaced} - kept
     pins = ledger.facts("pins")
     unpinned = [robot for robot in pins if gone & quarantine.fingerprints(library, ledger.release(pins[robot]))]
     removed = [use for use in now if use not in target.files()]

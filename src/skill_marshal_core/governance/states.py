@@ -97,7 +97,8 @@ def refuse_unless(ledger: Ledger, proposal: Proposal, states: tuple[ProposalStat
     if proposal.state not in states:
         cause = f"it is {proposal.state.replace('trial_', 'in a trial that is ').replace('_', ' ')}"
         if proposal.state == "closed":
-            cause += f" ({ledger.decisions(1, proposal.id)[0].reason})"
+            endings = [each for each in ledger.decisions(proposal_id=proposal.id) if each.kind != "safety_hold"]
+            cause += f" ({endings[-1].reason})"
         raise MarshalError(Code.WRONG_STATE, f"proposal {proposal.id} cannot be {action}: {cause}")
 
 

@@ -74,7 +74,7 @@ def _to_format_3(db: sqlite3.Connection, _: Path) -> None:
         """CREATE TABLE turns (
         episode TEXT PRIMARY KEY, request TEXT NOT NULL, trial TEXT NOT NULL, composition TEXT NOT NULL,
         pair INTEGER NOT NULL, robot TEXT NOT NULL, is_candidate INTEGER NOT NULL, time REAL NOT NULL,
-        is_reported INTEGER NOT NULL, success INTEGER, told_by TEXT NOT NULL,
+        is_reported INTEGER NOT NULL, success INTEGER, told_by TEXT NOT NULL, session TEXT NOT NULL,
         UNIQUE (trial, composition, pair, is_candidate))"""
     )
 

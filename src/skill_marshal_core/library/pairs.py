@@ -17,6 +17,7 @@ class Turn(NamedTuple):
         pair: Its pair's number, from 1 in each composition.
         success: None while it is not known.
         told_by: The operator who supplied the outcome.
+        session: The start of the robot's scheduler that it was given to.
     """
 
     episode: str
@@ -30,6 +31,7 @@ class Turn(NamedTuple):
     is_reported: bool = False
     success: bool | None = None
     told_by: str = ""
+    session: str = ""
 
 
 def save_turn(ledger: Ledger, turn: Turn) -> None:

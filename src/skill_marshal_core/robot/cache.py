@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -21,6 +22,7 @@ from skill_marshal_core.library.transfer import Fetch
 from skill_marshal_core.robot.deployment import Deployer, Terms
 from skill_marshal_core.robot.deployment import Deployment as Deployment  # A released path.
 
+_LOG = logging.getLogger("skill_marshal.robot")
 _SPARES = TypeAdapter(dict[str, str])
 
 
@@ -74,9 +76,13 @@ class ReleaseCache:
 
     def bar(self, is_rolled_back: Callable[[Release], bool]) -> None:
         """Notes whether the installed release is behind a rollback. It renames a file, which a full disk allows."""
-        with self._lock, contextlib.suppress(OSError):
-            if (due := self._barred if is_rolled_back(self._stored()) else self._current) != self._record():
-                move_file(self._record(), due)
+        with self._lock:
+            try:
+                due = self._barred if is_rolled_back(self._stored()) else self._current
+                if (path := self._record()) != due and path.exists():
+                    move_file(path, due)
+            except OSError as error:
+                _LOG.error("a restart with no server may not know of the latest rollback: %s", error)
 
     def restore(self, even_if_barred: bool = False) -> Deployment | None:
         """Loads the release that was last installed, if any."""
