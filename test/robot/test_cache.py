@@ -49,6 +49,18 @@ def test_a_release_that_a_rollback_stopped_never_boots_again_even_if_the_rollbac
     assert (cache.restore() is None) == (abort_before == 2)
 
 
+def test_a_barred_release_boots_only_beside_a_server_or_once_it_is_cleared(tmp_path):
+    submit(tmp_path / "library", release.adoption(release.SKILLS, release.composition()))
+    with Library(tmp_path / "library") as library:
+        first = ReleaseCache(tmp_path / "robot").install(library.active(), library.objects.get).release
+    ReleaseCache(tmp_path / "robot").bar(lambda stored: stored == first)
+    cache = ReleaseCache(tmp_path / "robot")
+    assert "generation 1 was rolled back" in refusal(Code.UNAVAILABLE, cache.restore)
+    assert cache.restore(even_if_barred=True).release == first
+    cache.bar(lambda _: False)
+    assert cache.restore().release == first
+
+
 def test_the_scheduler_can_load_onnx_before_it_has_a_graph():
     pytest.importorskip("onnxruntime")
     script = (
