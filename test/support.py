@@ -4,6 +4,7 @@ import fcntl
 import json
 import socket
 import struct
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -105,6 +106,11 @@ class Flailing:
     def act(self, features, active):
         actions, never = self.rng.uniform(-1.2, 1.2, (len(active), self.task.action_size)), np.zeros_like(active)
         return Turn(self.steer(self.task.layout.split(features), actions), never, never, np.zeros(len(active), int))
+
+
+def untar(archive, folder):
+    folder.mkdir(exist_ok=True)
+    subprocess.run(["tar", "-xf", archive, "-C", folder], check=True)
 
 
 def refusal(code, function, *args, **kwargs):

@@ -1,6 +1,5 @@
 import hashlib
 import sqlite3
-import tarfile
 from contextlib import closing
 from pathlib import Path
 
@@ -21,15 +20,14 @@ from skill_marshal_core.library.replica import write_replica
 from skill_marshal_core.sim.engines import Engines
 from skill_marshal_core.sim.versions import software
 from small import adopt_pair, constant, decide
-from support import refusal
+from support import refusal, untar
 
 KEPT = Path(__file__).with_name("library_0.1.0.tar.gz")
 """`library export` of a library that version 0.1.0 made. Never make it again: a later format gets a file beside it."""
 
 
 def unpack(archive, folder):
-    with tarfile.open(archive) as opened:
-        opened.extractall(folder, filter="data")
+    untar(archive, folder)
     return folder / "library"
 
 

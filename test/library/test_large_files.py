@@ -2,7 +2,6 @@
 
 import io
 import os
-import tarfile
 import tracemalloc
 
 import pytest
@@ -22,7 +21,7 @@ from skill_marshal_core.library.objects import ObjectStore
 from skill_marshal_core.library.transfer import Source, no_progress, send
 from skill_marshal_core.schema import digest
 from small import adopt_pair
-from support import eventually, refusal
+from support import eventually, refusal, untar
 
 WEIGHTS = os.urandom(3 << 20)
 FILES = {"model": WEIGHTS, "config": b"{}", "empty": b""}
@@ -58,8 +57,7 @@ def test_pinned_files_are_adopted_kept_exported_and_pulled(folder, tmp_path):
     assert run("library", "gc")[1]["files"] == 0
     assert run("library", "verify")[1]["ok"] and not any((folder / "incoming").iterdir())
     assert run("library", "export", tmp_path / "all.tgz")[0] == run("library", "pull", tmp_path / "copy")[0] == 0
-    with tarfile.open(tmp_path / "all.tgz") as archive:
-        archive.extractall(tmp_path / "restored", filter="data")
+    untar(tmp_path / "all.tgz", tmp_path / "restored")
     for each in (folder, tmp_path / "copy", tmp_path / "restored" / "library"):
         assert files_of(live(each, "three")) == FILES
         assert run("library", "verify", "--library", each)[1]["counts"]["files"] == 7

@@ -6,7 +6,6 @@ inconclusive proposal and a queued one. Its episodes are coins.
 
 import os
 import sqlite3
-import tarfile
 from contextlib import closing
 from pathlib import Path
 
@@ -26,13 +25,12 @@ from skill_marshal_core.governance.intake import Candidate, Offer
 from skill_marshal_core.governance.saved_settings import library_settings
 from skill_marshal_core.library import migrations
 from skill_marshal_core.library.library import Library
-from support import linear_ecm, refusal
+from support import linear_ecm, refusal, untar
 
 
 @pytest.fixture
 def folder(tmp_path):
-    with tarfile.open(Path(__file__).with_name("library_91626c5.tar.gz")) as archive:
-        archive.extractall(tmp_path, filter="data")
+    untar(Path(__file__).with_name("library_91626c5.tar.gz"), tmp_path)
     return tmp_path / "library"
 
 
