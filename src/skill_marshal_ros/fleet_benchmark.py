@@ -34,6 +34,7 @@ from skill_marshal_ros import qos
 from skill_marshal_ros.light_arm import LightArm
 from skill_marshal_ros.load_benchmark import constant_ecm, cpu_seconds
 from skill_marshal_ros.local_system import LocalSystem
+from skill_marshal_ros.loopback import udp_on_loopback
 from skill_marshal_ros.runtime import every
 from skill_marshal_ros.scheduler import Scheduler
 
@@ -41,24 +42,6 @@ EPISODES, EPISODES_A_SECOND, ROLLBACKS = 300, 10, 5
 _IDLE_SECONDS, _PATIENCE = 20, 600
 _WIDTH = 265
 """Hidden layers of this width make a file as large as a shipped skill's."""
-
-_NETWORK = """<profiles xmlns="http://www.eprosima.com/XMLSchemas/fastRTPS_Profiles">
-  <transport_descriptors><transport_descriptor>
-    <transport_id>loopback</transport_id><type>UDPv4</type><maxInitialPeersRange>2</maxInitialPeersRange>
-    <interfaceWhiteList><address>127.0.0.1</address></interfaceWhiteList>
-  </transport_descriptor></transport_descriptors>
-  <participant profile_name="fleet" is_default_profile="true"><rtps>
-    <useBuiltinTransports>false</useBuiltinTransports><userTransports><transport_id>loopback</transport_id></userTransports>
-    <builtin>
-      <metatrafficUnicastLocatorList><locator/></metatrafficUnicastLocatorList>
-      <initialPeersList><locator><udpv4><address>127.0.0.1</address></udpv4></locator></initialPeersList>
-    </builtin>
-  </rtps></participant>
-</profiles>"""
-"""UDP on loopback, with no multicast. Each process looks only for the first two, which are the governor's side.
-
-Robots on machines of their own, with that side as their one static peer, likewise never discover each other.
-"""
 
 _FORKS = multiprocessing.get_context("fork")
 
@@ -157,12 +140,8 @@ def measure(robots: int) -> None:
     """Prints the figures for a fleet of this size. It forks, so ROS must not have been used in this process."""
     floor = _Floor(robots)
     with tempfile.TemporaryDirectory() as folder, LocalSystem(Path(folder)) as system:
-        (network := system.folder / "network.xml").write_text(_NETWORK)
-        os.environ.update(
-            ROS_LOG_DIR=folder,
-            ROS_AUTOMATIC_DISCOVERY_RANGE="SYSTEM_DEFAULT",
-            FASTRTPS_DEFAULT_PROFILES_FILE=str(network),
-        )
+        # The governor's side starts first. Robots look only for it, as they would for their one static peer.
+        os.environ.update(udp_on_loopback(system.folder, peers=2), ROS_LOG_DIR=folder)
         job = build_composition({"name": "job", "task": "pick", "phases": [{"name": "reach", "skill": "reach"}]}, "")
         first = FirstVersion(skill="reach", content=constant_ecm(0, _WIDTH), label="0")
         submit(system.library, Adopt(skills=(first,), compositions=(job,)))

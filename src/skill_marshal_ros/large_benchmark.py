@@ -24,24 +24,11 @@ from skill_marshal_ros import qos
 from skill_marshal_ros.client import Client
 from skill_marshal_ros.demo import COMPOSITION, SKILL
 from skill_marshal_ros.local_system import LocalSystem
+from skill_marshal_ros.loopback import udp_on_loopback
 
 _DEADLINE_MS = 25
 """Half of the task's control period, which is what a bridge allows by default."""
 _QUIET_SECONDS, _PATIENCE = 10, 1800
-_UDP_ON_LOOPBACK = """<profiles xmlns="http://www.eprosima.com/XMLSchemas/fastRTPS_Profiles">
-<transport_descriptors><transport_descriptor>
-  <transport_id>udp</transport_id><type>UDPv4</type><maxInitialPeersRange>8</maxInitialPeersRange>
-  <interfaceWhiteList><address>127.0.0.1</address></interfaceWhiteList>
-</transport_descriptor>
-<transport_descriptor><transport_id>shm</transport_id><type>SHM</type></transport_descriptor></transport_descriptors>
-<participant profile_name="udp" is_default_profile="true"><rtps>
-  <userTransports>{}</userTransports><useBuiltinTransports>false</useBuiltinTransports>
-  <builtin>
-    <metatrafficUnicastLocatorList><locator><udpv4><address>127.0.0.1</address></udpv4></locator>
-    </metatrafficUnicastLocatorList>
-    <initialPeersList><locator><udpv4><address>127.0.0.1</address></udpv4></locator></initialPeersList>
-  </builtin>
-</rtps></participant></profiles>"""
 
 
 def _plain(ecm: Ecm, size: int) -> bytes:
@@ -123,20 +110,13 @@ def _processes(system: LocalSystem) -> int:
     return sum(len(each.read_text().split()) for each in threads)
 
 
-def _use_transports(folder: Path, *names: str) -> None:
-    """Has the nodes that start from now on use only these transports."""
-    profile = folder / f"{'-'.join(names)}.xml"
-    profile.write_text(_UDP_ON_LOOPBACK.format("".join(f"<transport_id>{name}</transport_id>" for name in names)))
-    os.environ.update(ROS_AUTOMATIC_DISCOVERY_RANGE="SYSTEM_DEFAULT", FASTRTPS_DEFAULT_PROFILES_FILE=str(profile))
-
-
 def measure(system: LocalSystem, skill: Path, udp: bool) -> None:
     if udp:
-        _use_transports(skill.parent, "udp")
+        os.environ.update(udp_on_loopback(skill.parent, peers=8))
     system.start("governor", selector="naive", precompute=0)
     system.start("version_server")
     if udp:
-        _use_transports(skill.parent, "udp", "shm")
+        os.environ.update(udp_on_loopback(skill.parent, peers=8, shared_memory=True))
     system.start("sim_robot", loop=COMPOSITION, real_time=True)
     system.start("scheduler")
     client = system.client(_PATIENCE)

@@ -18,24 +18,12 @@ from command_line import run
 from skill_marshal_core.api.connection import LocalLink
 from skill_marshal_ros import qos
 from skill_marshal_ros.local_system import LocalSystem
+from skill_marshal_ros.loopback import udp_on_loopback
 from small import PAIR, adopt_pair, constant
 from support import edited, eventually
 
 ROOT = Path(__file__).parents[2]
 ON_THE_ROBOT = ("numba", "numpy", "pydantic", "pyyaml", "safetensors")
-UDP_ON_LOOPBACK = """<profiles xmlns="http://www.eprosima.com/XMLSchemas/fastRTPS_Profiles">
-<transport_descriptors><transport_descriptor>
-  <transport_id>udp</transport_id><type>UDPv4</type><maxInitialPeersRange>32</maxInitialPeersRange>
-  <interfaceWhiteList><address>127.0.0.1</address></interfaceWhiteList>
-</transport_descriptor></transport_descriptors>
-<participant profile_name="robot" is_default_profile="true"><rtps>
-  <userTransports><transport_id>udp</transport_id></userTransports><useBuiltinTransports>false</useBuiltinTransports>
-  <builtin>
-    <metatrafficUnicastLocatorList><locator><udpv4><address>127.0.0.1</address></udpv4></locator></metatrafficUnicastLocatorList>
-    <initialPeersList><locator><udpv4><address>127.0.0.1</address></udpv4></locator></initialPeersList>
-  </builtin>
-</rtps></participant></profiles>
-"""
 
 
 def link_distribution(name, site):
@@ -63,15 +51,13 @@ def make_robot(system):
         wanted |= {required for name in missing for required in link_distribution(name, site)}
     for package in ("skill_marshal_core", "skill_marshal_ros"):
         shutil.copytree(ROOT / "src" / package, site / package)
-    (home / "dds.xml").write_text(UDP_ON_LOOPBACK)
     ros = [
         entry for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry and Path(entry) != ROOT / "src"
     ]
     system.python = str(home / "venv" / "bin" / "python")
     system.environment = {
         "PYTHONPATH": os.pathsep.join([str(site), *ros]),
-        "ROS_AUTOMATIC_DISCOVERY_RANGE": "SYSTEM_DEFAULT",
-        "FASTRTPS_DEFAULT_PROFILES_FILE": str(home / "dds.xml"),
+        **udp_on_loopback(home, peers=32),
         **dict.fromkeys(("HOME", "XDG_DATA_HOME", "XDG_CACHE_HOME", "SKILL_MARSHAL_CACHE"), str(home)),
     }
 
