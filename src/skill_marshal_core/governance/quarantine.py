@@ -25,19 +25,25 @@ def describe(skill: str, ecm: ActiveEcm) -> str:
     return f"'{ecm.label}' of {skill}"
 
 
+def replaced(library: Library, change: Proposal | Release, target: Release) -> list[tuple[str, str, str]]:
+    """The id, description and fingerprint of each version in `change` that `target` has another of."""
+    ecms = [
+        (ecm.id, describe(skill, ecm), ecm_fingerprint(library.ledger, ecm.id))
+        for skill, ecm in change.ecms.items()
+        if target.ecms.get(skill, ecm).id != ecm.id
+    ]
+    return ecms + [
+        (each, f"{EDIT}{name}", stored_edit_fingerprint(library.objects, each))
+        for name, each in change.compositions.items()
+        if target.compositions.get(name, each) != each
+    ]
+
+
 def put_away(library: Library, proposal: Proposal) -> dict[str, str]:
     """Quarantines what a proposal brought, unless that is live in another place. Returns the description of each id."""
-    ledger, live = library.ledger, fingerprints(library, library.ledger.head())
-    suspects = {
-        ecm.id: describe(skill, ecm)
-        for skill, ecm in proposal.ecms.items()
-        if ecm_fingerprint(ledger, ecm.id) not in live
-    }
-    suspects |= {
-        each: f"{EDIT}{name}"
-        for name, each in proposal.compositions.items()
-        if stored_edit_fingerprint(library.objects, each) not in live
-    }
+    ledger, head = library.ledger, library.ledger.head()
+    live = fingerprints(library, head)
+    suspects = {each: what for each, what, fingerprint in replaced(library, proposal, head) if fingerprint not in live}
     for object_id, what in suspects.items():
         ledger.set_fact("quarantine", object_id, what)
     return suspects

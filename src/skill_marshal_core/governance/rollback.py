@@ -61,7 +61,7 @@ def roll_back(library: Library, settings: Settings, command: Rollback) -> Decisi
     if needs_force and not command.dry_run:
         raise MarshalError(Code.WRONG_STATE, f"{mix}, and approval is required here; --force rolls back all the same")
 
-    replaced = _replaced(library, current, target)
+    replaced = quarantine.replaced(library, current, target)
     suspects = {each: what for each, what, fingerprint in replaced if fingerprint not in kept}
     gone = {fingerprint for *_, fingerprint in replaced} - kept
     pins = ledger.facts("pins")
@@ -216,20 +216,6 @@ def _latest_without(ledger: Ledger, release: Release, undone: dict[str, str], co
             return 0
         release = ledger.release(release.previous)
     return release.generation
-
-
-def _replaced(library: Library, current: Release, target: Release) -> list[tuple[str, str, str]]:
-    """The id, description and fingerprint of each live version that `target` has another of."""
-    ecms = [
-        (ecm.id, quarantine.describe(skill, ecm), quarantine.ecm_fingerprint(library.ledger, ecm.id))
-        for skill, ecm in current.ecms.items()
-        if target.ecms.get(skill, ecm).id != ecm.id
-    ]
-    return ecms + [
-        (each, f"{quarantine.EDIT}{name}", quarantine.stored_edit_fingerprint(library.objects, each))
-        for name, each in current.compositions.items()
-        if target.compositions.get(name, each) != each
-    ]
 
 
 def _listed(title: str, items: list[str]) -> str:
