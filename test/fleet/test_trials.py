@@ -288,7 +288,8 @@ def test_a_second_approval_does_not_skip_the_trial(plant):
     trial = plant.accept()
     assert "--force" in refusal(Code.WRONG_STATE, plant.execute, approve(trial, reason="again"))
     refusal(Code.BAD_PARAMETER, plant.execute, approve(trial, force=True))
-    assert "has not passed its trial" in plant.execute(approve(trial, force=True, reason="urgent")).reason
+    forced = plant.execute(approve(trial, force=True, reason="urgent"))
+    assert forced.activated and "has not passed its trial" in forced.reason
     assert LocalLink(plant.library.folder).history(1).trials[0].outlook == "promoted by a person, with no pass"
 
 

@@ -81,24 +81,28 @@ def report_on(ledger: Ledger, proposal: Proposal, overdue: float = math.inf, who
             if (each["probe"], each["against"], each.get("scenario", "")) == ("composition", "incumbent", "")
         }
         tests = [each.model_copy(update={"simulated": simulated.get(each.composition)}) for each in tests]
-    untold = untold_turns(ledger, proposal.id) if proposal.state in IN_TRIAL else []
-    aborts = ledger.query(
-        "SELECT id, json_extract(body, '$.cause') FROM turns JOIN episodes ON id = episode "
-        "WHERE trial = ? AND success IS NULL AND outcome = 'aborted'",
-        proposal.id,
-    )
-    causes, ending = dict(aborts), ledger.decisions(proposal_id=proposal.id) if whole else []
+    ending = ledger.decisions(proposal_id=proposal.id) if whole else []
     return TrialReport(
         proposal_id=proposal.id,
         state=proposal.state,
         changes=proposal.changes,
         terms=proposal.trial,
         tests=tests,
-        untold=[Untold(**turn._asdict(), aborted=causes.get(turn.episode, "")) for turn in untold],
+        untold=_untold(ledger, proposal.id) if proposal.state in IN_TRIAL else [],
         robots=_by_robot(turns),
         told=Counter(turn.told_by for turn in turns if turn.told_by),
         passed=any((each.kind, each.verdict) == ("trial_verdict", "accept") for each in ending),
     )
+
+
+def _untold(ledger: Ledger, trial: str) -> list[Untold]:
+    aborts = ledger.query(
+        "SELECT id, json_extract(body, '$.cause') FROM turns JOIN episodes ON id = episode "
+        "WHERE trial = ? AND success IS NULL AND outcome = 'aborted'",
+        trial,
+    )
+    causes = dict(aborts)
+    return [Untold(**turn._asdict(), aborted=causes.get(turn.episode, "")) for turn in untold_turns(ledger, trial)]
 
 
 def hindrance(ledger: Ledger, trial: str, robots: list[Robot]) -> str:

@@ -44,11 +44,9 @@ def save_turn(ledger: Ledger, turn: Turn) -> None:
 
 
 def find_turns(ledger: Ledger, **equal: object) -> list[Turn]:
-    """The turns whose fields have these values, in the order of their pairs, and within one as they were given."""
+    """The turns whose fields have these values, in the order of their pairs."""
     where = " AND ".join(f"{column} = ?" for column in equal)
-    return [
-        Turn(*row) for row in ledger.query(f"SELECT * FROM turns WHERE {where} ORDER BY pair, rowid", *equal.values())
-    ]
+    return [Turn(*row) for row in ledger.query(f"SELECT * FROM turns WHERE {where} ORDER BY pair", *equal.values())]
 
 
 def untold_turns(ledger: Ledger, trial: str) -> list[Turn]:
